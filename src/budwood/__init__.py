@@ -1,0 +1,1 @@
+"""Image classifiers that keep learning."""

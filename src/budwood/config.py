@@ -1,0 +1,12 @@
+"""Names and defaults that the command line needs before anything heavy is imported."""
+
+from typing import Literal
+
+AdapterName = Literal["head", "full", "rkr", "piggyback", "mask-rkr", "sign-rkr"]
+MethodName = Literal["experts", "dssae", "dscnne"]
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_IMAGE_SIZE = 224
+PATCHES = "patches"
+# Methods that start from raw pixels take the first images' own size, up to this.
+LARGEST_NATIVE_SIZE = 32
