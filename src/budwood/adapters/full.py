@@ -1,0 +1,62 @@
+"""A fine-tuned copy of every weight (the paper's Single)."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from budwood.adapters.base import Adapter, Changes
+from budwood.adapters.change import Change
+from budwood.adapters.packing import Packed, Reader
+from budwood.backbones import Backbone
+
+
+class Copy(Change):
+    """A trainable twin that takes a frozen module's place."""
+
+    def __init__(self, frozen: nn.Module) -> None:
+        super().__init__()
+        self.twin = copy.deepcopy(frozen).requires_grad_(True)
+
+    def applied_to(self, frozen: nn.Module) -> nn.Module:
+        return self.twin
+
+    def stored(self) -> list[Tensor]:
+        return list(self.twin.parameters())
+
+
+class Full(Adapter):
+    name = "full"
+    learning_rate = 5e-5
+
+    @classmethod
+    def start(
+        cls, backbone: Backbone, rank: int, generator: torch.Generator, base: Packed | None
+    ) -> Changes:
+        return _copies(backbone)
+
+    @classmethod
+    def restore(cls, backbone: Backbone, stored: Reader, base: Packed | None) -> Changes:
+        copies = _copies(backbone)
+        for change in copies.values():
+            for weight in change.stored():
+                weight.detach().copy_(stored.floats(weight.shape))
+        return copies
+
+    @property
+    def parameter_count(self) -> float:
+        """The paper leaves BatchNorm's scale and shift out of a backbone's size."""
+        return sum(
+            weight.numel()
+            for path, change in self.changes.items()
+            if path not in self.statistics
+            for weight in change.stored()
+        )
+
+
+def _copies(backbone: Backbone) -> Changes:
+    return {
+        path: Copy(module)
+        for path, module in backbone.named_modules()
+        if list(module.parameters(recurse=False))
+    }

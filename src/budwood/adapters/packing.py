@@ -1,0 +1,74 @@
+"""An adapter's many small tensors as a few flat ones, with masks and signs at one bit each."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from budwood.errors import ModelError
+
+Packed = Mapping[str, Tensor]
+_TYPES = {"floats": torch.float32, "bits": torch.uint8, "rank": torch.int32}
+
+
+def pack(tensors: Sequence[Tensor], rank: int | None) -> dict[str, Tensor]:
+    """Booleans go end to end into `bits` and the rest into `floats`. Shapes are not stored."""
+    flat = [tensor.detach().flatten().cpu() for tensor in tensors]
+    packed = {}
+    if floats := [tensor for tensor in flat if tensor.dtype != torch.bool]:
+        packed["floats"] = torch.cat(floats)
+    if bits := [tensor for tensor in flat if tensor.dtype == torch.bool]:
+        packed["bits"] = to_bytes(torch.cat(bits))
+    if rank is not None:
+        packed["rank"] = torch.tensor([rank], dtype=torch.int32)
+    return packed
+
+
+def to_bytes(bits: Tensor) -> Tensor:
+    """Eight booleans to a byte, the first in the highest bit."""
+    return torch.from_numpy(np.packbits(bits.cpu().numpy()))
+
+
+class Reader:
+    """Hands back what `pack` was given, in the same order, to a caller who knows the shapes."""
+
+    def __init__(self, packed: Packed, what: str) -> None:
+        self._what = what
+        for key, tensor in packed.items():
+            if tensor.dtype != _TYPES.get(key) or tensor.dim() != 1:
+                raise self._misfit(f"an unexpected tensor {key!r}")
+        tensors = {key: packed.get(key, torch.empty(0, dtype=t)).cpu() for key, t in _TYPES.items()}
+        self._ranks = tensors["rank"].tolist()
+        self._unread = {
+            "floats": tensors["floats"].numpy(),
+            "bits": np.unpackbits(tensors["bits"].numpy()).view(bool),
+        }
+
+    @property
+    def rank(self) -> int:
+        if len(self._ranks) != 1 or self._ranks[0] < 1:
+            raise self._misfit("no valid rank")
+        return self._ranks[0]
+
+    def floats(self, shape: Sequence[int]) -> Tensor:
+        # A copy is aligned as a trained tensor is, and alignment can decide a product's rounding.
+        return self._take("floats", shape).clone()
+
+    def bits(self, shape: Sequence[int]) -> Tensor:
+        return self._take("bits", shape)
+
+    def finish(self) -> None:
+        if len(self._unread["floats"]) or len(self._unread["bits"]) >= 8:
+            raise self._misfit("more values than the layers need")
+
+    def _take(self, kind: str, shape: Sequence[int]) -> Tensor:
+        count, unread = math.prod(shape), self._unread[kind]
+        if count > len(unread):
+            raise self._misfit(f"too few {kind}")
+        self._unread[kind] = unread[count:]
+        return torch.from_numpy(unread[:count].reshape(shape))
+
+    def _misfit(self, fault: str) -> ModelError:
+        return ModelError(f"The stored {self._what} does not fit this backbone: it has {fault}.")

@@ -1,0 +1,34 @@
+"""The halves of a transformer block, rebuilt from timm's so that adapters can reach each layer."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from budwood.backbones.linear import Linear
+
+
+class Attention(nn.Module):
+    """Self-attention with q, k and v as three layers, where timm fuses them into one."""
+
+    def __init__(self, qkv: nn.Linear, projection: nn.Linear, heads: int) -> None:
+        super().__init__()
+        weights = [weight.clone() for weight in qkv.weight.chunk(3)]
+        biases = [None] * 3 if qkv.bias is None else [bias.clone() for bias in qkv.bias.chunk(3)]
+        self.q, self.k, self.v = map(Linear, weights, biases)
+        self.out = Linear(projection.weight, projection.bias)
+        self.heads = heads
+
+    def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
+        q, k, v = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projected in (self.q(queries), self.k(tokens), self.v(tokens))
+        )
+        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def with_fast_layers(module: nn.Module) -> nn.Module:
+    """The same module, its own linear layers exchanged for `Linear`."""
+    for name, child in module.named_children():
+        if isinstance(child, nn.Linear):
+            setattr(module, name, Linear(child.weight, child.bias))
+    return module

@@ -1,0 +1,44 @@
+"""A linear layer that takes the fastest float32 route on a CPU."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+# With fewer rows, torch runs a single-threaded 1×1 convolution without oneDNN.
+_FEWEST_ROWS = 16
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` around weights that exist already."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        nn.Module.__init__(self)
+        self.out_features, self.in_features = weight.shape
+        self.weight = nn.Parameter(weight)
+        self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, as a 1×1 convolution where that reaches oneDNN: MKL is slow on AMD's CPUs."""
+    outputs, inputs = weight.shape
+    if not (_HAS_ONEDNN and x.is_cpu and is_plain_float32(x)) or x.numel() < _FEWEST_ROWS * inputs:
+        return F.linear(x, weight, bias)
+    rows = x.reshape(-1, 1, 1, inputs).permute(0, 3, 1, 2)
+    return F.conv2d(rows, weight[:, :, None, None], bias).reshape(*x.shape[:-1], outputs)
+
+
+def is_plain_float32(x: Tensor) -> bool:
+    """Whether products with x are computed in float32 now, not autocast or traced for export."""
+    return x.dtype == torch.float32 and not (
+        torch.is_autocast_enabled(x.device.type) or torch.compiler.is_exporting()
+    )
+
+
+def cast_once(x: Tensor) -> Tensor:
+    """Under autocast, x in low precision, so that its several readers share one copy."""
+    kind = x.device.type
+    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x

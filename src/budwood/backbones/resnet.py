@@ -1,0 +1,26 @@
+"""ResNet."""
+
+import torch
+from torch import Tensor, nn
+
+from budwood.backbones.checkpoint import Checkpoint
+from budwood.backbones.pretrained import Pretrained
+
+
+class ResNet(Pretrained):
+    def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
+        network = checkpoint.network.to(memory_format=torch.channels_last)
+        super().__init__(
+            checkpoint,
+            image_size,
+            patch_size=1,
+            stem=nn.Sequential(network.conv1, network.bn1, network.act1, network.maxpool),
+            blocks=[*network.layer1, *network.layer2, *network.layer3, *network.layer4],
+        )
+
+    def positions(self, hidden: Tensor) -> Tensor:
+        return hidden.flatten(2).transpose(1, 2)
+
+    def later(self, hidden: Tensor) -> Tensor:
+        hidden = hidden.contiguous(memory_format=torch.channels_last)
+        return self.later_blocks(hidden).float().mean(dim=(2, 3))

@@ -1,0 +1,109 @@
+"""ViT and DINOv2."""
+
+import torch
+from timm.layers import LayerScale, resample_abs_pos_embed
+from timm.models import vision_transformer as timm_vit
+from torch import Tensor, nn
+
+from budwood.backbones.attention import Attention, with_fast_layers
+from budwood.backbones.checkpoint import Checkpoint
+from budwood.backbones.linear import cast_once
+from budwood.backbones.pretrained import PatchEmbedding, Pretrained, patches_across
+from budwood.errors import BackboneError
+
+
+class ViT(Pretrained):
+    def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
+        network = checkpoint.network
+        if not _is_standard(network):
+            raise BackboneError(
+                f"{checkpoint.name} is an unusual ViT. Only those with plain blocks, learned "
+                "positions and features from a class token are supported."
+            )
+        patch_size = network.patch_embed.patch_size[0]
+        # Each library resizes the position embedding in its own way; follow the checkpoint's.
+        positions = Positions(
+            network, patches_across(image_size, patch_size), antialias=checkpoint.format == "timm"
+        )
+        super().__init__(
+            checkpoint,
+            image_size,
+            patch_size=patch_size,
+            stem=nn.Sequential(
+                PatchEmbedding(network.patch_embed.proj), positions, network.norm_pre
+            ),
+            blocks=[Block(block) for block in network.blocks],
+        )
+        self.norm = network.norm
+        self.prefix_tokens = network.num_prefix_tokens
+
+    def positions(self, hidden: Tensor) -> Tensor:
+        return hidden[:, self.prefix_tokens :]
+
+    def later(self, hidden: Tensor) -> Tensor:
+        *blocks, last = self.later_blocks
+        for block in blocks:
+            hidden = block(hidden)
+        # The features are the normed class token, so the last block computes no other.
+        return self.norm(last(hidden, keep=1)[:, 0]).float()
+
+
+class Positions(nn.Module):
+    """Puts the class token and any registers before the patches, and adds where each one is."""
+
+    def __init__(self, network: timm_vit.VisionTransformer, across: int, antialias: bool) -> None:
+        super().__init__()
+        tokens = (network.cls_token, network.reg_token)
+        prefix = torch.cat([token for token in tokens if token is not None], dim=1)
+        embedding = network.pos_embed
+        assert embedding is not None
+        placed = torch.cat([torch.zeros_like(prefix), embedding], dim=1)
+        self.prefix = nn.Parameter(prefix)
+        self.embedding = nn.Parameter(
+            resample_abs_pos_embed(
+                placed if network.no_embed_class else embedding,
+                new_size=[across, across],
+                num_prefix_tokens=prefix.shape[1],
+                antialias=antialias,
+            )
+        )
+
+    def forward(self, grid: Tensor) -> Tensor:
+        prefix = self.prefix.expand(grid.shape[0], -1, -1)
+        return torch.cat([prefix, grid.flatten(1, 2)], dim=1) + self.embedding
+
+
+class Block(nn.Module):
+    def __init__(self, block: timm_vit.Block) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = block.norm1, block.norm2
+        self.attention = Attention(block.attn.qkv, block.attn.proj, block.attn.num_heads)
+        self.mlp = with_fast_layers(block.mlp)
+        self.scale1, self.scale2 = block.ls1, block.ls2
+
+    def forward(self, x: Tensor, keep: int | None = None) -> Tensor:
+        """The block's output for the first `keep` tokens, or for all."""
+        tokens = cast_once(self.norm1(x))
+        x, queries = (x, tokens) if keep is None else (x[:, :keep], tokens[:, :keep])
+        x = _add(x, self.attention(queries, tokens), self.scale1)
+        return _add(x, self.mlp(cast_once(self.norm2(x))), self.scale2)
+
+
+def _add(x: Tensor, branch: Tensor, scale: nn.Module) -> Tensor:
+    """x + scale(branch), in one pass over memory."""
+    return torch.addcmul(x, branch, scale.gamma) if isinstance(scale, LayerScale) else x + branch
+
+
+def _is_standard(network: timm_vit.VisionTransformer) -> bool:
+    plain_attention = {"qkv", "proj"}
+    return (
+        network.global_pool == "token"
+        and network.pos_embed is not None
+        and isinstance(network.fc_norm, nn.Identity)
+        and {key.split(".")[0] for key in network.patch_embed.state_dict()} == {"proj"}
+        and all(
+            type(block) is timm_vit.Block
+            and {key.split(".")[0] for key in block.attn.state_dict()} == plain_attention
+            for block in network.blocks
+        )
+    )
