@@ -1,0 +1,65 @@
+"""Which columns of a table hold the images and the labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from budwood.data.wording import listed
+from budwood.errors import DataError
+
+# The usual names, then those that count only when no usual one is present.
+PATH_NAMES = (("path", "file", "filename", "image"), ("img", "filepath", "imagepath", "imagefile"))
+LABEL_NAMES = (("label", "class", "category"), ("labels", "classname", "labelname"))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's word on a table. Whatever is left out is read from the table's header."""
+
+    path: str | None = None
+    label: str | None = None
+    separator: str | None = None
+
+    def is_header(self, row: Sequence[str], *, labelled: bool) -> bool:
+        return bool(self._paths(row) and (self._labels(row) or not labelled))
+
+    def find_path(self, header: Sequence[str], where: object) -> int:
+        return _only(self._paths(header), "path", self.path or PATH_NAMES[0], header, where)
+
+    def find_label(self, header: Sequence[str], where: object) -> int:
+        return _only(self._labels(header), "label", self.label or LABEL_NAMES[0], header, where)
+
+    def _paths(self, header: Sequence[str]) -> list[int]:
+        return _matches(header, self.path, PATH_NAMES, taken=self.label)
+
+    def _labels(self, header: Sequence[str]) -> list[int]:
+        return _matches(header, self.label, LABEL_NAMES, taken=self.path)
+
+
+def _matches(
+    header: Sequence[str], given: str | None, usual: Sequence[Sequence[str]], taken: str | None
+) -> list[int]:
+    if given in header:
+        return [index for index, name in enumerate(header) if name == given]
+    keys = {index: _key(name) for index, name in enumerate(header) if name != taken}
+    for names in [[_key(given)]] if given else usual:
+        if found := [index for index, key in keys.items() if key in names]:
+            return found
+    return []
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def _only(
+    found: list[int], role: str, expected: str | Sequence[str], header: Sequence[str], where: object
+) -> int:
+    if len(found) == 1:
+        return found[0]
+    if found:
+        problem = f"has rival {role} columns, {listed(header[index] for index in found)}"
+    else:
+        names = f"'{expected}'" if isinstance(expected, str) else f"one of {listed(expected)}"
+        problem = f"has no {role} column: found {listed(header)}, and expected {names}"
+    raise DataError(f"{where} {problem}. Name the one to use with --{role}-column.")

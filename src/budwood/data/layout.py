@@ -1,0 +1,106 @@
+"""What a tree's folders mean: classes, splits or a wrapper. An ambiguous tree is refused."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from budwood.data import limits
+from budwood.data.labels import normal_name
+from budwood.data.samples import Sample, Source
+from budwood.data.splits import SplitRequest, is_split, split_note
+from budwood.data.tree import Tree
+from budwood.data.wording import counted, listed
+from budwood.errors import DataError
+
+
+def unlabelled_images(tree: Tree) -> Source:
+    return Source(
+        lambda: (Sample(image.name, None, image.fetch) for image in tree.all_images()),
+        sum(1 for _ in tree.all_images()),
+        tree.skipped_notes(),
+    )
+
+
+def labelled_images(root: Tree, request: SplitRequest, *, unwrap: bool = False) -> Source:
+    """`unwrap` drops one folder above the rest, as zipping a folder adds one."""
+    tree, notes = root, root.skipped_notes()
+    wrapper = lone_wrapper(tree)
+    if unwrap and wrapper and not (is_split(wrapper) and request.name):
+        tree = tree.folders[wrapper]
+        notes.append(f"Dropped the wrapper folder '{wrapper}'.")
+
+    split = None
+    if splits := split_folders(tree):
+        _refuse_loose_images(tree)
+        split = request.choose(splits, tree.name)
+        tree = tree.folders[split]
+        notes.append(split_note(split, splits))
+    else:
+        request.accept_whole(tree.name)
+    source = _class_folders(tree)
+    return replace(source, notes=notes + source.notes, split=split)
+
+
+def lone_wrapper(tree: Tree) -> str | None:
+    """The name of the only folder, if it holds only folders."""
+    folders = tree.filled_folders()
+    if len(folders) != 1 or tree.has_loose_images():
+        return None
+    [(name, folder)] = folders.items()
+    return None if folder.has_loose_images() else name
+
+
+def split_folders(tree: Tree) -> list[str]:
+    """The names of the tree's splits: none, if its folders are classes."""
+    folders = tree.filled_folders()
+    named = [name for name in folders if is_split(name)]
+    splits = [name for name in named if not folders[name].has_loose_images()]
+    if len(splits) == len(folders):
+        return splits
+    if splits or len(named) == len(folders):
+        raise DataError(
+            f"Are the folders in {tree.name} splits or classes? It holds {listed(folders)}. "
+            "A split holds only class folders, and has only splits beside it. "
+            "Give the folder that holds the class folders."
+        )
+    return []
+
+
+def _class_folders(tree: Tree) -> Source:
+    _refuse_loose_images(tree)
+    if wrapper := lone_wrapper(tree):
+        raise DataError(
+            f"Is '{wrapper}' a wrapper or a class? It is the only folder of images in {tree.name}, "
+            f"and holds only folders. If they are the classes, give {tree.folders[wrapper].name}."
+        )
+    folders = tree.filled_folders()
+    limits.CLASSES.check(len(folders), tree.name)
+    classes = [(_label(name, tree), folder) for name, folder in folders.items()]
+
+    def samples() -> Iterator[Sample]:
+        yield from (Sample(link.name, None, link.fetch) for link in tree.images)  # All broken.
+        for label, folder in classes:
+            yield from (Sample(image.name, label, image.fetch) for image in folder.all_images())
+
+    notes = []
+    if empty := sorted(tree.folders.keys() - folders.keys()):
+        notes.append(
+            f"No class was made for {counted(len(empty), 'empty folder')}: {listed(empty)}."
+        )
+    if nested := [label for label, folder in classes if folder.filled_folders()]:
+        notes.append(f"Images in nested folders belong to the class above them: {listed(nested)}.")
+    return Source(samples, sum(1 for _ in tree.all_images()), notes)
+
+
+def _label(name: str, tree: Tree) -> str:
+    try:
+        return normal_name(name)
+    except DataError as error:
+        raise DataError(f"A folder in {tree.name} cannot name a class: {error}") from None
+
+
+def _refuse_loose_images(tree: Tree) -> None:
+    if loose := [image.name for image in tree.images if not image.broken_link]:
+        raise DataError(
+            f"{tree.name} holds {counted(len(loose), 'loose image')} with no label: "
+            f"{listed(loose)}. Put each in a folder named after its class, or use a manifest."
+        )

@@ -1,0 +1,28 @@
+"""The most that an input may ask for. Each limit is checked before the work that it bounds."""
+
+from dataclasses import dataclass
+
+from budwood.errors import DataError
+
+
+@dataclass
+class Limit:
+    most: int
+    unit: str
+
+    def check(self, amount: int, subject: str) -> None:
+        if amount > self.most:
+            raise DataError(f"{subject} has {amount:,} {self.unit}; the limit is {self.most:,}")
+
+
+# Below the 179 million at which Pillow refuses an image by itself.
+PIXELS = Limit(150_000_000, "pixels")
+# Resizing takes memory in proportion to a side, however thin the image.
+SIDE = Limit(1_000_000, "pixels on one side")
+ARCHIVE_BYTES = Limit(500_000_000_000, "bytes when unpacked")
+ARCHIVE_ENTRIES = Limit(2_000_000, "entries")
+ENTRY_BYTES = Limit(500_000_000, "bytes when unpacked")
+MANIFEST_BYTES = Limit(500_000_000, "bytes")
+NESTING = Limit(32, "levels of folders")
+CLASSES = Limit(50_000, "classes")
+LABEL_LENGTH = Limit(1_000, "characters")

@@ -1,0 +1,109 @@
+"""Reads what a Python caller holds: sequences, arrays, tensors and torch-style data sets."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from PIL import Image
+
+from budwood.data.arrays import is_array, is_batch
+from budwood.data.columns import Columns
+from budwood.data.labels import class_name
+from budwood.data.samples import Sample, Source
+from budwood.data.wording import cause, counted
+from budwood.errors import DataError
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def is_one_image(value: object) -> bool:
+    if is_array(value):
+        return not is_batch(value)
+    return is_path(value) or isinstance(value, bytes | bytearray | memoryview | Image.Image)
+
+
+def read_with_labels(images: Any, labels: Any) -> Source:
+    if isinstance(labels, str | bytes) or (is_one_image(images) and not is_array(images)):
+        raise DataError("Give a sequence of images and a sequence of labels, even for one image.")
+    images, labels = indexable(images), indexable(labels)
+    if len(images) != len(labels):
+        raise DataError(
+            f"Each image needs one label, but {counted(len(images), 'image')} "
+            f"came with {counted(len(labels), 'label')}."
+        )
+    return _source(len(images), lambda i: (images[i], class_name(_plain(labels[i]))))
+
+
+def read_pairs(pairs: Any, columns: Columns) -> Source:
+    unlabelled = DataError("These images have no labels. Give `labels`, or (image, label) pairs.")
+    if is_array(pairs) or is_one_image(pairs):
+        raise unlabelled
+    names = _plain(getattr(pairs, "classes", None))
+    pairs = indexable(pairs)
+    if isinstance(pairs, list | tuple) and pairs and is_one_image(pairs[0]):
+        raise unlabelled
+
+    def pair(index: int) -> tuple[object, str]:
+        item = pairs[index]
+        if isinstance(item, Mapping):
+            item = image_of(item, columns), _cell(item, columns.find_label)
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise DataError("the item is not an (image, label) pair")
+        return item[0], class_name(_plain(item[1]), names)
+
+    return _source(len(pairs), pair)
+
+
+def read_images(images: Any, columns: Columns) -> Source:
+    return _source(len(images), lambda index: (image_of(images[index], columns), None))
+
+
+def image_of(item: Any, columns: Columns) -> object:
+    """The image in a data set's item, which may also hold a label."""
+    if isinstance(item, Mapping):
+        return _cell(item, columns.find_path)
+    return item[0] if isinstance(item, tuple | list) and item else item
+
+
+def sample_of(image: object, label: str | None, index: int) -> Sample:
+    return Sample.of(str(image) if is_path(image) else f"image {index + 1}", label, image)
+
+
+def indexable(values: Any) -> Any:
+    """`values` with a length and positions. Only what has none is read into a list."""
+    if isinstance(values, Mapping) or getattr(values, "ndim", None) == 0 or hasattr(values, "read"):
+        raise DataError(f"Expected a sequence or a data set, not a {type(values).__name__}.")
+    if hasattr(values, "iloc"):  # Indexing a pandas series goes by its keys, not by position.
+        return values.to_numpy()
+    if hasattr(values, "__len__") and hasattr(values, "__getitem__"):
+        # torch's IterableDataset inherits a __getitem__ that only raises.
+        if not any(kind.__name__ == "IterableDataset" for kind in type(values).__mro__):
+            return values
+    if not isinstance(values, Iterable):
+        raise DataError(f"Expected a sequence or a data set, not a {type(values).__name__}.")
+    return list(values)
+
+
+def _source(count: int, item: Callable[[int], tuple[object, str | None]]) -> Source:
+    def samples() -> Iterator[Sample]:
+        for index in range(count):
+            try:
+                image, label = item(index)
+            except Exception as error:  # A data set runs the caller's code to load an image.
+                yield Sample.bad(f"image {index + 1}", cause(error))
+            else:
+                yield sample_of(image, label, index)
+
+    return Source(samples, count)
+
+
+def _cell(row: Mapping[str, object], find: Callable[[list[str], str], int]) -> object:
+    keys = list(row)
+    return row[keys[find(keys, "the item")]]
+
+
+def _plain(value: Any) -> Any:
+    """numpy's and torch's values as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value

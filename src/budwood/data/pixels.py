@@ -1,0 +1,21 @@
+"""The one path from an opened image to what a network sees. It needs only Pillow and numpy."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+
+def to_pixels(image: Image.Image, size: int) -> NDArray[np.uint8]:
+    """Upright RGB on white, squashed to size × size × 3. `image` is used up."""
+    image.draft(None, (size, size))  # Large JPEGs decode several times faster at a reduced scale.
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
+        grey = np.asarray(image)
+        hidden = grey == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(hidden, 255, grey >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))

@@ -1,0 +1,54 @@
+"""What every reader makes: samples that are named now and fetched later."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from budwood.errors import DataError
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One image. `fetch` gives its path, bytes, PIL image or array, or raises DataError."""
+
+    name: str
+    label: str | None
+    fetch: Callable[[], object] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, name: str, label: str | None, image: object) -> "Sample":
+        return cls(name, label, lambda: image)
+
+    @classmethod
+    def bad(cls, name: str, cause: str) -> "Sample":
+        """A fault that keeps its place in the order, and is reported when it is decoded."""
+
+        def refuse() -> NoReturn:
+            raise DataError(cause)
+
+        return cls(name, None, refuse)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Samples in the data's own order, as many times as they are asked for."""
+
+    samples: Callable[[], Iterator[Sample]] = field(repr=False)
+    count: int
+    notes: list[str] = field(default_factory=list)
+    split: str | None = None
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.samples()
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Source":
+        return cls(lambda: iter([sample]), 1)
+
+    @classmethod
+    def joined(cls, sources: "list[Source]") -> "Source":
+        return cls(
+            lambda: (sample for source in sources for sample in source),
+            sum(source.count for source in sources),
+            [note for source in sources for note in source.notes],
+        )

@@ -1,0 +1,143 @@
+"""The pass over labelled data that finds every fault before any long work begins."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from typing import NamedTuple
+
+from budwood.data import limits
+from budwood.data.decoding import Decoded, decode
+from budwood.data.samples import Source
+from budwood.data.wording import SHOWN, counted, listed
+from budwood.errors import DataError
+from budwood.progress import Progress, silent, track
+
+IMBALANCE = 20  # The ratio of the largest class to the smallest that earns a warning.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+
+class Sighting(NamedTuple):
+    position: int
+    name: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The usable images' labels by digest, in order. It keeps no pixels: `read` fetches them."""
+
+    labels: dict[bytes, str] = field(repr=False)
+    skipped: list[Skipped]
+    notes: list[str]
+    _source: Source = field(repr=False)
+    _size: int
+    _sightings: dict[bytes, Sighting] = field(repr=False)
+
+    def read(self, wanted: Container[bytes]) -> Iterator[Decoded]:
+        """Decodes the wanted images again, once each and in order."""
+        digests = {s.position: digest for digest, s in self._sightings.items() if digest in wanted}
+        needed = enumerate(islice(self._source, max(digests, default=-1) + 1))
+        images = decode((sample for position, sample in needed if position in digests), self._size)
+        for digest, image in zip_longest(digests.values(), images):
+            if image is None or (image.digest, image.label) != (digest, self.labels[digest]):
+                raise DataError(
+                    f"{self._sightings[digest].name} changed while it was being read. "
+                    "Images must stay as they are, with no random transform, until the work ends."
+                )
+            yield image
+
+
+def survey(source: Source, size: int, *, skip_bad: bool, progress: Progress = silent) -> Survey:
+    first: dict[bytes, Sighting] = {}
+    repeats: defaultdict[bytes, list[Sighting]] = defaultdict(list)
+    classes: set[str] = set()
+    bad: list[Skipped] = []
+    multi_frame = 0
+    images = track(decode(source, size), "Checking images", source.count, progress)
+    for position, image in enumerate(images):
+        if image.error or image.label is None:
+            bad.append(Skipped(image.name, image.error or "it has no label"))
+            continue
+        classes.add(image.label)
+        limits.CLASSES.check(len(classes), f"The data up to {image.name}")
+        multi_frame += image.frames > 1
+        sighting = Sighting(position, image.name, image.label)
+        if first.setdefault(image.digest, sighting) is not sighting:
+            repeats[image.digest].append(sighting)
+
+    if bad and first and not skip_bad:
+        advice = "Mend or remove them, or pass over them with --skip-bad."
+        raise DataError(f"{counted(len(bad), 'image')} cannot be used:\n{_lines(bad)}\n{advice}")
+    duplicates, conflicts = _sort_repeats(first, repeats)
+    usable = {digest: sighting for digest, sighting in first.items() if digest not in conflicts}
+    left_out = [skipped for group in conflicts.values() for skipped in group]
+    if not usable:
+        faults = _lines(bad + left_out)
+        raise DataError(f"There are no usable images, even with --skip-bad:\n{faults}")
+
+    labels = {digest: sighting.label for digest, sighting in usable.items()}
+    notes = [
+        *source.notes,
+        *_image_notes(len(bad), len(duplicates), multi_frame),
+        *_conflict_notes(list(conflicts.values())),
+        *_class_notes(Counter(labels.values())),
+    ]
+    return Survey(labels, bad + duplicates + left_out, notes, source, size, usable)
+
+
+def _sort_repeats(
+    first: dict[bytes, Sighting], repeats: dict[bytes, list[Sighting]]
+) -> tuple[list[Skipped], dict[bytes, list[Skipped]]]:
+    """The later copies of images with one label, and all copies of those with several."""
+    duplicates, conflicts = [], {}
+    for digest, later in repeats.items():
+        copies = [first[digest], *later]
+        labels = dict.fromkeys(copy.label for copy in copies)
+        if len(labels) == 1:
+            duplicates += [Skipped(copy.name, f"a duplicate of {copies[0].name}") for copy in later]
+        else:
+            reason = f"the same image has conflicting labels: {listed(labels)}"
+            conflicts[digest] = [Skipped(copy.name, reason) for copy in copies]
+    return duplicates, conflicts
+
+
+def _image_notes(bad: int, duplicates: int, multi_frame: int) -> Iterator[str]:
+    if bad:
+        yield f"Skipped {counted(bad, 'bad image')}."
+    if duplicates:
+        yield f"Skipped {counted(duplicates, 'duplicate')}: identical images count once."
+    if multi_frame:
+        yield f"Used the first frame of {counted(multi_frame, 'image')} with several."
+
+
+def _conflict_notes(conflicts: list[list[Skipped]]) -> Iterator[str]:
+    for copies in conflicts[:SHOWN]:
+        yield f"Left out {listed(copy.name for copy in copies)}, as {copies[0].reason}."
+    if len(conflicts) > SHOWN:
+        yield f"Left out {counted(len(conflicts) - SHOWN, 'more image')} with conflicting labels."
+
+
+def _class_notes(sizes: Counter[str]) -> Iterator[str]:
+    ranked = sizes.most_common()
+    (largest, most), (smallest, fewest) = ranked[0], ranked[-1]
+    if most >= IMBALANCE * fewest:
+        yield (
+            f"The classes are imbalanced: '{largest}' has {counted(most, 'image')} "
+            f"and '{smallest}' has {fewest:,}."
+        )
+    spellings = defaultdict(list)
+    for name in sorted(sizes):
+        spellings[name.casefold()].append(name)
+    for names in spellings.values():
+        if len(names) > 1:
+            yield f"The names {listed(names)} differ only by case, and are separate classes."
+
+
+def _lines(skipped: list[Skipped]) -> str:
+    return "\n".join(f"  {image.name}: {image.reason}" for image in skipped)

@@ -1,0 +1,117 @@
+"""Follows a folder of class folders, and hands over each file once it is whole."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from budwood.data import layout
+from budwood.data.decoding import decode_one
+from budwood.data.folders import list_folder
+from budwood.data.labels import normal_name
+from budwood.data.samples import Sample
+from budwood.data.tree import Tree
+from budwood.errors import DataError
+
+TEMPORARY = {".part", ".partial", ".crdownload", ".download", ".tmp", ".temp"}
+MOST_PER_POLL = 1000  # So that learning starts soon on a folder that is already full.
+
+Version = tuple[int, int, int]
+
+
+@dataclass
+class Watched:
+    """One version of one file."""
+
+    version: Version
+    still_since: float
+    decodes: bool | None = None
+    handed_over: bool = False
+
+    def is_ready(self, sample: Sample, settle_seconds: float, patience_seconds: float) -> bool:
+        still_for = time.monotonic() - self.still_since
+        if self.handed_over or still_for < settle_seconds:
+            return False
+        if self.decodes is None:
+            self.decodes = decode_one(sample, size=8).error is None
+        return self.decodes or still_for >= patience_seconds
+
+
+def watch(
+    folder: str | os.PathLike[str],
+    *,
+    stop: threading.Event,
+    settle_seconds: float = 1.0,
+    patience_seconds: float = 60.0,
+) -> Iterator[list[Sample]]:
+    """Yields the new and changed files at each poll, often none, until `stop` is set.
+
+    A file is whole when it has been still for `settle_seconds` and decodes. One that does not
+    decode may be half written, so it is held back until it has been still for `patience_seconds`.
+    """
+    root = Path(folder)
+    if not root.is_dir():
+        raise DataError(f"{folder} is not a folder, so it cannot be watched.")
+    tree = list_folder(root)
+    if inner := layout.split_folders(tree) or layout.lone_wrapper(tree):
+        kind = "splits" if isinstance(inner, list) else "one folder of folders"
+        raise DataError(f"{folder} holds {kind}. Watch the folder that holds the class folders.")
+    return _poll(root, stop, settle_seconds, patience_seconds)
+
+
+def _poll(
+    root: Path, stop: threading.Event, settle_seconds: float, patience_seconds: float
+) -> Iterator[list[Sample]]:
+    known: dict[str, Watched] = {}
+    while not stop.is_set():
+        if not root.is_dir():
+            raise DataError(f"The watched folder {root} is gone.")
+        ready: list[Sample] = []
+        present = {}
+        for sample in _samples(list_folder(root)):
+            if file := _look(Path(sample.name), known.get(sample.name)):
+                present[sample.name] = file
+                has_room = len(ready) < MOST_PER_POLL and not stop.is_set()
+                if has_room and file.is_ready(sample, settle_seconds, patience_seconds):
+                    file.handed_over = True
+                    ready.append(sample)
+        known = present
+        yield ready
+        if len(ready) < MOST_PER_POLL:
+            stop.wait(settle_seconds / 2)
+
+
+def _samples(tree: Tree) -> Iterator[Sample]:
+    for image in tree.images:
+        if not _is_temporary(image.name, tree):
+            yield Sample.bad(image.name, "it has no label: move it into a class folder")
+    for name, folder in tree.filled_folders().items():
+        images = [image for image in folder.all_images() if not _is_temporary(image.name, tree)]
+        try:
+            label = normal_name(name)
+        except DataError as error:
+            yield from (Sample.bad(image.name, str(error)) for image in images)
+        else:
+            yield from (Sample(image.name, label, image.fetch) for image in images)
+
+
+def _is_temporary(path: str, root: Tree) -> bool:
+    """True for cat.part.jpg and cat.jpg.download/cat.jpg. cat.jpg.part is no image to begin with."""
+    parts = path.removeprefix(root.name).lower().replace(os.sep, "/").split("/")
+    return any(f".{piece}" in TEMPORARY for part in parts for piece in part.split(".")[1:])
+
+
+def _look(path: Path, known: Watched | None) -> Watched | None:
+    """The file's present version, or None if it has just gone."""
+    try:
+        stat = path.stat() if path.exists() else path.lstat()
+    except OSError:
+        return None
+    version = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+    if known and known.version == version:
+        return known
+    # A file that was there before we looked has been still since its last change.
+    age = 0 if known else max(0, time.time() - max(stat.st_mtime, stat.st_ctime))
+    return Watched(version, time.monotonic() - age)

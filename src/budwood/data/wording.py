@@ -1,0 +1,21 @@
+"""Counts and lists as they read in notes and refusals."""
+
+from collections.abc import Iterable
+
+SHOWN = 10
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, quoted, and how many more there are."""
+    quoted = [f"'{name}'" for name in names]
+    more = f" and {len(quoted) - SHOWN:,} more" if len(quoted) > SHOWN else ""
+    return ", ".join(quoted[:SHOWN]) + more
+
+
+def cause(error: Exception) -> str:
+    """What a library's exception says, without the file name that the caller already gives."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
