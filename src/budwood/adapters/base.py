@@ -102,7 +102,7 @@ class Adapter(nn.Module, ABC):
 
     @property
     def parameter_count(self) -> float:
-        """What the task adds to a model, as the papers count: a bit is 1/32, statistics are free."""
+        """What the task adds, as the papers count: a bit is 1/32, statistics are free."""
         return sum(
             tensor.numel() / (32 if tensor.dtype == torch.bool else 1)
             for tensor in _stored_by(self.changes)

@@ -1,5 +1,7 @@
 """The halves of a transformer block, rebuilt from timm's so that adapters can reach each layer."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,13 +11,14 @@ from budwood.backbones.linear import Linear
 class Attention(nn.Module):
     """Self-attention with q, k and v as three layers, where timm fuses them into one."""
 
-    def __init__(self, qkv: nn.Linear, projection: nn.Linear, heads: int) -> None:
+    def __init__(self, fused: Any) -> None:
         super().__init__()
+        qkv = fused.qkv
         weights = [weight.clone() for weight in qkv.weight.chunk(3)]
         biases = [None] * 3 if qkv.bias is None else [bias.clone() for bias in qkv.bias.chunk(3)]
         self.q, self.k, self.v = map(Linear, weights, biases)
-        self.out = Linear(projection.weight, projection.bias)
-        self.heads = heads
+        self.out = Linear(fused.proj.weight, fused.proj.bias)
+        self.heads = fused.num_heads
 
     def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
         q, k, v = (

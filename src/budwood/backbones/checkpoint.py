@@ -12,6 +12,7 @@ import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from budwood.backbones import files, transformers_format
@@ -41,15 +42,16 @@ def read_checkpoint(name: str, supported: Collection[type]) -> Checkpoint:
         # On the meta device no weight is allocated or drawn, only to be overwritten.
         with torch.device("meta"):
             network = _build_timm(config) if from_timm else transformers_format.build(config)
-        if type(network) not in supported:
+        if network is None or type(network) not in supported:
             kind = config.get("architecture") or config.get("model_type")
             raise BackboneError(
-                f"{name} is a {kind!r} network. The supported ones are DINOv2, ViT, Swin and ResNet."
+                f"{name} is a {kind!r} network, not a DINOv2, ViT, Swin or ResNet."
             )
         stored = load_file(files.require(name, files.WEIGHTS))
         tensors = {key: tensor for key, tensor in stored.items() if not _UNUSED.search(key)}
         if from_timm:
-            mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+            settings = resolve_model_data_config(network)
+            mean, std = settings["mean"], settings["std"]
         else:
             tensors = transformers_format.to_timm(tensors, config)
             preprocessor = files.find(name, files.PREPROCESSOR)

@@ -5,8 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
-# With fewer rows, torch runs a single-threaded 1×1 convolution without oneDNN.
-_FEWEST_ROWS = 16
 
 
 class Linear(nn.Linear):
@@ -23,12 +21,16 @@ class Linear(nn.Linear):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`, as a 1×1 convolution where that reaches oneDNN: MKL is slow on AMD's CPUs."""
-    outputs, inputs = weight.shape
-    if not (_HAS_ONEDNN and x.is_cpu and is_plain_float32(x)) or x.numel() < _FEWEST_ROWS * inputs:
+    """`F.linear`, through oneDNN for float32 on a CPU: on AMD's, it is twice as fast as MKL."""
+    if not (_HAS_ONEDNN and x.is_cpu and is_plain_float32(x)):
         return F.linear(x, weight, bias)
-    rows = x.reshape(-1, 1, 1, inputs).permute(0, 3, 1, 2)
-    return F.conv2d(rows, weight[:, :, None, None], bias).reshape(*x.shape[:-1], outputs)
+    if not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    # That operator has no gradient, but a 1×1 convolution along one row of pixels has. The idle
+    # stride stops torch from handing a single-threaded one back to MKL.
+    row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    y = F.conv2d(row, weight[:, :, None, None], bias, stride=(2, 1))
+    return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def is_plain_float32(x: Tensor) -> bool:

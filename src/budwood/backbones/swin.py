@@ -57,7 +57,7 @@ class Block(nn.Module):
         self.shift = self.window // 2 if shifted and across > trained_window else 0
         self.padded = self.window * math.ceil(across / self.window)
         self.merge, self.norm1, self.norm2 = merge, block.norm1, block.norm2
-        self.attention = Attention(block.attn.qkv, block.attn.proj, block.attn.num_heads)
+        self.attention = Attention(block.attn)
         self.bias = RelativeBias(block.attn.relative_position_bias_table, self.window)
         self.mlp = with_fast_layers(block.mlp)
         self.seams = nn.Buffer(self._seams(), persistent=False) if self.shift else None

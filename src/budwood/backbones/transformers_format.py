@@ -18,11 +18,12 @@ Renames = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 def _vit(config: Config) -> nn.Module:
     width = config["hidden_size"]
-    hidden = config.get("intermediate_size")
     gated = config.get("use_swiglu_ffn", False)
     if config["model_type"] == "dinov2":
         hidden = int(width * config["mlp_ratio"])
         hidden = 2 * ((int(hidden * 2 / 3) + 7) // 8 * 8) if gated else hidden
+    else:
+        hidden = config["intermediate_size"]
     return VisionTransformer(
         img_size=config["image_size"],
         patch_size=config["patch_size"],
@@ -34,7 +35,7 @@ def _vit(config: Config) -> nn.Module:
         init_values=1.0 if config["model_type"] == "dinov2" else None,
         norm_layer=partial(nn.LayerNorm, eps=config["layer_norm_eps"]),
         act_layer=nn.SiLU if gated else nn.GELU,
-        mlp_layer=SwiGLUPacked if gated else Mlp,
+        mlp_layer=SwiGLUPacked if gated else Mlp,  # type: ignore[arg-type]
         num_classes=0,
         weight_init="skip",
     )
@@ -51,7 +52,6 @@ def _swin(config: Config) -> nn.Module:
         window_size=config["window_size"],
         mlp_ratio=config["mlp_ratio"],
         qkv_bias=config["qkv_bias"],
-        norm_layer=partial(nn.LayerNorm, eps=config["layer_norm_eps"]),
         strict_img_size=False,
         num_classes=0,
         weight_init="skip",
@@ -59,7 +59,7 @@ def _swin(config: Config) -> nn.Module:
 
 
 def _resnet(config: Config) -> nn.Module:
-    block = Bottleneck if config["layer_type"] == "bottleneck" else BasicBlock
+    block: Any = Bottleneck if config["layer_type"] == "bottleneck" else BasicBlock
     return ResNet(
         block,
         layers=config["depths"],

@@ -77,7 +77,7 @@ class Block(nn.Module):
     def __init__(self, block: timm_vit.Block) -> None:
         super().__init__()
         self.norm1, self.norm2 = block.norm1, block.norm2
-        self.attention = Attention(block.attn.qkv, block.attn.proj, block.attn.num_heads)
+        self.attention = Attention(block.attn)
         self.mlp = with_fast_layers(block.mlp)
         self.scale1, self.scale2 = block.ls1, block.ls2
 
