@@ -8,6 +8,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from budwood.errors import DataError
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -69,6 +71,18 @@ class Learner(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """The stream has ended."""
+
+    def accept(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
+        """The setting's channels of `images`, on its device. Call it before changing any state."""
+        size = self.setting.image_size
+        if images.dtype != torch.uint8 or images.shape[1:] != (3, size, size):
+            raise DataError(
+                f"Expected uint8 images shaped (N, 3, {size}, {size}), "
+                f"but got {images.dtype} shaped {tuple(images.shape)}."
+            )
+        if labels is not None and len(labels) != len(images):
+            raise DataError(f"Got {len(images)} images but {len(labels)} labels.")
+        return images[:, : self.setting.channels].to(self.setting.device)
 
     def class_indices(self, labels: Sequence[str]) -> Tensor:
         """Each label's place in `classes`, which takes in the names that are new."""

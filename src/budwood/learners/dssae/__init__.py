@@ -1,0 +1,6 @@
+"""The Dynamic Scalable Self-Attention Ensemble (Ye and Bors, 2023), and its CNN twin."""
+
+from budwood.learners.dssae.ensemble import DSCNNE, DSSAE, Answer
+from budwood.learners.dssae.growth import Growth
+
+__all__ = ["DSCNNE", "DSSAE", "Answer", "Growth"]

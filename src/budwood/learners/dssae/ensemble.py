@@ -1,0 +1,259 @@
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from budwood.errors import BudwoodError, ModelError
+from budwood.learners.base import Learner, Needs, Setting
+from budwood.learners.dssae.buffer import Buffer
+from budwood.learners.dssae.expert import Expert
+from budwood.learners.dssae.growth import ExpansionTest, Growth
+from budwood.learners.dssae.networks import SmallCNN, SmallViT
+from budwood.learners.dssae.summary import Summary
+from budwood.learners.dssae.training import Training
+from budwood.learners.dssae.vae import VAE
+from budwood.learners.parts.classifier import Classifier
+from budwood.learners.parts.resnet import SlimResNet18
+from budwood.learners.parts.seeding import weights_from
+
+BATCH_SIZE = 10
+
+
+class Answer(NamedTuple):
+    probabilities: Tensor  # (N, classes); zero for classes that the image's expert never met
+    experts: Tensor  # (N,)
+    unknown_levels: Tensor  # (N,), from 0 to 1
+
+
+class DSSAE(Learner):
+    """Trains one ViT expert at a time, and freezes it when the stream turns novel.
+
+    `threshold` is the paper's λ; without one it is calibrated from the stream. The buffer holds
+    `setting.memory_size` images. How the stream is cut into calls of `observe` has no effect.
+    """
+
+    needs = Needs(stored_images=True)
+
+    def __init__(
+        self, setting: Setting, *, threshold: float | None = None, steps_per_batch: int = 2
+    ) -> None:
+        super().__init__(setting)
+        if threshold is not None and not 0 <= threshold < math.inf:
+            raise BudwoodError(f"The threshold must be finite and at least 0, not {threshold}.")
+        if setting.memory_size < BATCH_SIZE:
+            raise BudwoodError(
+                f"The buffer must hold a batch of {BATCH_SIZE} images, not {setting.memory_size}."
+            )
+        if steps_per_batch < 1:
+            raise BudwoodError(f"Each batch needs at least one step, not {steps_per_batch}.")
+        self.steps_per_batch = steps_per_batch
+        self.expansion = ExpansionTest(threshold or 0.0, calibrated=threshold is None)
+        self.experts: list[Expert] = []
+        self.growth: list[Growth] = []
+        self.samples_seen = 0
+        self._training: Training | None = None  # None while every expert is frozen
+        self._finished = True
+        # Images that wait for their batch to fill.
+        self._waiting = torch.zeros(0, *setting.image_shape, device=setting.device).byte()
+        self._waiting_labels: list[str] = []
+
+    def observe(self, images: Tensor, labels: Sequence[str]) -> None:
+        pixels = torch.cat([self._waiting, self.accept(images, labels)])
+        self.class_indices(labels)
+        labels = [*self._waiting_labels, *labels]
+        whole = len(labels) - len(labels) % BATCH_SIZE
+        for start in range(0, whole, BATCH_SIZE):
+            self._step(pixels[start : start + BATCH_SIZE], labels[start : start + BATCH_SIZE])
+        self._waiting, self._waiting_labels = pixels[whole:].clone(), labels[whole:]
+        if self._training:
+            self._training.score_held_out()
+
+    def _step(self, pixels: Tensor, labels: Sequence[str]) -> None:
+        """The paper's steps 1 to 3."""
+        training = self._remember(pixels, labels)
+        training.train(self.steps_per_batch)
+        if training.buffer.size == self.setting.memory_size and (
+            growth := self.expansion.check(training.buffer.frozen_errors, self.samples_seen)
+        ):
+            training.score_held_out()
+            self.expansion.restart(training.expert.held_out_errors)
+            self.growth.append(growth)
+            self._training = None
+
+    def _remember(self, pixels: Tensor, labels: Sequence[str]) -> Training:
+        # An expert is made only when its first batch is here, so none is ever left untrained.
+        if self._training is None:
+            self.experts.append(self._new_expert())
+        *frozen, newest = self.experts
+        batch = Buffer(
+            pixels,
+            newest.enrol(labels),
+            (torch.randperm(BATCH_SIZE, generator=self.generator) == 0)[: len(pixels)].to(
+                pixels.device
+            ),
+            self._errors(frozen, pixels),
+        )
+        if self._training is None:
+            batch.held_out[0] = False  # it may be the only image that the expert ever gets
+            self._training = Training(newest, batch, self.generator)
+        else:
+            self._training.buffer = self._training.buffer.pushed(batch, self.setting.memory_size)
+        self.samples_seen += len(pixels)
+        self._finished = False
+        return self._training
+
+    def finish(self) -> None:
+        """Learn the last, short batch, and give the last images the steps that others had."""
+        if self._waiting_labels:
+            self._remember(self._waiting, self._waiting_labels)
+            self._waiting, self._waiting_labels = self._waiting[:0], []
+        if self._training and self._training.buffer.size and not self._finished:
+            self._training.train(self.steps_per_batch * self.setting.memory_size // BATCH_SIZE)
+            self._training.score_held_out()
+        self._finished = True
+
+    def answer(self, images: Tensor, expert: int | None = None) -> Answer:
+        """Ask the expert that reconstructs each image best (Eq. 9), or the one given."""
+        if not self.experts:
+            raise ModelError(
+                f"Nothing has been learned yet: observe {BATCH_SIZE} images, or finish the stream."
+            )
+        if expert is not None and not 0 <= expert < len(self.experts):
+            raise ModelError(f"No expert {expert}: they run from 0 to {len(self.experts) - 1}.")
+        pixels = self.accept(images)
+        candidates = self.experts if expert is None else [self.experts[expert]]
+        errors, nearest = self._errors(candidates, pixels).min(dim=1)
+        probabilities = errors.new_zeros(len(pixels), len(self.classes))
+        levels = torch.zeros_like(errors)
+        for index in nearest.unique().tolist():
+            chosen, rows = candidates[index], (nearest == index).nonzero().flatten()
+            columns = [self.classes.index(name) for name in chosen.classes]
+            logits = chosen.classifier.logits(pixels[rows])
+            probabilities[rows[:, None], columns] = logits.softmax(dim=1)
+            levels[rows] = chosen.unknown_level(errors[rows])
+        return Answer(probabilities.cpu(), nearest.cpu() + (expert or 0), levels.cpu())
+
+    def predict(self, images: Tensor) -> list[str]:
+        best = self.answer(images).probabilities.argmax(dim=1)
+        return [self.classes[index] for index in best.tolist()]
+
+    def rename(self, old: str, new: str) -> None:
+        self._require_class(old)
+        if new in self.classes:
+            raise ModelError(f"There is already a class {new!r}.")
+        self.classes[self.classes.index(old)] = new
+        self._waiting_labels = [new if name == old else name for name in self._waiting_labels]
+        for expert in self.experts:
+            expert.rename(old, new)
+
+    def forget(self, name: str) -> None:
+        """Drop the class's outputs and stored images, and any expert left with no class."""
+        self._require_class(name)
+        self.classes.remove(name)
+        others = [row for row, label in enumerate(self._waiting_labels) if label != name]
+        self._waiting = self._waiting[others]
+        self._waiting_labels = [self._waiting_labels[row] for row in others]
+        if self._training and name in self._training.expert.classes:
+            self._training.drop_class(self._training.expert.classes.index(name))
+        for expert in self.experts:
+            expert.forget(name)
+        if self._training and self._training.expert.classes:
+            self._training.keep_frozen([i for i, e in enumerate(self.experts[:-1]) if e.classes])
+        else:
+            self._training = None
+        self.experts = [expert for expert in self.experts if expert.classes]
+
+    @property
+    def stored_bytes(self) -> int:
+        weights = sum(t.nbytes for expert in self.experts for t in expert.state_dict().values())
+        buffer = sum(field.nbytes for field in self._training.buffer) if self._training else 0
+        return weights + buffer + self._waiting.nbytes
+
+    def summary(self) -> dict[str, Any]:
+        """What `restore` needs beside each expert's `tensors()`, ready for JSON."""
+        return Summary(
+            setting=replace(self.setting, device="cpu"),
+            steps_per_batch=self.steps_per_batch,
+            expansion=self.expansion,
+            classes=self.classes,
+            experts=[list(expert.images.items()) for expert in self.experts],
+            samples_seen=self.samples_seen,
+            growth=self.growth,
+        ).model_dump(mode="json")
+
+    def checkpoint(self) -> dict[str, Tensor]:
+        """What only further learning needs. It holds pixels."""
+        tensors = {
+            "generator": self.generator.get_state(),
+            "finished": torch.tensor(self._finished),
+            "waiting.pixels": self._waiting,
+            "waiting.classes": self.class_indices(self._waiting_labels),
+            **(self._training.tensors() if self._training else {}),
+        }
+        return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+
+    @classmethod
+    def restore(
+        cls,
+        summary: dict[str, Any],
+        experts: Sequence[dict[str, Tensor]],
+        checkpoint: dict[str, Tensor] | None = None,
+        device: str = "cpu",
+    ) -> Self:
+        """Without a checkpoint every expert is frozen, and further images start a new one."""
+        try:
+            stored = Summary.model_validate(summary)
+            self = cls(
+                replace(stored.setting, device=device), steps_per_batch=stored.steps_per_batch
+            )
+            self.expansion, self.growth = stored.expansion, stored.growth
+            self.classes, self.samples_seen = stored.classes, stored.samples_seen
+            for images, tensors in zip(stored.experts, experts, strict=True):
+                self.experts.append(self._new_expert())
+                self.experts[-1].load(dict(images), tensors)
+            if checkpoint is not None:
+                self._resume({name: t.to(device, copy=True) for name, t in checkpoint.items()})
+            elif self.experts:
+                self.expansion.restart(self.experts[-1].held_out_errors)
+        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
+            raise ModelError(f"The stored {cls.__name__} is damaged: {error}") from error
+        return self
+
+    def _resume(self, checkpoint: dict[str, Tensor]) -> None:
+        self.generator.set_state(checkpoint["generator"].cpu())
+        self._finished = bool(checkpoint["finished"])
+        self._waiting = checkpoint["waiting.pixels"]
+        self._waiting_labels = [self.classes[i] for i in checkpoint["waiting.classes"].tolist()]
+        if "buffer.pixels" in checkpoint:
+            self._training = Training.resume(self.experts[-1], checkpoint, self.generator)
+
+    def _network(self) -> SmallViT | SmallCNN | SlimResNet18:
+        return SmallViT(self.setting.channels, self.setting.image_size)
+
+    def _new_expert(self) -> Expert:
+        with weights_from(self.generator):
+            network, autoencoder = self._network(), VAE(math.prod(self.setting.image_shape))
+        return Expert(Classifier(network, network.features), autoencoder).to(self.setting.device)
+
+    @staticmethod
+    def _errors(experts: Sequence[Expert], pixels: Tensor) -> Tensor:
+        errors = torch.empty(len(pixels), len(experts), device=pixels.device)
+        for column, expert in enumerate(experts):
+            errors[:, column] = expert.errors(pixels)
+        return errors
+
+    def _require_class(self, name: str) -> None:
+        if name not in self.classes:
+            raise ModelError(f"There is no class {name!r}.")
+
+
+class DSCNNE(DSSAE):
+    """DSSAE with convolutional experts: the protocol's ResNet if it has one, else a small CNN."""
+
+    def _network(self) -> SmallCNN | SlimResNet18:
+        if self.setting.network == "resnet":
+            return SlimResNet18(self.setting.channels)
+        return SmallCNN(self.setting.channels, self.setting.image_size)

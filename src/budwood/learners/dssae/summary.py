@@ -1,0 +1,16 @@
+from pydantic import BaseModel, PositiveInt
+
+from budwood.learners.base import Setting
+from budwood.learners.dssae.growth import ExpansionTest, Growth
+
+
+class Summary(BaseModel):
+    """All of an ensemble that is not a tensor."""
+
+    setting: Setting
+    steps_per_batch: PositiveInt
+    expansion: ExpansionTest
+    classes: list[str]
+    experts: list[list[tuple[str, int]]]  # each class and its image count, in the head's order
+    samples_seen: int
+    growth: list[Growth]

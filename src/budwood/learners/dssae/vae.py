@@ -1,0 +1,34 @@
+import torch
+from torch import Tensor, nn
+
+
+def perceptron(inputs: int, outputs: int, width: int = 200) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.ReLU(),
+        nn.Linear(width, width),
+        nn.ReLU(),
+        nn.Linear(width, outputs),
+    )
+
+
+class VAE(nn.Module):
+    """An expert's autoencoder V. Its error on an image says how unfamiliar the image is."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        latent = min(max(inputs // 16, 8), 200)
+        self.encoder = perceptron(inputs, 2 * latent)
+        self.decoder = perceptron(latent, inputs)
+
+    def forward(self, pixels: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Each image's squared error plus KL term: sampled with a generator, else at the mean."""
+        image = pixels.flatten(1) / 255
+        mean, log_variance = self.encoder(image).chunk(2, dim=1)
+        code = mean
+        if generator is not None:
+            noise = torch.randn(mean.shape, generator=generator).to(mean.device)
+            code = mean + noise * (log_variance / 2).exp()
+        squared_error = (self.decoder(code).sigmoid() - image).square().sum(dim=1)
+        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
+        return squared_error + divergence

@@ -1,0 +1,1 @@
+"""Networks and memories that several stream methods share."""

@@ -1,0 +1,43 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from budwood.learners.base import Setting
+from budwood.learners.parts.head import GrowingHead
+from budwood.learners.parts.mlp import MLP
+from budwood.learners.parts.resnet import SlimResNet18
+
+
+def protocol_network(setting: Setting) -> MLP | SlimResNet18:
+    if setting.network == "resnet":
+        return SlimResNet18(setting.channels)
+    return MLP(math.prod(setting.image_shape))
+
+
+class Classifier(nn.Module):
+    """A network and a head that grows. Pixels run from 0 to 255, as bytes or floats."""
+
+    def __init__(self, network: nn.Module, features: int) -> None:
+        super().__init__()
+        self.network = network
+        self.head = GrowingHead(features)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.head(self.network(pixels / 255))
+
+    @torch.no_grad()
+    def logits(self, pixels: Tensor) -> Tensor:
+        """For prediction: BatchNorm neither looks at the batch nor learns from it."""
+        try:
+            return self.eval()(pixels)
+        finally:
+            self.train()
+
+    def descend(self, loss: Tensor, learning_rate: float) -> None:
+        """One step of plain SGD. It keeps no state, so the head may grow between steps."""
+        weights = list(self.parameters())
+        gradients = torch.autograd.grad(loss, weights)
+        with torch.no_grad():
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.sub_(gradient, alpha=learning_rate)
