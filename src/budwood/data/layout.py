@@ -29,7 +29,7 @@ def labelled_images(root: Tree, request: SplitRequest, *, unwrap: bool = False) 
         notes.append(f"Dropped the wrapper folder '{wrapper}'.")
 
     split = None
-    if splits := split_folders(tree):
+    if splits := _split_folders(tree):
         _refuse_loose_images(tree)
         split = request.choose(splits, tree.name)
         tree = tree.folders[split]
@@ -49,7 +49,7 @@ def lone_wrapper(tree: Tree) -> str | None:
     return None if folder.has_loose_images() else name
 
 
-def split_folders(tree: Tree) -> list[str]:
+def _split_folders(tree: Tree) -> list[str]:
     """The names of the tree's splits: none, if its folders are classes."""
     folders = tree.filled_folders()
     named = [name for name in folders if is_split(name)]

@@ -40,7 +40,7 @@ def read_pairs(pairs: Any, columns: Columns) -> Source:
     unlabelled = DataError("These images have no labels. Give `labels`, or (image, label) pairs.")
     if is_array(pairs) or is_one_image(pairs):
         raise unlabelled
-    names = _plain(getattr(pairs, "classes", None))
+    names = _class_names(pairs)
     pairs = indexable(pairs)
     if isinstance(pairs, list | tuple) and pairs and is_one_image(pairs[0]):
         raise unlabelled
@@ -77,10 +77,10 @@ def indexable(values: Any) -> Any:
         raise DataError(f"Expected a sequence or a data set, not a {type(values).__name__}.")
     if hasattr(values, "iloc"):  # Indexing a pandas series goes by its keys, not by position.
         return values.to_numpy()
-    if hasattr(values, "__len__") and hasattr(values, "__getitem__"):
-        # torch's IterableDataset inherits a __getitem__ that only raises.
-        if not any(kind.__name__ == "IterableDataset" for kind in type(values).__mro__):
-            return values
+    # torch's IterableDataset inherits a __getitem__ that only raises.
+    streams = any(kind.__name__ == "IterableDataset" for kind in type(values).__mro__)
+    if hasattr(values, "__len__") and hasattr(values, "__getitem__") and not streams:
+        return values
     if not isinstance(values, Iterable):
         raise DataError(f"Expected a sequence or a data set, not a {type(values).__name__}.")
     return list(values)
@@ -97,6 +97,12 @@ def _source(count: int, item: Callable[[int], tuple[object, str | None]]) -> Sou
                 yield sample_of(image, label, index)
 
     return Source(samples, count)
+
+
+def _class_names(data_set: Any) -> Any:
+    if not hasattr(data_set, "classes") and hasattr(data_set, "dataset"):  # torch's Subset.
+        return _class_names(data_set.dataset)
+    return _plain(getattr(data_set, "classes", None))
 
 
 def _cell(row: Mapping[str, object], find: Callable[[list[str], str], int]) -> object:

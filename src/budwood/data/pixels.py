@@ -8,6 +8,9 @@ from PIL import Image, ImageOps
 def to_pixels(image: Image.Image, size: int) -> NDArray[np.uint8]:
     """Upright RGB on white, squashed to size × size × 3. `image` is used up."""
     image.draft(None, (size, size))  # Large JPEGs decode several times faster at a reduced scale.
+    # Parse the EXIF and drop its bytes: Pillow would rewrite them, and fails on malformed tags.
+    image.getexif()
+    image.info.pop("exif", None)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
         grey = np.asarray(image)

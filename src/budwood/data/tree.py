@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from budwood.data.images import SUFFIXES
 from budwood.data.wording import counted
 
+SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.casefold() in SYSTEM_FOLDERS
-
-
-SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
 
 def is_image(name: str) -> bool:

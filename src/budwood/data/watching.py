@@ -1,6 +1,7 @@
 """Follows a folder of class folders, and hands over each file once it is whole."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -12,10 +13,13 @@ from budwood.data.decoding import decode_one
 from budwood.data.folders import list_folder
 from budwood.data.labels import normal_name
 from budwood.data.samples import Sample
+from budwood.data.splits import is_split
 from budwood.data.tree import Tree
+from budwood.data.wording import listed
 from budwood.errors import DataError
 
-TEMPORARY = {".part", ".partial", ".crdownload", ".download", ".tmp", ".temp"}
+# cat.part.jpg, or Safari's cat.jpg.download/cat.jpg. Names like cat.jpg.part are no images anyway.
+TEMPORARY = re.compile(r"\.(part|partial|tmp|temp)\.\w+$|\.download[/\\][^/\\]+$", re.IGNORECASE)
 MOST_PER_POLL = 1000  # So that learning starts soon on a folder that is already full.
 
 Version = tuple[int, int, int]
@@ -55,9 +59,13 @@ def watch(
     if not root.is_dir():
         raise DataError(f"{folder} is not a folder, so it cannot be watched.")
     tree = list_folder(root)
-    if inner := layout.split_folders(tree) or layout.lone_wrapper(tree):
-        kind = "splits" if isinstance(inner, list) else "one folder of folders"
-        raise DataError(f"{folder} holds {kind}. Watch the folder that holds the class folders.")
+    # Unlike a finished folder, this one may so far hold a single class that is called 'train'.
+    nested = [name for name, inner in tree.filled_folders().items() if not inner.images]
+    if layout.lone_wrapper(tree) or any(map(is_split, nested)):
+        raise DataError(
+            f"{folder} holds splits or a wrapper: {listed(nested)}. "
+            "Watch the folder that holds the class folders."
+        )
     return _poll(root, stop, settle_seconds, patience_seconds)
 
 
@@ -85,22 +93,16 @@ def _poll(
 
 def _samples(tree: Tree) -> Iterator[Sample]:
     for image in tree.images:
-        if not _is_temporary(image.name, tree):
+        if not TEMPORARY.search(image.name):
             yield Sample.bad(image.name, "it has no label: move it into a class folder")
     for name, folder in tree.filled_folders().items():
-        images = [image for image in folder.all_images() if not _is_temporary(image.name, tree)]
+        images = [image for image in folder.all_images() if not TEMPORARY.search(image.name)]
         try:
             label = normal_name(name)
         except DataError as error:
             yield from (Sample.bad(image.name, str(error)) for image in images)
         else:
             yield from (Sample(image.name, label, image.fetch) for image in images)
-
-
-def _is_temporary(path: str, root: Tree) -> bool:
-    """True for cat.part.jpg and cat.jpg.download/cat.jpg. cat.jpg.part is no image to begin with."""
-    parts = path.removeprefix(root.name).lower().replace(os.sep, "/").split("/")
-    return any(f".{piece}" in TEMPORARY for part in parts for piece in part.split(".")[1:])
 
 
 def _look(path: Path, known: Watched | None) -> Watched | None:

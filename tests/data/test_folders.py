@@ -1,0 +1,239 @@
+import shutil
+import unicodedata
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from budwood.data import decode, limits, open_labelled, open_unlabelled, other_split
+from budwood.errors import DataError
+
+
+def learn(data, **options):
+    return open_labelled(data, purpose="learn", **options)
+
+
+def labels(source):
+    images = list(decode(source, 8))
+    assert [image.error for image in images] == [None] * source.count
+    return [image.label for image in images]
+
+
+@pytest.fixture(params=["folder", "zip"])
+def data(request, folder):
+    """Makes the same files as a folder or as a zip, which follow the same rules."""
+    if request.param == "folder":
+        return folder
+    return lambda *names: shutil.make_archive(folder(*names), "zip", folder())
+
+
+@pytest.fixture
+def archive(tmp_path, png):
+    def archive(*names):
+        with zipfile.ZipFile(tmp_path / "x.zip", "w") as file:
+            for name in names:
+                file.writestr(name, png(name))
+        return tmp_path / "x.zip"
+
+    return archive
+
+
+def test_the_folder_name_is_the_label(data):
+    source = learn(data("dog/b.png", "cat/b.png", "cat/a.png"))
+    assert labels(source) == labels(source) == ["cat", "cat", "dog"]
+    assert [sample.name[-9:] for sample in source] == ["cat/a.png", "cat/b.png", "dog/b.png"]
+    assert (source.split, source.notes) == (None, [])
+
+
+def test_each_purpose_reads_its_split(data):
+    path = data("train/a/1.png", "val/b/1.png", "test/c/1.png")
+    assert (learn(path).split, labels(learn(path))) == ("train", ["a"])
+    tested = open_labelled(path, purpose="evaluate")
+    assert (tested.split, labels(tested)) == ("test", ["c"])
+    assert tested.notes == ["Read the split 'test', not 'train', 'val'."]
+    assert labels(learn(path, split="validation")) == ["b"]
+    assert labels(other_split(path, "train")) == ["a"]
+
+
+def test_evaluation_falls_back_to_validation(data):
+    path = data("Train/a/1.png", "valid/b/1.png")
+    assert open_labelled(path, purpose="evaluate").split == "valid"
+    assert other_split(path, "test") is None
+
+
+def test_training_images_are_evaluated_only_on_request(folder):
+    path = folder("train/a/1.png")
+    with pytest.raises(DataError, match="no test or val split, only 'train'"):
+        open_labelled(path, purpose="evaluate")
+    assert labels(open_labelled(path, purpose="evaluate", split="train")) == ["a"]
+
+
+def test_train_beside_bus_is_a_class(data):
+    path = data("train/test.png", "bus/train.png", "car/val.png")
+    assert labels(learn(path)) == ["bus", "car", "train"]
+    assert other_split(path, "train") is None
+    with pytest.raises(DataError, match="has no splits"):
+        learn(path, split="train")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/1.png", "test/1.png"], "splits or classes"),
+        (["train/cat/1.png", "test/1.png"], "splits or classes"),
+        (["train/cat/1.png", "dog/1.png"], "splits or classes"),
+        (["1.png", "2.png"], "2 loose images with no label"),
+        (["loose.png", "cat/1.png"], r"no label: .*loose\.png"),
+        (["train/loose.png", "train/cat/1.png", "test/cat/1.png"], "splits or classes"),
+        (["cat/", "notes.txt"], r"no images.*Skipped 1"),
+        (["a\nb/1.png"], "control character"),
+    ],
+)
+def test_unclear_layouts_are_refused(data, names, message):
+    with pytest.raises(DataError, match=message):
+        learn(data(*names))
+
+
+def test_clutter_is_skipped_and_counted(data):
+    clutter = [".git/a.png", "__MACOSX/cat/._a.png", "cat/._a.png", "cat/Thumbs.db", "README.txt"]
+    source = learn(data("cat/a.png", *clutter))
+    assert labels(source) == ["cat"]
+    assert source.notes == ["Skipped 5 hidden or non-image items."]
+
+
+def test_empty_and_nested_folders_are_reported(data):
+    source = learn(data("cat/indoors/old/a.png", "dog/a.png", "owl/"))
+    assert labels(source) == ["cat", "dog"]
+    assert source.notes == [
+        "No class was made for 1 empty folder: 'owl'.",
+        "Images in nested folders belong to the class above them: 'cat'.",
+    ]
+
+
+def test_names_stay_text(data):
+    source = learn(data("1/a.JPG", "10/a b.Png", "2/猫.jpeg", "007/a.png", "ねこ 2/a.png"))
+    assert labels(source) == ["007", "1", "10", "2", "ねこ 2"]
+
+
+def test_nfc_and_nfd_are_one_class(data):
+    source = learn(data("café/a.png", unicodedata.normalize("NFD", "café/é.png")))
+    assert labels(source) == ["café", "café"]
+
+
+def test_a_lone_folder_of_folders_is_refused(folder):
+    with pytest.raises(DataError, match="'pets' a wrapper or a class"):
+        learn(folder("pets/cat/a.png", "pets/dog/a.png"))
+
+
+def test_links_are_followed(folder, tmp_path):
+    root, links = folder("cat/a.png"), tmp_path / "links"
+    (links / "dog").mkdir(parents=True)
+    (links / "lion").symlink_to(root / "cat")
+    (links / "dog/a.png").symlink_to(root / "cat/a.png")
+    assert labels(learn(links)) == ["dog", "lion"]
+
+
+@pytest.mark.parametrize("target", ["..", "again"])
+def test_a_loop_of_links_is_refused(folder, target):
+    root = folder("cat/a.png")
+    (root / "cat/again").symlink_to(target)
+    with pytest.raises(DataError, match=r"again.*loop"):
+        learn(root)
+
+
+@pytest.mark.parametrize("link", ["cat/gone.png", "dog"])
+def test_a_broken_link_is_an_unreadable_file(folder, link):
+    root = folder("cat/a.png")
+    (root / link).symlink_to("nowhere")
+    errors = {image.name: image.error for image in decode(learn(root), 8) if image.error}
+    assert errors == {str(root / link): "the link is broken"}
+
+
+@pytest.mark.parametrize("opener", [learn, open_unlabelled])
+def test_a_missing_path_is_refused(tmp_path, opener):
+    with pytest.raises(DataError, match="nowhere does not exist"):
+        opener(tmp_path / "nowhere")
+    with pytest.raises(DataError, match="path is empty"):
+        opener("")
+
+
+def test_one_image_is_not_labelled_data(folder):
+    with pytest.raises(DataError, match="not labelled data"):
+        learn(folder("a.png") / "a.png")
+
+
+def test_prediction_finds_every_image(data):
+    assert (
+        labels(open_unlabelled(data("a.png", "train/b.png", "x/y/c.png", ".d.png"))) == [None] * 3
+    )
+
+
+def test_prediction_reports_a_missing_path_and_finishes(folder):
+    root = folder("a.png", "more/b.png", "empty/")
+    inputs = [root / "gone.png", root / "a.png", root / "empty", root / "more"]
+    gone, first, empty, second = decode(open_unlabelled(inputs), 8)
+    assert (gone.name, gone.error) == (str(root / "gone.png"), "does not exist")
+    assert "no images" in empty.error
+    assert [Path(first.name), Path(second.name)] == [root / "a.png", root / "more/b.png"]
+
+
+def test_a_zips_wrapper_is_dropped_once(archive):
+    source = learn(archive("pets/dog/a.png", "pets/cat/a.png", "__MACOSX/pets/._cat"))
+    assert labels(source) == ["cat", "dog"]
+    assert "Dropped the wrapper folder 'pets'." in source.notes
+    assert next(iter(source)).name.endswith("x.zip: pets/cat/a.png")
+    assert learn(archive("pets/train/cat/a.png", "pets/test/cat/a.png")).split == "train"
+    assert labels(learn(archive("test/cat/a.png"))) == ["cat"]
+    with pytest.raises(DataError, match="wrapper or a class"):
+        learn(archive("all/pets/dog/a.png", "all/pets/cat/a.png"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_zip_names_without_the_utf8_flag(archive, encoding):
+    name = "café".encode(encoding)
+    path = archive("Q" * len(name) + "\\a.png")
+    path.write_bytes(path.read_bytes().replace(b"Q" * len(name), name))
+    assert labels(learn(path)) == ["café"]
+
+
+@pytest.mark.parametrize(
+    "entry", ["../a.png", "cat/../../a.png", "/a.png", "C:/a.png", "..\\a.png"]
+)
+def test_entries_outside_the_root_are_refused(archive, entry):
+    with pytest.raises(DataError, match="outside its root"):
+        learn(archive("cat/a.png", entry))
+
+
+def test_damaged_and_encrypted_zips_are_refused(archive):
+    path = archive("cat/a.png")
+    whole = path.read_bytes()
+
+    def flipped(at):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        return path
+
+    [image] = decode(learn(flipped(100)), 8)
+    assert "zip is damaged" in image.error
+    with pytest.raises(DataError, match="encrypted"):
+        learn(flipped(whole.index(b"PK\x01\x02") + 8))
+    path.write_bytes(whole[:-30])
+    with pytest.raises(DataError, match="damaged"):
+        learn(path)
+
+
+def test_deep_nesting_is_refused(data):
+    with pytest.raises(DataError, match="levels of folders; the limit is 32"):
+        learn(data("dog/a.png", "cat/" * 33 + "a.png"))
+
+
+@pytest.mark.parametrize("limit", [limits.ARCHIVE_BYTES, limits.ARCHIVE_ENTRIES, limits.CLASSES])
+def test_archive_limits_refuse_before_any_reading(archive, limit, monkeypatch):
+    monkeypatch.setattr(limit, "most", 1)
+    with pytest.raises(DataError, match=f"{limit.unit}; the limit is 1"):
+        learn(archive("cat/a.png", "dog/a.png"))
+
+
+def test_a_huge_entry_is_not_unpacked(archive, monkeypatch):
+    monkeypatch.setattr(limits.ENTRY_BYTES, "most", 10)
+    [image] = decode(learn(archive("cat/a.png")), 8)
+    assert "bytes when unpacked; the limit is 10" in image.error

@@ -1,0 +1,216 @@
+import io
+import os
+import struct
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from budwood.data import Sample, decode, native_size, open_unlabelled
+from budwood.errors import DataError
+
+RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def read(content, size=16):
+    [image] = decode(open_unlabelled(content), size)
+    return image
+
+
+def halves(size=(64, 32)):
+    """Red on the left, blue on the right."""
+    image = Image.new("RGB", size, BLUE)
+    image.paste(RED, (0, 0, size[0] // 2, size[1]))
+    return image
+
+
+def assert_colour(pixel, colour):
+    assert np.abs(pixel.astype(int) - colour).max() <= 12
+
+
+def png_claiming(width, height):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", b"") + chunk(b"IEND", b"")
+
+
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "HEIF", "AVIF"]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_formats_are_read_by_content(kind, tmp_path):
+    (tmp_path / "photo.jpg").write_bytes(saved(halves(), kind))
+    pixels = read(tmp_path / "photo.jpg").pixels
+    assert (pixels.shape, pixels.dtype) == ((16, 16, 3), np.uint8)
+    assert_colour(pixels[8, 1], RED)
+    assert_colour(pixels[8, -2], BLUE)
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "colour"),
+    [
+        (Image.new("L", (8, 8), 90), "PNG", (90, 90, 90)),
+        (Image.new("1", (8, 8), 1), "PNG", WHITE),
+        (Image.new("RGB", (8, 8), RED).quantize(), "PNG", RED),
+        (Image.new("RGB", (8, 8), RED).convert("CMYK"), "JPEG", RED),
+        (Image.new("RGB", (8, 8), RED).convert("CMYK"), "TIFF", RED),
+    ],
+)
+def test_other_modes_look_like_the_original(image, kind, colour):
+    assert_colour(read(saved(image, kind)).pixels[4, 4], colour)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF"])
+@pytest.mark.parametrize("holder", [bytes, lambda data: Image.open(io.BytesIO(data))])
+def test_exif_orientation_is_applied_once(kind, holder):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn a quarter clockwise to view.
+    pixels = read(holder(saved(halves(), kind, exif=exif.tobytes()))).pixels
+    assert_colour(pixels[1, 8], RED)
+    assert_colour(pixels[-2, 8], BLUE)
+
+
+def test_a_malformed_exif_tag_does_not_lose_the_photo():
+    orientation = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72\0\0")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    assert_colour(read(saved(halves(), "JPEG", exif=exif)).pixels[1, 8], RED)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_hidden_colours_have_no_effect(mode):
+    def hiding(colour):
+        image = Image.new("RGBA", (32, 32), (*colour, 0))
+        image.paste((0, 0, 0, 255), (0, 0, 16, 32))
+        return read(saved(image.quantize() if mode == "P" else image.convert(mode), "PNG"))
+
+    assert hiding(RED).digest == hiding(BLUE).digest
+    assert hiding(RED).pixels[8, [0, -1]].tolist() == [[0, 0, 0], [255, 255, 255]]
+
+
+@pytest.mark.parametrize(("kind", "order"), [("PNG", "<"), ("TIFF", "<"), ("TIFF", ">")])
+def test_sixteen_bits_are_scaled(kind, order):
+    grey = np.array([[0, 200], [0x8000, 0xFFFF]], f"{order}u2")
+    pixels = read(saved(Image.fromarray(grey), kind), size=2).pixels
+    assert pixels[..., 0].tolist() == [[0, 0], [128, 255]]
+
+
+def test_sixteen_bit_transparency_is_white():
+    grey = Image.fromarray(np.array([[300, 301], [0, 0]], np.uint16))
+    assert read(saved(grey, "PNG", transparency=300), 2).pixels[0, :, 0].tolist() == [255, 1]
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_float_and_32_bit_pixels_are_refused(mode):
+    assert "no known range" in read(saved(Image.new(mode, (4, 4), 1), "TIFF")).error
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF", "MPO"])
+def test_the_first_frame_is_used(kind):
+    first, second = (Image.new("RGB", (16, 16), colour) for colour in (RED, BLUE))
+    image = read(saved(first, kind, save_all=True, append_images=[second]))
+    assert image.frames == 2
+    assert_colour(image.pixels[8, 8], RED)
+
+
+def test_one_pixel_is_an_image():
+    assert (read(saved(Image.new("RGB", (1, 1), RED), "JPEG")).pixels[..., 0] > 190).all()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_the_ends_of_a_long_image_are_kept(kind):
+    wide = Image.new("RGB", (4000, 2), WHITE)
+    wide.paste(RED, (0, 0, 600, 2))
+    wide.paste(BLUE, (3400, 0, 4000, 2))
+    tall = wide.transpose(Image.Transpose.TRANSPOSE)
+    for line in read(saved(wide, kind)).pixels[0], read(saved(tall, kind)).pixels[:, 0]:
+        assert_colour(line[0], RED)
+        assert_colour(line[-1], BLUE)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_truncated_files_are_errors(kind, png):
+    whole = saved(Image.open(io.BytesIO(png(size=(64, 64)))), kind)
+    image = read(whole[: len(whole) * 2 // 3])
+    assert image.error
+    assert image.pixels is None
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "not an image"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
+        (png_claiming(13_000, 13_000), "limit is 150,000,000"),
+        (png_claiming(100_000, 100_000), "limit of 150,000,000"),
+        (png_claiming(1, 100_000_000), "on one side"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_bad_files_name_their_cause(content, cause, tmp_path):
+    (tmp_path / "bad.png").write_bytes(content)
+    assert cause in read(tmp_path / "bad.png").error
+    assert cause in read(content).error
+
+
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe.png")
+    assert read(tmp_path).error == "not a regular file"
+
+
+def test_a_callers_image_is_left_as_it_was():
+    image = Image.open(io.BytesIO(saved(halves((256, 128)), "JPEG")))
+    assert len({copy.digest for copy in decode(open_unlabelled([image] * 40), 8)}) == 1
+    assert image.size == (256, 128)
+
+
+def test_decoding_keeps_order_and_stays_close_ahead(png):
+    drawn = []
+
+    def samples():
+        for number in range(1000):
+            drawn.append(number)
+            yield Sample.of(str(number), None, png() if number % 7 else b"bad")
+
+    images = decode(samples(), 4)
+    assert next(images).name == "0"
+    assert len(drawn) < 200
+    assert [(i.name, i.error is None) for i in images] == [
+        (str(number), number % 7 != 0) for number in range(1, 1000)
+    ]
+
+
+def test_images_before_a_damaged_file_arrive_first(png):
+    def samples():
+        yield from [Sample.of("good", None, png())] * 20
+        raise DataError("damaged")
+
+    arrived = []
+    with pytest.raises(DataError, match="damaged"):
+        arrived.extend(decode(samples(), 4))
+    assert len(arrived) == 20
+
+
+def test_native_size_is_the_first_readable_images(png):
+    assert native_size(open_unlabelled([b"bad", png(size=(9, 28)), png(size=(64, 64))])) == 28
+    with pytest.raises(DataError, match=r"no usable images.*image 1"):
+        native_size(open_unlabelled([b"bad"]))
+
+
+def test_reading_data_imports_no_torch():
+    check = "import sys, budwood.data; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -1,0 +1,152 @@
+import unicodedata
+
+import pytest
+
+from budwood.data import Columns, decode, limits, open_labelled, open_unlabelled
+from budwood.errors import DataError
+
+
+@pytest.fixture
+def manifest(folder):
+    """Opens `text` as a manifest that lies beside a.png, b.png and two more."""
+    path = (
+        folder("a.png", "b.png", "sub/c, d.png", unicodedata.normalize("NFD", "é.png")) / "list.csv"
+    )
+
+    def manifest(text, encoding="utf-8", **columns):
+        path.write_bytes(text.encode(encoding))
+        return open_labelled(path, purpose="learn", columns=Columns(**columns))
+
+    return manifest
+
+
+def rows(source):
+    """Each row's name after the manifest's, and its error or else its label."""
+    images = list(decode(source, 8))
+    assert len(images) == source.count
+    return [(image.name.partition("list.csv ")[2], image.error or image.label) for image in images]
+
+
+def labels(source):
+    return [label for _, label in rows(source)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\na.png,cat\nb.png,dog",
+        "path;label\r\na.png;cat\r\nb.png;dog\r\n",
+        "path\tlabel\ra.png\tcat\rb.png\tdog\r",
+        '"path";"label"\n"a.png";"cat"\n"b.png";"dog"\n',
+        ' Class , notes ,FILE NAME \n cat , "x,\ny", a.png\ndog,,b.png\n',
+        "image,category,split\na.png,cat,train\nb.png,dog,test\n",
+        'My pets, 2026\n"Listed" by path\n\nfile,label\na.png,cat\nb.png,dog\n',
+        "sep=;\npath;label\na.png;cat\n;\n\n \nb.png;dog\n",
+    ],
+)
+def test_spellings_of_one_table(manifest, text):
+    assert labels(manifest(text)) == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "named"),
+    [("utf-8", None), ("utf-8-sig", None), ("utf-16", "UTF-16"), ("cp1252", "Windows-1252")],
+)
+@pytest.mark.parametrize("label", ["café", "€", "é", "Müller’s ß"])
+def test_encodings(manifest, encoding, named, label):
+    source = manifest(f"path,label\r\na.png,{label}\r\n", encoding)
+    assert labels(source) == [label]
+    assert [note.split(" as ")[-1] for note in source.notes] == ([f"{named}."] if named else [])
+
+
+def test_an_unclear_separator_needs_the_option(manifest):
+    text = "path,label,x;path;label\na.png,cat,x;b.png;dog\n"
+    with pytest.raises(DataError, match="could be ',' or ';'"):
+        manifest(text)
+    assert labels(manifest(text, separator=";")) == ["dog"]
+    assert labels(manifest("path|label\na.png|cat", separator="|")) == ["cat"]
+    assert labels(manifest("path\tlabel\na.png\tcat", separator="tab")) == ["cat"]
+    with pytest.raises(DataError, match="one character"):
+        manifest(text, separator="comma")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.png,cat\nb.png,dog", r"no header.*'path', 'label'.*line 1 has 'a.png', 'cat'"),
+        ("Pets\npath;breed\na.png;cat", r"line 2 has 'path', 'breed'.*--label-column"),
+        ("path,label,class\na.png,cat,pet", "rival label columns, 'label', 'class'"),
+        ("path,Path,label\na.png,b.png,cat", "rival path columns"),
+        ("path,label\n", "no images"),
+        ("", "is empty"),
+    ],
+)
+def test_unclear_headers_are_refused(manifest, text, message):
+    with pytest.raises(DataError, match=message):
+        manifest(text)
+
+
+def test_options_name_the_columns(manifest):
+    assert labels(manifest("path,label,class\na.png,cat,pet", label="class")) == ["pet"]
+    assert labels(manifest("Photo,Breed\na.png,manx", path="photo", label="breed")) == ["manx"]
+    with pytest.raises(DataError, match="'path', 'breed'"):
+        manifest("path,label\na.png,cat", label="breed")
+
+
+def test_messages_keep_true_line_numbers(manifest):
+    source = manifest('Pets\n\npath,label,note\n,,\na.png,cat,"two\nlines"\n\nb.png,,\n')
+    assert rows(source) == [("line 5: a.png", "cat"), ("line 8: b.png", "the label is empty")]
+
+
+def test_paths_start_at_the_manifests_folder(manifest, folder):
+    paths = ['"sub/c, d.png"', '".\\sub\\c, d.png"', "../data/a.png", folder() / "b.png", "é.png"]
+    assert labels(manifest("path,label\n" + "".join(f"{p},x\n" for p in paths))) == ["x"] * 5
+
+
+def test_labels_are_literal(manifest):
+    written = ["NA", "null", "007", "7", "1.0", "=1+1"]
+    assert labels(manifest("path,label\n" + "".join(f"a.png, {w} \n" for w in written))) == written
+    assert labels(manifest("path,label\na.png,cafe\u0301")) == ["café"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("gone.png,cat", "no such file"),
+        ("x" * 5000 + ",cat", "no such file"),
+        ("Z:\\photos\\a.png,cat", "drive Z: is not on this machine"),
+        ("https://example.invalid/a.png,cat", "nothing is fetched"),
+        ("sub,cat", "not a regular file"),
+        (",cat", "path is empty"),
+        ("a.png, ", "label is empty"),
+        ("a.png," + "x" * 1001, "the limit is 1,000"),
+        ("a.png", "1 field, and the header has 2"),
+        ("a.png,cat,dog", "3 fields"),
+        ('"a".png,cat', "bad quoting"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_row_keeps_its_place(manifest, row, cause):
+    before, (name, error), after = rows(manifest(f"path,label\na.png,cat\n{row}\nb.png,dog\n"))
+    assert (before[1], after[1]) == ("cat", "dog")
+    assert name.startswith("line 3")
+    assert cause in error
+
+
+def test_an_unclosed_quote_does_not_swallow_rows_in_silence(manifest):
+    [(name, error)] = rows(manifest('path,label,note\na.png,cat,"oops\nb.png,dog,\n'))
+    assert name == "line 2"
+    assert "to line 3" in error
+
+
+@pytest.mark.parametrize("text", ["path\na.png\nb.png", "label;file\n;a.png\ncat;b.png"])
+def test_prediction_needs_no_labels(folder, text):
+    path = folder("a.png", "b.png") / "list.csv"
+    path.write_text(text)
+    assert rows(open_unlabelled(path)) == [("line 2: a.png", None), ("line 3: b.png", None)]
+
+
+def test_a_huge_manifest_is_refused(manifest, monkeypatch):
+    monkeypatch.setattr(limits.MANIFEST_BYTES, "most", 10)
+    with pytest.raises(DataError, match="the limit is 10"):
+        manifest("path,label\na.png,cat")
