@@ -33,7 +33,12 @@ def save_timm_backbone(architecture, arguments, folder):
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     save_file(network.state_dict(), folder / "model.safetensors")
-    config = {"architecture": architecture, "model_args": arguments}
+    normalisation = {key: network.pretrained_cfg[key] for key in ("mean", "std")}
+    config = {
+        "architecture": architecture,
+        "model_args": arguments,
+        "pretrained_cfg": normalisation,
+    }
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

@@ -10,6 +10,8 @@ from budwood.adapters.masks import all_on, is_on, masked, scores_for
 from budwood.adapters.packing import Packed, Reader, to_bytes
 from budwood.backbones import Backbone, Layer
 
+_BITS_OF_BYTE = ((torch.arange(256)[:, None] >> torch.arange(7, -1, -1)) & 1).float()
+
 
 class LearningMask(Change):
     def __init__(self, weight: Tensor) -> None:
@@ -30,9 +32,7 @@ class LearnedMask(Change):
         super().__init__()
         self.shape = mask.shape
         self.bytes = nn.Buffer(to_bytes(mask))
-        self.bits_of = nn.Buffer(
-            (torch.arange(256)[:, None] >> torch.arange(7, -1, -1) & 1).float()
-        )
+        self.bits_of = nn.Buffer(_BITS_OF_BYTE)
 
     def forward(self, layer: Layer, x: Tensor) -> Tensor:
         return run_with(layer, x, layer.weight * self._mask(), layer.bias)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -29,9 +30,18 @@ class Attention(nn.Module):
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
+class GELU(nn.Module):
+    """In place where it can be: a block's widest tensor takes longer to allocate than to fill."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.gelu(x) if torch.is_grad_enabled() else torch.ops.aten.gelu_(x)
+
+
 def with_fast_layers(module: nn.Module) -> nn.Module:
-    """The same module, its own linear layers exchanged for `Linear`."""
+    """The same module, with our `Linear` and `GELU` as its children in place of torch's."""
     for name, child in module.named_children():
         if isinstance(child, nn.Linear):
             setattr(module, name, Linear(child.weight, child.bias))
+        elif isinstance(child, nn.GELU) and child.approximate == "none":
+            setattr(module, name, GELU())
     return module

@@ -18,16 +18,28 @@ from torch import Tensor, nn
 from budwood.backbones import files, transformers_format
 from budwood.errors import BackboneError
 
+Format = Literal["timm", "transformers"]
+
 # Classifiers, pretraining aids and tables that follow from the image size.
 _UNUSED = re.compile(
     r"^(head|fc|classifier)\.|pooler\.|(mask_token|relative_position_index|attn_mask|_tracked)$"
+)
+# What a damaged file or a senseless configuration makes timm or torch raise.
+_FAULTS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
 )
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    format: Literal["timm", "transformers"]
+    format: Format
     network: Any  # a timm model at its native size; timm leaves its attributes untyped
     mean: list[float]
     std: list[float]
@@ -37,38 +49,35 @@ class Checkpoint:
 def read_checkpoint(name: str, supported: Collection[type]) -> Checkpoint:
     name = files.full_name(name)
     try:
-        config = _read_json(files.require(name, files.CONFIG))
-        from_timm = "architecture" in config
-        # On the meta device no weight is allocated or drawn, only to be overwritten.
-        with torch.device("meta"):
-            network = _build_timm(config) if from_timm else transformers_format.build(config)
-        if network is None or type(network) not in supported:
-            kind = config.get("architecture") or config.get("model_type")
-            raise BackboneError(
-                f"{name} is a {kind!r} network, not a DINOv2, ViT, Swin or ResNet."
-            )
-        stored = load_file(files.require(name, files.WEIGHTS))
-        tensors = {key: tensor for key, tensor in stored.items() if not _UNUSED.search(key)}
-        if from_timm:
-            settings = resolve_model_data_config(network)
-            mean, std = settings["mean"], settings["std"]
-        else:
-            tensors = transformers_format.to_timm(tensors, config)
-            preprocessor = files.find(name, files.PREPROCESSOR)
-            mean, std = transformers_format.normalisation(
-                config, _read_json(preprocessor) if preprocessor else {}
-            )
-        _fill(network, tensors)
-        return Checkpoint(
-            name=name,
-            format="timm" if from_timm else "transformers",
-            network=network,
-            mean=list(mean),
-            std=list(std),
-            fingerprint=_fingerprint(network, [*mean, *std]),
-        )
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError, AssertionError) as error:
+        return _read(name, supported)
+    except _FAULTS as error:
         raise BackboneError(f"The backbone {name} cannot be used: {error}") from error
+
+
+def _read(name: str, supported: Collection[type]) -> Checkpoint:
+    config = _read_json(files.require(name, files.CONFIG))
+    library: Format = "timm" if "architecture" in config else "transformers"
+    # On the meta device no weight is allocated or drawn, only to be overwritten.
+    with torch.device("meta"):
+        network = _build_timm(config) if library == "timm" else transformers_format.build(config)
+    if network is None or type(network) not in supported:
+        kind = config.get("architecture") or config.get("model_type")
+        raise ValueError(f"it is a {kind!r} network, not a DINOv2, ViT, Swin or ResNet")
+    tensors = _read_tensors(files.require(name, files.WEIGHTS))
+    if library == "timm":
+        settings = resolve_model_data_config(network)
+        mean, std = settings["mean"], settings["std"]
+    else:
+        tensors = transformers_format.to_timm(tensors, config)
+        preprocessor = files.find(name, files.PREPROCESSOR)
+        mean, std = transformers_format.normalisation(
+            config, _read_json(preprocessor) if preprocessor else {}
+        )
+    if not network.in_chans == len(mean) == len(std) == 3:
+        raise ValueError("it is not made for images of three channels")
+    _fill(network, tensors)
+    fingerprint = _fingerprint(network, [library, *mean, *std])
+    return Checkpoint(name, library, network, list(mean), list(std), fingerprint)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -76,6 +85,13 @@ def _read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path.name} is not a JSON object ({error})") from error
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return {key: tensor for key, tensor in load_file(path).items() if not _UNUSED.search(key)}
+    except SafetensorError as error:
+        raise ValueError(f"{path.name} is damaged ({error})") from error
 
 
 def _build_timm(config: dict[str, Any]) -> nn.Module | None:
@@ -107,8 +123,9 @@ def _fill(network: nn.Module, tensors: dict[str, Tensor]) -> None:
             raise ValueError(f"its layer {key} is of an unsupported kind")
 
 
-def _fingerprint(network: nn.Module, normalisation: list[float]) -> str:
-    digest = hashlib.sha256(torch.tensor(normalisation).numpy().tobytes())
+def _fingerprint(network: nn.Module, settings: list[object]) -> str:
+    """A hash of every weight, and of the settings that change what the same weights compute."""
+    digest = hashlib.sha256(json.dumps(settings).encode())
     for key, tensor in sorted(network.state_dict().items()):
         if not _UNUSED.search(key):
             digest.update(tensor.numpy().data)

@@ -1,0 +1,26 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from budwood.backbones.linear import linear
+
+
+@pytest.mark.parametrize("shape", [(1, 96), (3, 5, 96), (2, 200, 96)])
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_every_route_agrees_with_torch(shape, has_bias):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (
+        torch.randn(size, generator=generator, requires_grad=True)
+        for size in (shape, (40, 96), (40,))
+    )
+    arguments = (x, weight, bias if has_bias else None)
+    expected, found = F.linear(*arguments), linear(*arguments)
+    close = {"atol": 1e-3, "rtol": 1e-4}
+    torch.testing.assert_close(found, expected, **close)
+    with torch.no_grad():
+        torch.testing.assert_close(linear(*arguments), expected, **close)
+        torch.testing.assert_close(
+            linear(x[:1, ...].mT.contiguous().mT, *arguments[1:]), expected[:1], **close
+        )
+    gradients = [torch.autograd.grad(y.sin().sum(), (x, weight)) for y in (found, expected)]
+    torch.testing.assert_close(*gradients, **close)
