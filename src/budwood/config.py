@@ -10,3 +10,7 @@ DEFAULT_IMAGE_SIZE = 224
 PATCHES = "patches"
 # Methods that start from raw pixels take the first images' own size, up to this.
 LARGEST_NATIVE_SIZE = 32
+
+DEFAULT_TOP = 5
+# The share of taught images that may be marked unknown. A higher one catches more strangers.
+DEFAULT_UNKNOWN_RATE = 0.05
