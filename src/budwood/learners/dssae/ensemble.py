@@ -38,7 +38,7 @@ class DSSAE(Learner):
     needs = Needs(stored_images=True)
 
     def __init__(
-        self, setting: Setting, *, threshold: float | None = None, steps_per_batch: int = 2
+        self, setting: Setting, *, threshold: float | None = None, steps_per_batch: int = 3
     ) -> None:
         super().__init__(setting)
         if threshold is not None and not 0 <= threshold < math.inf:
@@ -84,20 +84,16 @@ class DSSAE(Learner):
             self._training = None
 
     def _remember(self, pixels: Tensor, labels: Sequence[str]) -> Training:
+        held_out = torch.randperm(BATCH_SIZE, generator=self.generator)[: len(pixels)] == 0
         # An expert is made only when its first batch is here, so none is ever left untrained.
         if self._training is None:
             self.experts.append(self._new_expert())
+            self.experts[-1].autoencoder.start_from(pixels)
+            held_out[0] = False  # it may be the only image that the expert ever gets
         *frozen, newest = self.experts
-        batch = Buffer(
-            pixels,
-            newest.enrol(labels),
-            (torch.randperm(BATCH_SIZE, generator=self.generator) == 0)[: len(pixels)].to(
-                pixels.device
-            ),
-            self._errors(frozen, pixels),
-        )
+        targets = newest.enrol(labels)
+        batch = Buffer(pixels, targets, held_out.to(pixels.device), self._errors(frozen, pixels))
         if self._training is None:
-            batch.held_out[0] = False  # it may be the only image that the expert ever gets
             self._training = Training(newest, batch, self.generator)
         else:
             self._training.buffer = self._training.buffer.pushed(batch, self.setting.memory_size)

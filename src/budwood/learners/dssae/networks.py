@@ -31,7 +31,7 @@ class SmallViT(nn.Module):
 
     GRID = 4
 
-    def __init__(self, channels: int, size: int, width: int = 64, depth: int = 2) -> None:
+    def __init__(self, channels: int, size: int, width: int = 64) -> None:
         super().__init__()
         patch = math.ceil(size / self.GRID)
         overhang = patch * self.GRID - size
@@ -39,12 +39,12 @@ class SmallViT(nn.Module):
         self.pad = nn.ZeroPad2d((0, overhang, 0, overhang))
         self.embed = nn.Conv2d(channels, width, patch, stride=patch)
         self.positions = nn.Parameter(0.2 * torch.randn(self.GRID**2, width))
-        self.blocks = nn.Sequential(*(Block(width, heads=4) for _ in range(depth)))
+        self.block = Block(width, heads=4)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.embed(self.pad(2 * images - 1)).flatten(2).transpose(1, 2).contiguous()
-        return self.norm(self.blocks(tokens + self.positions)).mean(dim=1)
+        return self.norm(self.block(tokens + self.positions)).mean(dim=1)
 
 
 class SmallCNN(nn.Sequential):

@@ -8,7 +8,8 @@ from budwood.learners.dssae.buffer import Buffer
 from budwood.learners.dssae.expert import Expert
 
 DRAW_SIZE = 32
-LEARNING_RATE = 1e-3
+CLASSIFIER_RATE = 1e-3
+AUTOENCODER_RATE = 2e-3
 
 
 class Training:
@@ -18,7 +19,11 @@ class Training:
         self.expert = expert
         self.buffer = buffer
         self.generator = generator
-        self.optimiser = torch.optim.Adam(expert.parameters(), LEARNING_RATE, fused=True)
+        groups = [
+            {"params": expert.classifier.parameters(), "lr": CLASSIFIER_RATE},
+            {"params": expert.autoencoder.parameters(), "lr": AUTOENCODER_RATE},
+        ]
+        self.optimiser = torch.optim.Adam(groups, fused=True)
 
     def train(self, steps: int) -> None:
         """Cross-entropy for the classifier (Eq. 8), reconstruction for the autoencoder (Eq. 7)."""
@@ -65,7 +70,6 @@ class Training:
 
     def _follow_head(self) -> None:
         """A head whose classes changed has new parameters, and Adam starts afresh on them."""
-        weights = list(self.expert.parameters())
-        self.optimiser.param_groups[0]["params"] = weights
-        for replaced in self.optimiser.state.keys() - set(weights):
+        self.optimiser.param_groups[0]["params"] = list(self.expert.classifier.parameters())
+        for replaced in self.optimiser.state.keys() - set(self.expert.parameters()):
             del self.optimiser.state[replaced]

@@ -1,13 +1,16 @@
 import torch
 from torch import Tensor, nn
 
+# At full weight the code carries so little that reconstructions blur and routing suffers.
+KL_WEIGHT = 0.1
+
 
 def perceptron(inputs: int, outputs: int, width: int = 200) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(inputs, width),
-        nn.ReLU(),
+        nn.SiLU(),
         nn.Linear(width, width),
-        nn.ReLU(),
+        nn.SiLU(),
         nn.Linear(width, outputs),
     )
 
@@ -21,6 +24,11 @@ class VAE(nn.Module):
         self.encoder = perceptron(inputs, 2 * latent)
         self.decoder = perceptron(latent, inputs)
 
+    def start_from(self, pixels: Tensor) -> None:
+        """Make the untrained output these images' mean, which spares hundreds of steps."""
+        mean_image = (pixels.flatten(1) / 255).mean(dim=0)
+        self.decoder[-1].bias = nn.Parameter(mean_image.logit(eps=0.02))
+
     def forward(self, pixels: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Each image's squared error plus KL term: sampled with a generator, else at the mean."""
         image = pixels.flatten(1) / 255
@@ -31,4 +39,4 @@ class VAE(nn.Module):
             code = mean + noise * (log_variance / 2).exp()
         squared_error = (self.decoder(code).sigmoid() - image).square().sum(dim=1)
         divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
-        return squared_error + divergence
+        return squared_error + KL_WEIGHT * divergence
