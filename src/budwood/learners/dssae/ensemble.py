@@ -8,6 +8,7 @@ from torch import Tensor
 
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.base import Learner, Needs, Setting
+from budwood.learners.dssae.batcher import BATCH_SIZE, Batcher
 from budwood.learners.dssae.buffer import Buffer
 from budwood.learners.dssae.expert import Expert
 from budwood.learners.dssae.growth import ExpansionTest, Growth
@@ -18,8 +19,6 @@ from budwood.learners.dssae.vae import VAE
 from budwood.learners.parts.classifier import Classifier
 from budwood.learners.parts.resnet import SlimResNet18
 from budwood.learners.parts.seeding import weights_from
-
-BATCH_SIZE = 10
 
 
 class Answer(NamedTuple):
@@ -53,21 +52,17 @@ class DSSAE(Learner):
         self.expansion = ExpansionTest(threshold or 0.0, calibrated=threshold is None)
         self.experts: list[Expert] = []
         self.growth: list[Growth] = []
-        self.samples_seen = 0
+        self.samples_seen = 0  # leaves out the images that wait for their batch to fill
         self._training: Training | None = None  # None while every expert is frozen
         self._finished = True
-        # Images that wait for their batch to fill.
-        self._waiting = torch.zeros(0, *setting.image_shape, device=setting.device).byte()
-        self._waiting_labels: list[str] = []
+        nothing = torch.zeros(0, *setting.image_shape, dtype=torch.uint8, device=setting.device)
+        self._waiting = Batcher(nothing, [])
 
     def observe(self, images: Tensor, labels: Sequence[str]) -> None:
-        pixels = torch.cat([self._waiting, self.accept(images, labels)])
+        pixels = self.accept(images, labels)
         self.class_indices(labels)
-        labels = [*self._waiting_labels, *labels]
-        whole = len(labels) - len(labels) % BATCH_SIZE
-        for start in range(0, whole, BATCH_SIZE):
-            self._step(pixels[start : start + BATCH_SIZE], labels[start : start + BATCH_SIZE])
-        self._waiting, self._waiting_labels = pixels[whole:].clone(), labels[whole:]
+        for batch in self._waiting.add(pixels, labels):
+            self._step(*batch)
         if self._training:
             self._training.score_held_out()
 
@@ -103,9 +98,8 @@ class DSSAE(Learner):
 
     def finish(self) -> None:
         """Learn the last, short batch, and give the last images the steps that others had."""
-        if self._waiting_labels:
-            self._remember(self._waiting, self._waiting_labels)
-            self._waiting, self._waiting_labels = self._waiting[:0], []
+        if self._waiting.labels:
+            self._remember(*self._waiting.drain())
         if self._training and self._training.buffer.size and not self._finished:
             self._training.train(self.steps_per_batch * self.setting.memory_size // BATCH_SIZE)
             self._training.score_held_out()
@@ -141,7 +135,7 @@ class DSSAE(Learner):
         if new in self.classes:
             raise ModelError(f"There is already a class {new!r}.")
         self.classes[self.classes.index(old)] = new
-        self._waiting_labels = [new if name == old else name for name in self._waiting_labels]
+        self._waiting.rename(old, new)
         for expert in self.experts:
             expert.rename(old, new)
 
@@ -149,9 +143,7 @@ class DSSAE(Learner):
         """Drop the class's outputs and stored images, and any expert left with no class."""
         self._require_class(name)
         self.classes.remove(name)
-        others = [row for row, label in enumerate(self._waiting_labels) if label != name]
-        self._waiting = self._waiting[others]
-        self._waiting_labels = [self._waiting_labels[row] for row in others]
+        self._waiting.forget(name)
         if self._training and name in self._training.expert.classes:
             self._training.drop_class(self._training.expert.classes.index(name))
         for expert in self.experts:
@@ -166,7 +158,7 @@ class DSSAE(Learner):
     def stored_bytes(self) -> int:
         weights = sum(t.nbytes for expert in self.experts for t in expert.state_dict().values())
         buffer = sum(field.nbytes for field in self._training.buffer) if self._training else 0
-        return weights + buffer + self._waiting.nbytes
+        return weights + buffer + self._waiting.pixels.nbytes
 
     def summary(self) -> dict[str, Any]:
         """What `restore` needs beside each expert's `tensors()`, ready for JSON."""
@@ -185,8 +177,8 @@ class DSSAE(Learner):
         tensors = {
             "generator": self.generator.get_state(),
             "finished": torch.tensor(self._finished),
-            "waiting.pixels": self._waiting,
-            "waiting.classes": self.class_indices(self._waiting_labels),
+            "waiting.pixels": self._waiting.pixels,
+            "waiting.classes": self.class_indices(self._waiting.labels),
             **(self._training.tensors() if self._training else {}),
         }
         return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
@@ -221,8 +213,8 @@ class DSSAE(Learner):
     def _resume(self, checkpoint: dict[str, Tensor]) -> None:
         self.generator.set_state(checkpoint["generator"].cpu())
         self._finished = bool(checkpoint["finished"])
-        self._waiting = checkpoint["waiting.pixels"]
-        self._waiting_labels = [self.classes[i] for i in checkpoint["waiting.classes"].tolist()]
+        labels = [self.classes[index] for index in checkpoint["waiting.classes"].tolist()]
+        self._waiting = Batcher(checkpoint["waiting.pixels"], labels)
         if "buffer.pixels" in checkpoint:
             self._training = Training.resume(self.experts[-1], checkpoint, self.generator)
 

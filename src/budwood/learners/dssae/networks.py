@@ -7,23 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Block(nn.Module):
-    """Self-attention among one image's patches, then an MLP (Eq. 2-4)."""
+class SelfAttention(nn.Module):
+    """Multi-head attention among one image's patches (Eq. 2 and 3)."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
-        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         qkv = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(*qkv).transpose(1, 2).flatten(2)
-        tokens = tokens + self.merge(attended)
-        return tokens + self.mlp(tokens)
+        return self.merge(F.scaled_dot_product_attention(*qkv).transpose(1, 2).flatten(2))
 
 
 class SmallViT(nn.Module):
@@ -31,20 +26,24 @@ class SmallViT(nn.Module):
 
     GRID = 4
 
-    def __init__(self, channels: int, size: int, width: int = 64) -> None:
+    def __init__(self, channels: int, size: int, width: int = 64, features: int = 200) -> None:
         super().__init__()
         patch = math.ceil(size / self.GRID)
         overhang = patch * self.GRID - size
-        self.features = width
+        self.features = features
         self.pad = nn.ZeroPad2d((0, overhang, 0, overhang))
         self.embed = nn.Conv2d(channels, width, patch, stride=patch)
         self.positions = nn.Parameter(0.2 * torch.randn(self.GRID**2, width))
-        self.block = Block(width, heads=4)
-        self.norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, heads=4)
+        # Eq. 4 reads all the tokens at once, which learns from fewer images than their mean does.
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Flatten(), nn.Linear(self.GRID**2 * width, features), nn.ReLU()
+        )
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens = self.embed(self.pad(2 * images - 1)).flatten(2).transpose(1, 2).contiguous()
-        return self.norm(self.block(tokens + self.positions)).mean(dim=1)
+        patches = self.embed(self.pad(2 * images - 1)).flatten(2).transpose(1, 2).contiguous()
+        tokens = patches + self.positions
+        return self.mlp(tokens + self.attention(tokens))
 
 
 class SmallCNN(nn.Sequential):

@@ -1,4 +1,6 @@
-from pydantic import BaseModel, PositiveInt
+from typing import Self
+
+from pydantic import BaseModel, PositiveInt, model_validator
 
 from budwood.learners.base import Setting
 from budwood.learners.dssae.growth import ExpansionTest, Growth
@@ -14,3 +16,9 @@ class Summary(BaseModel):
     experts: list[list[tuple[str, int]]]  # each class and its image count, in the head's order
     samples_seen: int
     growth: list[Growth]
+
+    @model_validator(mode="after")
+    def lists_every_class(self) -> Self:
+        if unlisted := {name for images in self.experts for name, _ in images} - set(self.classes):
+            raise ValueError(f"experts hold classes that are not listed: {sorted(unlisted)}")
+        return self
