@@ -146,3 +146,13 @@ def test_mask_rkr_refuses_a_missing_or_foreign_base(backbone):
 def test_a_rank_below_one_is_refused(backbone):
     with pytest.raises(BudwoodError, match="at least 1"):
         fresh(ADAPTERS["rkr"], backbone, rank=0)
+
+
+def test_piggyback_scores_start_on_but_apart_unless_asked_to_start_as_published(backbone):
+    class Published(ADAPTERS["piggyback"]):
+        staggered = False
+
+    spread = fresh(ADAPTERS["piggyback"], backbone).changes[PATH].scores
+    assert 0.005 <= spread.min() < 0.006
+    assert 0.024 < spread.max() <= 0.025
+    assert fresh(Published, backbone).changes[PATH].scores.eq(0.01).all()

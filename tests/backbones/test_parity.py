@@ -24,12 +24,20 @@ def normalised(pixels, mean, std):
     return (pixels / 255 - torch.tensor(mean).view(3, 1, 1)) / torch.tensor(std).view(3, 1, 1)
 
 
+def read_out(blocks, prefix):
+    """Up to three last class tokens, none of them a shared block's, and the mean last patch."""
+    class_tokens = [tokens[:, 0] for tokens in blocks[1:][-3:]]
+    return torch.cat([*class_tokens, blocks[-1][:, prefix:].mean(dim=1)], dim=1)
+
+
 @torch.no_grad()
 def assert_matches_transformers(name, reference, pixels):
     is_vit = reference.config.model_type == "vit"
     inputs = normalised(pixels, *(HALVES if is_vit else IMAGENET))
-    if is_vit:  # its pooler is an extra layer, which classifiers do not use
-        expected = reference(inputs, interpolate_pos_encoding=True).last_hidden_state[:, 0]
+    if is_vit or reference.config.model_type == "dinov2":
+        resizing = {"interpolate_pos_encoding": True} if is_vit else {}
+        blocks = reference(inputs, output_hidden_states=True, **resizing).hidden_states[1:]
+        expected = read_out([reference.layernorm(tokens) for tokens in blocks], prefix=1)
     else:
         expected = reference(inputs).pooler_output.flatten(1)
     features = load_backbone(str(name), pixels.shape[-1], CPU)(pixels)
@@ -82,7 +90,13 @@ def test_folder_from_save_pretrained_matches_transformers(
 @torch.no_grad()
 def assert_matches_timm(name, reference, pixels):
     settings = reference.pretrained_cfg
-    expected = reference.eval()(normalised(pixels, settings["mean"], settings["std"]))
+    inputs = normalised(pixels, settings["mean"], settings["std"])
+    blocks = []
+    for block in getattr(reference, "blocks", []):
+        block.register_forward_hook(lambda _, __, tokens: blocks.append(reference.norm(tokens)))
+    expected = reference.eval()(inputs)
+    if blocks:
+        expected = read_out(blocks, reference.num_prefix_tokens)
     features = load_backbone(str(name), pixels.shape[-1], CPU)(pixels)
     torch.testing.assert_close(features, expected, atol=1e-4, rtol=1e-4)
 

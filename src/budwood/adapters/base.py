@@ -28,6 +28,8 @@ class Adapter(nn.Module, ABC):
     reach: ClassVar[Reach] = "all"
     default_rank: ClassVar[int] = 2
     learning_rate: ClassVar[float]  # for Adam
+    # Under the task's own BatchNorm statistics, weights can take steps this many times larger.
+    statistics_boost: ClassVar[float] = 1
     has_rank: ClassVar[bool] = False
     own_statistics: ClassVar[bool] = True  # of the BatchNorm layers within its reach
 
@@ -94,7 +96,12 @@ class Adapter(nn.Module, ABC):
 
     def parameter_groups(self) -> list[dict[str, object]]:
         """`parameters()` with their learning rates, as Adam takes them."""
-        return [{"params": list(self.parameters()), "lr": self.learning_rate}]
+        rate = self.rate_for(with_statistics=bool(self.statistics))
+        return [{"params": list(self.parameters()), "lr": rate}]
+
+    @classmethod
+    def rate_for(cls, *, with_statistics: bool) -> float:
+        return cls.learning_rate * (cls.statistics_boost if with_statistics else 1)
 
     def new_base(self) -> dict[str, Tensor] | None:
         """Tensors that this task leaves to the model, for later tasks to take as `base`."""

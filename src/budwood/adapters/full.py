@@ -28,6 +28,7 @@ class Copy(Change):
 class Full(Adapter):
     name = "full"
     learning_rate = 5e-5
+    statistics_boost = 20
 
     @classmethod
     def start(

@@ -86,9 +86,10 @@ class MaskRKR(Adapter):
         """Scores move at Piggyback's rate, and floats at RKR's."""
         factors = [part for part in self.modules() if isinstance(part, Factor)]
         scores = {factor.own for factor in factors if factor.base is not None}
+        rate = RKR.rate_for(with_statistics=bool(self.statistics))
         return [
             {"params": [p for p in self.parameters() if p in scores], "lr": self.learning_rate},
-            {"params": [p for p in self.parameters() if p not in scores], "lr": RKR.learning_rate},
+            {"params": [p for p in self.parameters() if p not in scores], "lr": rate},
         ]
 
     def new_base(self) -> dict[str, Tensor] | None:

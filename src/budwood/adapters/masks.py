@@ -13,6 +13,15 @@ def scores_for(mask: Tensor) -> nn.Parameter:
     return nn.Parameter(2 * THRESHOLD * mask)
 
 
+def stagger(scores: Tensor, generator: torch.Generator) -> None:
+    """Spread scores that are all on over 0.005 to 0.025, where they still are.
+
+    Adam moves equal scores in step, so they cross the threshold together. That wrecks the
+    features, and a short run ends before they recover.
+    """
+    scores.detach().copy_(THRESHOLD * (1 + 4 * torch.rand(scores.shape, generator=generator)))
+
+
 def all_on(values: Tensor) -> Tensor:
     return torch.ones_like(values, dtype=torch.bool)
 

@@ -1,12 +1,14 @@
 """Piggyback (Mallya et al., 2018): y = x(W ⊙ m) + b, with one learned bit per weight."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.adapters.base import Adapter, Changes
 from budwood.adapters.change import Change, run_with
-from budwood.adapters.masks import all_on, is_on, masked, scores_for
+from budwood.adapters.masks import all_on, is_on, masked, scores_for, stagger
 from budwood.adapters.packing import Packed, Reader, to_bytes
 from budwood.backbones import Backbone, Layer
 
@@ -49,13 +51,18 @@ class Piggyback(Adapter):
     name = "piggyback"
     learning_rate = 1e-4
     own_statistics = False
+    staggered: ClassVar[bool] = True  # as published, every score starts at 0.01
 
     @classmethod
     def start(
         cls, backbone: Backbone, rank: int, generator: torch.Generator, base: Packed | None
     ) -> Changes:
         layers = backbone.layers(cls.reach)
-        return {path: LearningMask(layer.weight) for path, layer in layers.items()}
+        masks = {path: LearningMask(layer.weight) for path, layer in layers.items()}
+        if cls.staggered:
+            for mask in masks.values():
+                stagger(mask.scores, generator)
+        return masks
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: Reader, base: Packed | None) -> Changes:

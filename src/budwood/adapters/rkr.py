@@ -25,6 +25,7 @@ class Factors(Change):
 class RKR(Adapter):
     name = "rkr"
     learning_rate = 3e-3
+    statistics_boost = 3
     has_rank = True
 
     @classmethod

@@ -21,10 +21,10 @@ class Attention(nn.Module):
         self.out = Linear(fused.proj.weight, fused.proj.bias)
         self.heads = fused.num_heads
 
-    def forward(self, queries: Tensor, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
         q, k, v = (
             projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for projected in (self.q(queries), self.k(tokens), self.v(tokens))
+            for projected in (self.q(tokens), self.k(tokens), self.v(tokens))
         )
         mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
         return self.out(mixed.transpose(1, 2).flatten(2))

@@ -39,6 +39,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.later(self.shared(pixels))
 
+    def thin(self, hidden: Tensor, generator: torch.Generator) -> Tensor:
+        """For training, a random part of the first blocks' output, if the later ones take that."""
+        return hidden
+
     def layers(self, reach: Reach) -> dict[str, Layer]:
         """The layers that an adapter may change, by path."""
         return {}

@@ -68,7 +68,7 @@ class Block(nn.Module):
         bias = self.bias()
         if self.seams is not None:
             bias = (bias + self.seams).repeat(x.shape[0], 1, 1, 1)
-        x = x + self._to_grid(self.attention(windows, windows, bias))
+        x = x + self._to_grid(self.attention(windows, bias))
         return x + self.mlp(cast_once(self.norm2(x)))
 
     def _to_windows(self, grid: Tensor) -> Tensor:

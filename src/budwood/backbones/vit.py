@@ -1,5 +1,7 @@
 """ViT and DINOv2."""
 
+import math
+
 import torch
 from timm.layers import LayerScale, resample_abs_pos_embed
 from timm.models import vision_transformer as timm_vit
@@ -10,6 +12,10 @@ from budwood.backbones.checkpoint import Checkpoint
 from budwood.backbones.linear import cast_once
 from budwood.backbones.pretrained import PatchEmbedding, Pretrained, patches_across
 from budwood.errors import BackboneError
+
+# Earlier class tokens and the patches keep detail that the last class token has let go.
+READ_BLOCKS = 3
+TRAINING_SHARE, MOST_TRAINING_PATCHES = 0.72, 128
 
 
 class ViT(Pretrained):
@@ -36,16 +42,26 @@ class ViT(Pretrained):
         )
         self.norm = network.norm
         self.prefix_tokens = network.num_prefix_tokens
+        self.width = network.num_features * (1 + min(READ_BLOCKS, len(self.later_blocks)))
 
     def positions(self, hidden: Tensor) -> Tensor:
         return hidden[:, self.prefix_tokens :]
 
     def later(self, hidden: Tensor) -> Tensor:
-        *blocks, last = self.later_blocks
-        for block in blocks:
+        """The normed class token after each of the last blocks, then the mean normed patch."""
+        class_tokens = []
+        for block in self.later_blocks:
             hidden = block(hidden)
-        # The features are the normed class token, so the last block computes no other.
-        return self.norm(last(hidden, keep=1)[:, 0]).float()
+            class_tokens.append(self.norm(hidden[:, 0]))
+        patches = self.positions(self.norm(hidden)).mean(dim=1)
+        return torch.cat([*class_tokens[-READ_BLOCKS:], patches], dim=1).float()
+
+    def thin(self, hidden: Tensor, generator: torch.Generator) -> Tensor:
+        images, patches = self.positions(hidden).shape[:2]
+        kept = min(MOST_TRAINING_PATCHES, math.ceil(TRAINING_SHARE * patches))
+        order = torch.rand(images, patches, generator=generator).argsort(dim=1)
+        chosen = self.positions(hidden)[torch.arange(images)[:, None], order[:, :kept]]
+        return torch.cat([hidden[:, : self.prefix_tokens], chosen], dim=1)
 
 
 class Positions(nn.Module):
@@ -81,11 +97,8 @@ class Block(nn.Module):
         self.mlp = with_fast_layers(block.mlp)
         self.scale1, self.scale2 = block.ls1, block.ls2
 
-    def forward(self, x: Tensor, keep: int | None = None) -> Tensor:
-        """The block's output for the first `keep` tokens, or for all."""
-        tokens = cast_once(self.norm1(x))
-        x, queries = (x, tokens) if keep is None else (x[:, :keep], tokens[:, :keep])
-        x = _add(x, self.attention(queries, tokens), self.scale1)
+    def forward(self, x: Tensor) -> Tensor:
+        x = _add(x, self.attention(cast_once(self.norm1(x))), self.scale1)
         return _add(x, self.mlp(cast_once(self.norm2(x))), self.scale2)
 
 
