@@ -22,7 +22,7 @@ _NETWORKS = {
 
 
 def save_tiny_backbone(family, folder):
-    """Write a backbone of 32 features, made for 32 px, into the folder, and return the folder."""
+    """Write a backbone made for 32 px into the folder, and return the folder."""
     return save_timm_backbone(*_NETWORKS[family], folder)
 
 

@@ -10,6 +10,8 @@ from budwood.backbones import load_backbone
 
 RESNET, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 TASKS, CLASSES = 10, 100
+# The paper's ViT heads read the last class token alone, where ours read more.
+PAPER_WIDTHS = {RESNET: 512, VIT: 768}
 
 
 def load(name):
@@ -31,7 +33,7 @@ def params_column(kind, backbone, rank=None):
     base = first.new_base()
     other = fresh(kind, backbone, base=base) if base else first
     frozen = 0 if kind.name == "full" else size_of(backbone)
-    heads = (backbone.width + 1) * CLASSES
+    heads = (PAPER_WIDTHS[backbone.name] + 1) * CLASSES
     return round(
         (frozen + heads + first.parameter_count + (TASKS - 1) * other.parameter_count) / 1e6, 2
     )
