@@ -1,1 +1,34 @@
 """Image classifiers that keep learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from budwood.errors import BackboneError, BudwoodError, DataError, ModelError
+from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
+
+if TYPE_CHECKING:
+    from budwood.data import Columns
+    from budwood.model import Model
+
+__all__ = [
+    "BackboneError",
+    "BudwoodError",
+    "Columns",
+    "DataError",
+    "Evaluation",
+    "Info",
+    "Model",
+    "ModelError",
+    "Prediction",
+    "Unreadable",
+    "Update",
+]
+
+# Imported on first use, so that `--help` and `info` never wait for torch.
+_HOMES = {"Columns": "budwood.data", "Model": "budwood.model"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'budwood' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

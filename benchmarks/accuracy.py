@@ -1,0 +1,192 @@
+"""The accuracy figures of docs/results.md. Each scenario prints one line of JSON."""
+
+import argparse
+import io
+import json
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from sets import Set, load
+
+from budwood import Model
+from budwood.data import decode, open_unlabelled
+from budwood.model.methods import batch_of
+
+DOMAINS = ("mnist", "gtsrb", "textures", "cifar100", "tiny-imagenet")
+
+
+class Run:
+    def __init__(self, folder, validation, seed):
+        self.folder, self.validation, self.seed = Path(folder), validation, seed
+
+    def model(self, name, size, **options):
+        return Model(self.folder / name, image_size=size, **options)
+
+    def data(self, name, train_images, test_images=10_000):
+        """For tuning, the images after the training ones stand in for the test split."""
+        train = load(name, "train")
+        if self.validation:
+            train_images = min(train_images, len(train.labels) * 3 // 4)
+            test = train.at_most(min(test_images, 1000), skip=train_images)
+        else:
+            test = load(name, "test").at_most(test_images)
+        return train.at_most(train_images), test
+
+    def learn(self, model, parts, **options):
+        start, reasons = time.perf_counter(), []
+        for part in parts:
+            reasons += [e.reason for e in model.learn(*part, seed=self.seed, **options).events]
+        experts = [(e.adapter, e.adapter_bytes) for e in model.info().experts]
+        return {"seconds": round(time.perf_counter() - start), "experts": experts, "why": reasons}
+
+
+def score(model, test, task=None):
+    predictions = model.predict(test.images, task=task, top=1)
+    right = [p.label == label for p, label in zip(predictions, test.labels, strict=True)]
+    unknown = [p.unknown for p in predictions]
+    return {"accuracy": round(np.mean(right), 4), "unknown": round(np.mean(unknown), 4)}
+
+
+def changed(data, change):
+    return Set([change(Image.open(io.BytesIO(i)).convert("RGB")) for i in data.images], data.labels)
+
+
+def in_updates(run, name, images, size, classes, adapter=None, test_images=10_000):
+    train, test = run.data(name, images, test_images)
+    model = run.model("model", size)
+    return run.learn(model, train.in_groups(classes), adapter=adapter) | score(model, test)
+
+
+def five_tasks(run, reduced=False):
+    """With `reduced`, every image is 32 px first, so that resolution cannot give a domain away."""
+    model, tests, results = run.model("model", 112), {}, {}
+    for name in DOMAINS:
+        train, tests[name] = run.data(name, 1000, 500)
+        if reduced:
+            shrink = partial(Image.Image.resize, size=(32, 32))
+            train, tests[name] = changed(train, shrink), changed(tests[name], shrink)
+        results[name] = run.learn(model, [train], task=name)
+    for name, test in tests.items():
+        results[name] |= {"named": score(model, test, name), "routed": score(model, test)}
+    return results
+
+
+def domain_stream(run):
+    """Four domains, a few classes at a time. The second half of CIFAR-100 comes last."""
+    data = {name: run.data(name, 1000, 500) for name in ("cifar100", "gtsrb", "mnist", "textures")}
+    few = {"cifar100": 5, "gtsrb": 5, "mnist": 2, "textures": 2}
+    groups = {name: train.in_groups(few[name]) for name, (train, _) in data.items()}
+    segments = [
+        ("cifar100", groups["cifar100"][:10]),
+        *((name, groups[name]) for name in ("gtsrb", "mnist", "textures")),
+        ("cifar100", groups["cifar100"][10:]),
+    ]
+    segments = [(name, sum(parts, Set([], []))) for name, parts in segments]
+    untold, told = run.model("untold", 112), run.model("told", 112)
+    update = untold.stream(*sum((part for _, part in segments), Set([], [])), seed=run.seed)
+    for name, part in segments:
+        told.stream(*part, task=name, seed=run.seed)
+    return {
+        "experts": [(e.adapter, len(e.classes)) for e in untold.info().experts],
+        "why": [(e.expert, e.classes[0], e.images, e.reason) for e in update.events],
+        "untold": {name: score(untold, test) for name, (_, test) in data.items()},
+        "told": {name: score(told, test) for name, (_, test) in data.items()},
+    }
+
+
+def unknown_levels(model, data):
+    manifest, method = model._keeper.read()
+    images = list(decode(open_unlabelled(data.images), manifest.image_size))
+    answers = (method.answer(batch, None) for batch in batch_of(images).split(32))
+    return np.array([answer.unknown_level for batch in answers for answer in batch])
+
+
+def unknown(run):
+    """Each domain taught alone, in two updates of 30% of its classes, and shown the others."""
+    data, results = {name: run.data(name, 1000, 300) for name in DOMAINS}, {}
+    for name, (train, test) in data.items():
+        model = run.model(name, 112)
+        updates = train.in_groups(len(train.classes) * 3 // 10)[:2]
+        run.learn(model, updates)
+        taught = np.isin(test.labels, model.info().classes)
+        levels = unknown_levels(model, test)
+        results[name] = {
+            "taught": round(np.mean(levels[taught] > 0.95), 3),
+            "auroc": round(np.mean(levels[~taught, None] > levels[taught]), 3),
+            **{other: score(model, data[other][1])["unknown"] for other in data if other != name},
+        }
+    return results
+
+
+def later_camera(run):
+    """Half the classes, then the rest through a camera that is dimmer, tinted and noisier."""
+    random, results = np.random.default_rng(run.seed), {}
+
+    def camera(image):
+        pixels = np.asarray(image) * 0.6 * np.array([1.1, 0.95, 0.75])
+        return (pixels + random.normal(0, 5, pixels.shape)).clip(0, 255).round().astype(np.uint8)
+
+    for name in ("textures", "gtsrb", "tiny-imagenet", "cifar100"):
+        train, test = run.data(name, 1000, 600)
+        old, new = train.in_groups((len(train.classes) + 1) // 2)
+        model, test = run.model(name, 112), test.of_classes(old.classes)
+        results[name] = run.learn(model, [old, changed(new, camera)]) | {
+            "first camera": score(model, test),
+            "later camera": score(model, changed(test, camera)),
+        }
+    return results
+
+
+def patches(run, name, classes):
+    train, test = load(name, "train"), load(name, "test")
+    if run.validation:
+        train, test = train.per_class(10**6, skip=50), train.per_class(50)
+    model, start = run.model("model", None, backbone="patches"), time.perf_counter()
+    model.stream(*sum(train.in_groups(classes), Set([], [])), seed=run.seed)
+    return {"seconds": round(time.perf_counter() - start)} | score(model, test)
+
+
+gtsrb = partial(in_updates, name="gtsrb", images=43 * 60, size=84)
+cifar100 = partial(in_updates, name="cifar100", images=100 * 50, size=168)
+SCENARIOS = {
+    "gtsrb": partial(gtsrb, classes=43),
+    "gtsrb-head": partial(gtsrb, classes=43, adapter="head"),
+    "gtsrb-steps": partial(gtsrb, classes=11),
+    "cifar100": partial(cifar100, classes=100),
+    "cifar100-head": partial(cifar100, classes=100, adapter="head"),
+    "cifar100-steps": partial(cifar100, classes=10),
+    "cifar100-steps-head": partial(cifar100, classes=10, adapter="head"),
+    "five-tasks": five_tasks,
+    "five-tasks-32px": partial(five_tasks, reduced=True),
+    "domain-stream": domain_stream,
+    "unknown": unknown,
+    "later-camera": later_camera,
+    "patches-mnist": partial(patches, name="mnist", classes=2),
+    "patches-cifar10": partial(patches, name="cifar10", classes=2),
+    "patches-cifar100": partial(patches, name="cifar100", classes=5),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="+", choices=SCENARIOS)
+    parser.add_argument("--validation", action="store_true", help="leave the test split alone")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="a folder to leave the models in")
+    options = parser.parse_args()
+    for name in options.scenarios:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = options.keep / name if options.keep else scratch
+            result = SCENARIOS[name](Run(folder, options.validation, options.seed))
+        print(
+            json.dumps({"scenario": name, "threads": torch.get_num_threads(), **result}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""The benchmark images, as lists of encoded pictures and their labels."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from budwood.data import open_labelled
+
+
+class Set(NamedTuple):
+    images: list
+    labels: list
+
+    def __add__(self, other):
+        return Set(self.images + other.images, self.labels + other.labels)
+
+    @property
+    def classes(self):
+        return sorted(set(self.labels))
+
+    def where(self, wanted):
+        rows = [row for row, keep in enumerate(wanted) if keep]
+        return Set([self.images[row] for row in rows], [self.labels[row] for row in rows])
+
+    def of_classes(self, classes):
+        return self.where(label in classes for label in self.labels)
+
+    def per_class(self, count, skip=0):
+        """Each class's first images. The files' rows are shuffled."""
+        seen = Counter()
+        return self.where(
+            seen.update([label]) or skip < seen[label] <= skip + count for label in self.labels
+        )
+
+    def at_most(self, images, skip=0):
+        return self.per_class(images // len(self.classes), skip // len(self.classes))
+
+    def in_groups(self, size):
+        """The classes in name order, `size` at a time."""
+        classes = self.classes
+        return [self.of_classes(classes[i : i + size]) for i in range(0, len(classes), size)]
+
+
+def load(name, split):
+    """Labels carry the set's name, since two sets may share a class name."""
+    path = Path(os.environ["BUDWOOD_DATA"]) / name / f"{split}.parquet"
+    samples = list(open_labelled(path, purpose="learn"))
+    return Set([s.fetch() for s in samples], [f"{name}/{s.label}" for s in samples])

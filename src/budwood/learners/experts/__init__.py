@@ -1,0 +1,1 @@
+"""budwood's own method: small experts on one frozen backbone, grown and chosen without task ids."""

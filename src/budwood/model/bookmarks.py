@@ -1,0 +1,42 @@
+"""A place in a stream that can be found again."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import islice
+
+from budwood.data import Decoded
+from budwood.errors import DataError
+from budwood.store import Bookmark
+
+
+class RowReader:
+    """A stream's images, counted and hashed as they pass, so that it can be known again."""
+
+    def __init__(self, images: Iterator[Decoded], task: str | None) -> None:
+        self.images, self.rows = images, 0
+        self.hash = hashlib.sha256((task or "").encode())
+
+    def bookmark(self) -> Bookmark:
+        return Bookmark(rows=self.rows, sha256=self.hash.hexdigest())
+
+    def skip_to(self, mark: Bookmark) -> bool:
+        for image in islice(self.images, mark.rows):
+            self._count(image)
+        return self.bookmark().sha256 == mark.sha256
+
+    def take(self, length: int, skip_bad: bool) -> tuple[list[Decoded], str | None]:
+        """The next rows, and the fault that cut them short, if one did."""
+        stretch: list[Decoded] = []
+        try:
+            for image in islice(self.images, length):
+                if image.error and not skip_bad:
+                    return stretch, f"{image.name}: {image.error}."
+                self._count(image)
+                stretch.append(image)
+        except DataError as error:
+            return stretch, f"{str(error).rstrip('.')}."
+        return stretch, None
+
+    def _count(self, image: Decoded) -> None:
+        self.rows += 1
+        self.hash.update(image.digest + (image.label or "").encode() + b"\0")

@@ -1,0 +1,103 @@
+"""DSSAE and DSCNNE as methods that a model stores."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from budwood.data import Decoded
+from budwood.errors import ModelError
+from budwood.learners.answers import Answer, Outcome
+from budwood.learners.base import Setting
+from budwood.learners.dssae import DSCNNE, DSSAE
+from budwood.learners.dssae.growth import ExpansionTest
+from budwood.model.methods import batch_of
+from budwood.progress import Progress
+from budwood.results import Decision
+from budwood.store import Contents, ExpertRecord, TensorFile
+
+KINDS = {"dssae": DSSAE, "dscnne": DSCNNE}
+
+
+class StoredDSSAE:
+    batch_size = 256
+
+    def __init__(self, learner: DSSAE) -> None:
+        self.learner = learner
+
+    @classmethod
+    def start(cls, method: str, first: Tensor, seed: int, device: torch.device) -> Self:
+        """The stream's first images decide whether it is read as grey."""
+        is_grey = torch.equal(first, first[:, :1].expand_as(first))
+        setting = Setting(first.shape[-1], 1 if is_grey else 3, seed, str(device))
+        return cls(KINDS[method](setting))
+
+    @classmethod
+    def restore(cls, method: str, contents: Contents, device: torch.device, learns: bool) -> Self:
+        experts = [record.inference["network"].load() for record in contents.experts]
+        checkpoint = contents.shared["checkpoint"].load() if learns else None
+        return cls(KINDS[method].restore(contents.state, experts, checkpoint, str(device)))
+
+    def contents(self) -> Contents:
+        checkpoint = {"checkpoint": TensorFile.of(self.learner.checkpoint())}
+        return Contents(experts=self._records(), shared=checkpoint, state=self.learner.summary())
+
+    def fix_threshold(self, threshold: float) -> None:
+        if not 0 <= threshold < float("inf"):
+            raise ModelError(f"The threshold must be finite and at least 0, not {threshold}.")
+        self.learner.expansion = ExpansionTest(threshold, calibrated=False)
+
+    def answer(self, pixels: Tensor, task: str | None) -> list[Answer]:
+        names = self._names()
+        scores, experts, levels = self.learner.answer(pixels, names.index(task) if task else None)
+        return [
+            Answer(names[expert], self.learner.classes, probabilities, level)
+            for probabilities, expert, level in zip(
+                scores, experts.tolist(), levels.tolist(), strict=True
+            )
+        ]
+
+    def take(
+        self, images: Sequence[Decoded], task: str | None, seed: int, progress: Progress
+    ) -> Outcome:
+        known = len(self.learner.growth)
+        self.learner.observe(batch_of(images), [str(image.label) for image in images])
+        outcome = Outcome(images=len(images))
+        if not (growths := self.learner.growth[known:]):
+            return outcome
+        # Each growth froze one expert. Any images since the last are with a newer one.
+        is_learning = growths[-1].samples_seen < self.learner.samples_seen
+        frozen = self._records()[: -1 if is_learning else None]
+        for growth, expert in zip(growths, frozen[-len(growths) :], strict=True):
+            reason = f"Frozen after image {growth.samples_seen:,}. {growth.reason}"
+            taken, classes = sum(expert.classes.values()), list(expert.classes)
+            outcome.decisions.append(
+                Decision(expert.name, True, taken, classes, expert.adapter, reason, None)
+            )
+        return outcome
+
+    def finish(self) -> None:
+        self.learner.finish()
+
+    def rename(self, old: str, new: str, holder: str) -> None:
+        self.learner.rename(old, new)
+
+    def forget(self, label: str | None, holder: str) -> None:
+        if label is None:
+            raise ModelError("This model's experts are no tasks. Name a class to forget.")
+        self.learner.forget(label)
+
+    def _names(self) -> list[str]:
+        return [f"expert-{number + 1}" for number in range(len(self.learner.experts))]
+
+    def _records(self) -> list[ExpertRecord]:
+        return [
+            ExpertRecord(
+                name=name,
+                adapter="cnn" if isinstance(self.learner, DSCNNE) else "vit",
+                classes=expert.images,
+                inference={"network": TensorFile.of(expert.tensors())},
+            )
+            for name, expert in zip(self._names(), self.learner.experts, strict=True)
+        ]

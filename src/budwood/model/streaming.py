@@ -1,0 +1,121 @@
+"""`stream`: one pass in the data's own order, a bounded stretch at a time, with checkpoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from torch import Tensor
+
+from budwood.data import Decoded, Source, decode
+from budwood.data.wording import counted
+from budwood.errors import DataError
+from budwood.learners.answers import Outcome
+from budwood.model.bookmarks import RowReader
+from budwood.model.dssae import StoredDSSAE
+from budwood.model.keeper import Draft, Keeper, Start
+from budwood.model.methods import batch_of
+from budwood.model.updates import report, summarise
+from budwood.progress import track
+from budwood.results import Update
+
+STRETCH_BYTES = 64_000_000
+FEWEST_IN_STRETCH, MOST_IN_STRETCH = 128, 4096
+MOST_NOTES = 100
+
+
+def stretch_length(image_size: int) -> int:
+    return min(MOST_IN_STRETCH, max(FEWEST_IN_STRETCH, STRETCH_BYTES // (3 * image_size**2)))
+
+
+@dataclass
+class Stream:
+    keeper: Keeper
+    task: str | None
+    seed: int
+    threshold: float | None = None
+    outcome: Outcome = field(default_factory=Outcome)
+    skipped: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.keeper.check()
+        if self.keeper.method_name() != "experts":
+            self.task = None  # DSSAE is never told the task
+
+    def run(self, source: Source, skip_bad: bool) -> Update:
+        size = self.keeper.image_size(source)
+        length, self.notes = stretch_length(size), list(source.notes)
+
+        def first_images() -> Tensor:
+            usable = (image for image in decode(source, size) if not image.error)
+            if images := list(islice(usable, length)):
+                return batch_of(images)
+            raise DataError("There are no usable images.")
+
+        with self.keeper.draft(Start(first_images, size, self.seed)) as draft:
+            reader = self._resumed(draft, source, size)
+            self._fix_threshold(draft)
+            while True:
+                mark = reader.bookmark()
+                stretch, fault = reader.take(length, skip_bad)
+                if fault or reader.rows - mark.rows < length:
+                    break
+                self._take(draft, stretch)
+                draft.save(summarise("streamed", self.outcome), reader.bookmark())
+                del stretch
+
+            if fault:
+                mark = mark.model_copy(update={"contents": draft.method.contents()})
+            self._take(draft, stretch)
+            draft.method.finish()
+            draft.save(summarise("streamed", self.outcome), mark if fault else reader.bookmark())
+            if fault:
+                raise DataError(f"{fault} {_advice(reader.rows, draft.saved.revision)}")
+            if not draft.saved.revision:
+                raise DataError(" ".join(["There are no usable images.", *self.notes]))
+            return report(draft, self.task, self.outcome, self.skipped, self.notes)
+
+    def run_once(self, images: Sequence[Decoded], size: int) -> Update:
+        """Learn these images as a stream of their own."""
+        usable = [image for image in images if not image.error]
+        with self.keeper.draft(Start(lambda: batch_of(usable), size, self.seed)) as draft:
+            self._fix_threshold(draft)
+            self._take(draft, images)
+            draft.method.finish()
+            draft.save(summarise("streamed", self.outcome))
+            return report(draft, self.task, self.outcome, self.skipped, self.notes)
+
+    def _resumed(self, draft: Draft, source: Source, size: int) -> RowReader:
+        """Past the bookmark, if this is the stream that it was left in."""
+        if mark := draft.basis.bookmark:
+            reader = self._rows(source, size)
+            if reader.skip_to(mark):
+                if mark.contents:
+                    draft.method = self.keeper.restore(draft.basis, mark.contents, learns=True)
+                self.outcome.already_learned = mark.rows
+                return reader
+        return self._rows(source, size)
+
+    def _rows(self, source: Source, size: int) -> RowReader:
+        images = track(decode(source, size), "Streaming", source.count, self.keeper.progress)
+        return RowReader(images, self.task)
+
+    def _fix_threshold(self, draft: Draft) -> None:
+        if self.threshold is not None and isinstance(draft.method, StoredDSSAE):
+            draft.method.fix_threshold(self.threshold)
+
+    def _take(self, draft: Draft, stretch: Sequence[Decoded]) -> None:
+        for image in stretch:
+            if image.error:
+                self.skipped += 1
+                if self.skipped <= MOST_NOTES:
+                    self.notes.append(f"Passed over {image.name}: {image.error}.")
+        if usable := [image for image in stretch if not image.error]:
+            self.outcome.include(
+                draft.method.take(usable, self.task, self.seed, self.keeper.progress)
+            )
+
+
+def _advice(rows: int, revision: int) -> str:
+    saved = f"The {counted(rows, 'image')} before it are in revision {revision}. " if rows else ""
+    return f"{saved}Mend it and run the stream again to go on, or pass over it with --skip-bad."

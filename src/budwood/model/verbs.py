@@ -1,0 +1,238 @@
+"""The `Model` class: the whole Python interface, and what the command line calls."""
+
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, MethodName
+from budwood.data import Columns, Decoded, decode, open_labelled, open_unlabelled, other_split
+from budwood.data.labels import class_name
+from budwood.data.opening import FROM_HEADER
+from budwood.errors import BudwoodError, DataError
+from budwood.learners.experts.teaching import Recipe
+from budwood.model import editing, evaluation, learning, watching
+from budwood.model.keeper import Keeper
+from budwood.model.prediction import Predictor
+from budwood.model.streaming import Stream, stretch_length
+from budwood.progress import Progress, silent, track
+from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
+from budwood.store import describe
+
+
+class Model:
+    """An image classifier in a folder, which its first `learn` or `stream` makes.
+
+    Each verb that changes it saves a revision, or raises a `BudwoodError`. Each verb that reads
+    it uses the current revision, whoever saved it. The backbone, image size and method are fixed
+    when the model is made.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        backbone: str | os.PathLike[str] | None = None,
+        image_size: int | None = None,
+        method: MethodName | None = None,
+        device: str | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        name = None if backbone is None else os.fspath(backbone)
+        self._keeper = Keeper(path, name, image_size, method, device, progress)
+        self._observed: list[Decoded] = []
+        self._observed_task: str | None = None
+
+    def learn(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        adapter: AdapterName | None = None,
+        rank: int | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+        skip_bad: bool = False,
+        refit: bool = False,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+    ) -> Update:
+        """Add images and classes. `refit` makes an expert again from these images alone.
+
+        `data` is a folder, zip, manifest, Parquet file or torch data set, or else a sequence of
+        paths, PIL images or arrays that goes with `labels`.
+        """
+        self.flush()
+        recipe, task = Recipe(adapter, rank, epochs, seed), _task_name(task)
+        source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        test = other_split(data, "test", columns=columns) if source.split == "train" else None
+        return learning.learn(
+            self._keeper, source, test, task, recipe, skip_bad=skip_bad, refit=refit
+        )
+
+    def stream(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        seed: int = 0,
+        skip_bad: bool = False,
+        threshold: float | None = None,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+    ) -> Update:
+        """Learn in one pass, in the data's order. Run again, a stopped stream goes on.
+
+        `threshold` is DSSAE's λ, which is otherwise calibrated from the stream.
+        """
+        self.flush()
+        source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        return Stream(self._keeper, _task_name(task), seed, threshold).run(source, skip_bad)
+
+    def watch(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        seed: int = 0,
+        threshold: float | None = None,
+        stop: threading.Event | None = None,
+    ) -> Iterator[Update]:
+        """Learn the files that land in the folder's class folders, until `stop` is set."""
+        self.flush()
+        stop = stop or threading.Event()
+        return watching.watch(self._keeper, folder, _task_name(task), seed, threshold, stop)
+
+    def observe(self, images: Any, labels: Any, *, task: str | None = None) -> list[Update]:
+        """Take the next images of a stream, and return the updates that they set off, often none.
+
+        They wait in a bounded buffer until it fills, another verb is called, or a `with` ends.
+        """
+        task = _task_name(task)
+        source = open_labelled(images, labels, purpose="learn")
+        size = self._observed_size() if self._observed else self._keeper.image_size(source)
+        arrived = list(decode(source, size))
+        if bad := next((image for image in arrived if image.error), None):
+            raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
+        updates = [self.flush()] if task != self._observed_task else []
+        self._observed_task = task
+        for image in arrived:
+            self._observed.append(image)
+            if len(self._observed) >= stretch_length(size):
+                updates.append(self.flush())
+        return [update for update in updates if update]
+
+    def flush(self) -> Update | None:
+        """Learn and save the images that `observe` holds, if there are any."""
+        if not self._observed:
+            return None
+        stream = Stream(self._keeper, self._observed_task, seed=0)
+        update = stream.run_once(self._observed, self._observed_size())
+        self._observed = []
+        return update
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        task: str | None = None,
+        top: int = DEFAULT_TOP,
+        batch_size: int | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+    ) -> list[Prediction | Unreadable]:
+        """A record for each image of one input or several. Folders are searched recursively."""
+        return list(
+            self.iter_predictions(
+                inputs,
+                task=task,
+                top=top,
+                batch_size=batch_size,
+                fast=fast,
+                unknown_rate=unknown_rate,
+            )
+        )
+
+    def iter_predictions(
+        self,
+        inputs: Any,
+        *,
+        task: str | None = None,
+        top: int = DEFAULT_TOP,
+        batch_size: int | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+    ) -> Iterator[Prediction | Unreadable]:
+        """As `predict`, but each record comes as soon as its batch is done."""
+        predictor = self._predictor(task, top, batch_size, fast, unknown_rate)
+        source = open_unlabelled(inputs)
+        images = decode(source, predictor.opened.manifest.image_size)
+        records = (record for _, record in predictor.predict(images))
+        return track(records, "Predicting", source.count, self._keeper.progress)
+
+    def evaluate(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        skip_bad: bool = False,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+    ) -> Evaluation:
+        """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
+        predictor = self._predictor(task, 1, None, fast, unknown_rate)
+        source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
+        return evaluation.evaluate(predictor, source, skip_bad, self._keeper.progress)
+
+    def info(self) -> Info:
+        self.flush()
+        return describe(self._keeper.folder.path)
+
+    def rename(self, old: str, new: str, *, task: str | None = None) -> int:
+        """Give a class another name, and return the revision."""
+        self.flush()
+        return editing.rename(self._keeper, class_name(old), class_name(new), _task_name(task))
+
+    def forget(self, label: str | None = None, *, task: str | None = None) -> int:
+        """Drop a class or, given only a task, the whole task. Returns the revision."""
+        self.flush()
+        label = None if label is None else class_name(label)
+        return editing.forget(self._keeper, label, _task_name(task))
+
+    def undo(self) -> int:
+        """Step back one revision, and return it."""
+        self.flush()
+        folder = self._keeper.folder
+        folder.current()
+        with folder.writing(self._keeper.progress):
+            return folder.undo().revision
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+    def _predictor(
+        self, task: str | None, top: int, batch_size: int | None, fast: bool, unknown_rate: float
+    ) -> Predictor:
+        self.flush()
+        opened, device = self._keeper.read(), self._keeper.device
+        return Predictor(opened, device, _task_name(task), top, batch_size, fast, unknown_rate)
+
+    def _observed_size(self) -> int:
+        pixels = self._observed[0].pixels
+        assert pixels is not None
+        return len(pixels)
+
+
+def _task_name(task: str | None) -> str | None:
+    try:
+        return None if task is None else class_name(task)
+    except DataError as error:
+        raise BudwoodError(f"That task name will not do: {error}.") from error

@@ -1,0 +1,45 @@
+"""`stream --watch`: learn what lands in a folder, whenever the arrivals pause."""
+
+import os
+import threading
+from collections.abc import Iterator
+
+from budwood import data
+from budwood.data import Sample, Source, decode
+from budwood.data.decoding import decode_one
+from budwood.model.keeper import Keeper
+from budwood.model.streaming import Stream, stretch_length
+from budwood.results import Update
+
+
+def watch(
+    keeper: Keeper,
+    folder: str | os.PathLike[str],
+    task: str | None,
+    seed: int,
+    threshold: float | None,
+    stop: threading.Event,
+) -> Iterator[Update]:
+    """The writer's lock is held only while learning, so other commands can run in between."""
+    keeper.check()
+    waiting: list[Sample] = []
+
+    def learn(everything: bool) -> Iterator[Update]:
+        # Bad files wait to be reported with a model's first good ones.
+        while waiting and (keeper.folder.exists() or _any_usable(waiting)):
+            size = keeper.image_size(Source.joined([Source.of(sample) for sample in waiting]))
+            length = stretch_length(size)
+            if len(waiting) < length and not everything:
+                return
+            images = list(decode(waiting[:length], size))
+            del waiting[:length]
+            yield Stream(keeper, task, seed, threshold).run_once(images, size)
+
+    for arrivals in data.watch(folder, stop=stop):
+        waiting += arrivals
+        yield from learn(everything=not arrivals)
+    yield from learn(everything=True)
+
+
+def _any_usable(samples: list[Sample]) -> bool:
+    return any(decode_one(sample, size=8).error is None for sample in samples)

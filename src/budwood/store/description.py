@@ -1,0 +1,42 @@
+"""What a model holds, read from its manifests alone."""
+
+import os
+
+from budwood.results import ExpertInfo, Info, RevisionInfo
+from budwood.store.folder import Folder
+from budwood.store.manifest import ExpertRecord
+
+
+def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
+    """With `verify`, every file of every kept revision is read and checked against its hash."""
+    folder = Folder(path)
+    current = folder.current()
+    revisions = [*folder.past(current.revision), current]
+    if verify:
+        for file in {f.name: f for manifest in revisions for f in manifest.files()}.values():
+            file.read()
+    experts = current.contents.experts
+    return Info(
+        format=current.format,
+        revision=current.revision,
+        method=current.method,
+        backbone=current.backbone.name if current.backbone else None,
+        image_size=current.image_size,
+        classes=list(dict.fromkeys(name for expert in experts for name in expert.classes)),
+        experts=[_describe_expert(expert) for expert in experts],
+        shared_bytes=sum(file.size for file in current.contents.shared.values()),
+        revisions=[RevisionInfo(manifest.revision, manifest.summary) for manifest in revisions],
+    )
+
+
+def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
+    adapter = expert.inference.get("adapter")
+    return ExpertInfo(
+        name=expert.name,
+        adapter=expert.adapter,
+        classes=list(expert.classes),
+        images=sum(expert.classes.values()),
+        adapter_bytes=adapter.size if adapter else 0,
+        inference_bytes=sum(file.size for file in expert.inference.values()),
+        learning_bytes=sum(file.size for file in expert.learning_files()),
+    )

@@ -1,0 +1,74 @@
+"""A safetensors file named by its content. torch is imported late, so that `info` is quick."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, model_validator
+
+from budwood.errors import ModelError
+from budwood.store import atomic
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class TensorFile(BaseModel, extra="forbid"):
+    """Held in memory until it is saved. Either way, tensors come from the same bytes."""
+
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")  # so no name can point outside the folder
+    size: int = Field(ge=0)
+    _source: bytes | Path = PrivateAttr()
+
+    @classmethod
+    def of(cls, tensors: "Mapping[str, Tensor]") -> Self:
+        from safetensors.torch import save
+
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        content = save(plain)
+        file = cls(sha256=hashlib.sha256(content).hexdigest(), size=len(content))
+        file._source = content
+        return file
+
+    @model_validator(mode="after")
+    def _locate(self, info: ValidationInfo) -> Self:
+        if isinstance(info.context, Path):
+            self._source = info.context / self.name
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"{self.sha256}.safetensors"
+
+    def load(self) -> "dict[str, Tensor]":
+        from safetensors import SafetensorError
+        from safetensors.torch import load
+
+        try:
+            return load(self.read())
+        except SafetensorError as error:
+            raise ModelError(f"{self.name} is no tensor file: {error}") from error
+
+    def in_memory(self) -> Self:
+        """A copy that can still be loaded after a later revision has pruned the file."""
+        twin = self.model_copy()
+        twin._source = self.read()
+        return twin
+
+    def read(self) -> bytes:
+        if isinstance(source := self._source, bytes):
+            return source
+        try:
+            content = source.read_bytes()
+        except OSError as error:
+            raise ModelError(f"The model is damaged: {source}: {error.strerror}.") from error
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise ModelError(f"The model is damaged: {source} does not match its checksum.")
+        return content
+
+    def save(self, folder: Path) -> None:
+        path = folder / self.name
+        if path != self._source and not path.exists():
+            atomic.write(path, self.read())
+        self._source = path
