@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from budwood.cli import options
+from budwood.cli.computing import use_threads, warn_if_fast
+from budwood.cli.output import show, table, warn
+from budwood.cli.phrases import counted, listed, noted
+from budwood.cli.progress import showing_progress
+from budwood.config import DEFAULT_UNKNOWN_RATE
+from budwood.results import Evaluation
+
+CLASSES_SHOWN = 20
+
+
+def evaluate(
+    folder: options.ModelFolder,
+    data: options.Data,
+    task: options.TaskToAsk = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the results as one .html page.")
+    ] = None,
+    unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
+    fast: options.Fast = False,
+    skip_bad: options.SkipBad = False,
+    split: options.Split = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumn = None,
+    separator: options.Separator = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model's accuracy on labelled images."""
+    if report is not None:
+        options.check_output_file(report, "--report", ".html", ".htm")
+
+    from budwood import Columns, Model
+    from budwood.report import write_evaluation
+
+    use_threads(threads)
+    warn_if_fast(fast)
+    with showing_progress() as progress:
+        model = Model(folder, device=device, progress=progress)
+        evaluation = model.evaluate(
+            data,
+            task=task,
+            fast=fast,
+            unknown_rate=unknown_rate,
+            skip_bad=skip_bad,
+            split=split,
+            columns=Columns(path_column, label_column, separator),
+        )
+    if report is not None:
+        write_evaluation(report, evaluation, model.info(), model=str(folder), data=data, task=task)
+        warn(f"Wrote the report to {report}.")
+    show(evaluation, _describe(evaluation), as_json=as_json)
+
+
+def _describe(evaluation: Evaluation) -> Iterator[str]:
+    if evaluation.accuracy is None:
+        yield "Accuracy is unavailable: none of these classes has been learned."
+    else:
+        split = f" of the {evaluation.split} split" if evaluation.split else ""
+        yield f"Accuracy: {evaluation.accuracy:.1%} on {counted(evaluation.images, 'image')}{split}"
+        if evaluation.unknown is not None:
+            yield f"Marked unknown: {evaluation.unknown:.1%}"
+        yield from _weakest_first(evaluation)
+    if unlearned := evaluation.unlearned:
+        images = counted(sum(unlearned.values()), "image")
+        yield f"Left out {images} of classes never learned: {listed(list(unlearned))}"
+    if evaluation.skipped:
+        yield f"Skipped {counted(evaluation.skipped, 'file')}."
+    yield from noted(evaluation.notes)
+
+
+def _weakest_first(evaluation: Evaluation) -> Iterator[str]:
+    results = sorted(evaluation.per_class.items(), key=lambda item: item[1].accuracy)
+    rows = [(name, f"{result.images:,}", f"{result.accuracy:.1%}") for name, result in results]
+    yield ""
+    yield from table(("Class", "Images", "Accuracy"), rows[:CLASSES_SHOWN], text_columns=1)
+    if len(rows) > CLASSES_SHOWN:
+        yield f"  The weakest of {len(rows):,} classes. --report and --json have them all."
+    yield ""

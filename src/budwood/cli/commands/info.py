@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from budwood.cli import options
+from budwood.cli.output import show, table
+from budwood.cli.phrases import counted, listed, sized
+from budwood.results import ExpertInfo, Info
+
+CLASSES_SHOWN = 50
+
+
+def info(
+    folder: options.ModelFolder,
+    verify: Annotated[
+        bool, Option("--verify", help="Check every stored file against its hash.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's classes, experts, size and revisions."""
+    from budwood.store import describe
+
+    model = describe(folder, verify=verify)
+    show(model, _describe(folder, model, verify), as_json=as_json)
+
+
+def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
+    classes, experts = counted(len(model.classes), "class"), counted(len(model.experts), "expert")
+    yield f"{folder}: {classes} in {experts}, at revision {model.revision}"
+    yield f"Backbone: {model.backbone or 'none'}, at {model.image_size} px"
+    yield f"Method: {model.method}"
+    if model.shared_bytes:
+        yield f"Shared by the experts: {sized(model.shared_bytes)}"
+    if verified:
+        yield "Every stored file matches its hash."
+    if model.experts:
+        header = "Expert", "Adapter", "Classes", "Images", "Adapter size", "To predict", "To learn"
+        yield from ("", *table(header, map(_row, model.experts), text_columns=2), "")
+    for expert in model.experts:
+        yield f"Classes of '{expert.name}': {listed(expert.classes, CLASSES_SHOWN)}"
+    revisions = [(str(each.revision), each.summary) for each in model.revisions]
+    yield from ("", *table(("Revision", "Change"), revisions, text_columns=2))
+
+
+def _row(expert: ExpertInfo) -> list[str]:
+    sizes = expert.adapter_bytes, expert.inference_bytes, expert.learning_bytes
+    counts = f"{len(expert.classes):,}", f"{expert.images:,}"
+    return [expert.name, expert.adapter, *counts, *map(sized, sizes)]

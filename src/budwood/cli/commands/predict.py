@@ -1,0 +1,119 @@
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit, Option
+
+from budwood.cli import options
+from budwood.cli.computing import use_threads, warn_if_fast
+from budwood.cli.output import say, say_json, warn
+from budwood.cli.phrases import counted
+from budwood.cli.progress import showing_progress
+from budwood.cli.spreadsheet import start_csv
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
+from budwood.progress import silent
+from budwood.results import Prediction, Unreadable
+
+STANDARD_OUTPUT = Path("-")
+
+
+def predict(
+    folder: options.ModelFolder,
+    paths: Annotated[
+        list[str], Argument(metavar="PATH", help="Images, folders, zips, manifests or Parquet.")
+    ],
+    task: options.TaskToAsk = None,
+    top: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help=f"Candidates to show for each image. Default: 1, or {DEFAULT_TOP} with --json.",
+        ),
+    ] = None,
+    csv: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Write the answers to a .csv file, or '-' to print them as CSV."
+        ),
+    ] = None,
+    unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
+    batch_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="Images to compute at a time.")
+    ] = None,
+    fast: options.Fast = False,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label images, one line each.
+
+    Searches folders recursively. An unreadable image is reported, the rest are finished, and the
+    exit code is 1.
+    """
+    if csv is not None:
+        _check_csv(csv, paths, as_json)
+
+    from budwood import Model
+
+    use_threads(threads)
+    warn_if_fast(fast)
+    to_file = csv not in (None, STANDARD_OUTPUT)
+    # Answers that scroll past are progress enough, and a bar would be drawn among them.
+    scrolls = sys.stdout.isatty() and (as_json or not to_file)
+    images = unreadable = 0
+    with ExitStack() as stack:
+        progress = silent if scrolls else stack.enter_context(showing_progress())
+        results = Model(folder, device=device, progress=progress).iter_predictions(
+            paths,
+            task=task,
+            top=top or (DEFAULT_TOP if as_json else 1),
+            batch_size=batch_size,
+            fast=fast,
+            unknown_rate=unknown_rate,
+        )
+        first = list(islice(results, 1))  # A refusal comes here, before a file is overwritten.
+        writers = _writers(csv, as_json, stack)
+        for result in chain(first, results):
+            images += 1
+            for write in writers:
+                write(result)
+            if isinstance(result, Unreadable):
+                unreadable += 1
+                warn(f"Cannot read {result.path}: {result.error}")
+    if to_file:
+        warn(f"Wrote {counted(images, 'row')} to {csv}.")
+    if unreadable:
+        warn(f"Error: {unreadable:,} of {counted(images, 'image')} could not be read.")
+        raise Exit(1)
+
+
+def _check_csv(csv: Path, paths: Sequence[str], as_json: bool) -> None:
+    if csv == STANDARD_OUTPUT:
+        if as_json:
+            raise BadParameter("--json has standard output, so name a file.", param_hint="--csv")
+        return
+    options.check_output_file(csv, "--csv", ".csv")
+    if csv.exists() and any(Path(path).exists() and csv.samefile(path) for path in paths):
+        raise BadParameter(f"{str(csv)!r} is one of the inputs.", param_hint="--csv")
+
+
+def _writers(
+    csv: Path | None, as_json: bool, stack: ExitStack
+) -> list[Callable[[Prediction | Unreadable], None]]:
+    if csv is None:
+        return [say_json if as_json else _say_answer]
+    if csv == STANDARD_OUTPUT:
+        return [start_csv(sys.stdout)]
+    write_row = start_csv(stack.enter_context(csv.open("w", encoding="utf-8", newline="")))
+    return [write_row, say_json] if as_json else [write_row]
+
+
+def _say_answer(result: Prediction | Unreadable) -> None:
+    if isinstance(result, Prediction):
+        candidates = ", ".join(f"{each.label} ({each.score:.0%})" for each in result.top)
+        doubt = "unknown, nearest " if result.unknown else ""
+        say(f"{result.path}: {doubt}{candidates}  [{result.task}]")

@@ -1,0 +1,74 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from budwood.config import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
+
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
+# Text, since a Path would fold the slashes of a URL that the refusal has to recognise.
+Data = Annotated[
+    str,
+    Argument(metavar="DATA", help="A folder of class folders, a zip, a manifest or Parquet."),
+]
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the best present.")
+]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="CPU threads. Default: one for each core.")
+]
+
+Backbone = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A new model's backbone: a Hugging Face id, a folder or 'patches'. "
+        f"Default: {DEFAULT_BACKBONE}.",
+    ),
+]
+ImageSize = Annotated[
+    int | None,
+    Option(min=1, metavar="PX", help=f"A new model's image size. Default: {DEFAULT_IMAGE_SIZE}."),
+]
+TaskToTeach = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The expert to make or extend. Default: chosen from the images."),
+]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds every random choice.")]
+
+TaskToAsk = Annotated[
+    str | None, Option(metavar="NAME", help="The expert to ask. Default: chosen for each image.")
+]
+Fast = Annotated[
+    bool, Option("--fast", help="Use lower precision, which may change scores slightly.")
+]
+UnknownRate = Annotated[
+    float,
+    Option(
+        min=0,
+        max=1,
+        metavar="SHARE",
+        help="The share of taught images that may be marked unknown. "
+        "A higher one catches more strangers.",
+    ),
+]
+
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
+Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if DATA has splits.")]
+PathColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of labels.")]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="A manifest's separator: one character, or 'tab'.")
+]
+
+
+def check_output_file(file: Path, option: str, *suffixes: str) -> None:
+    """Refuses before the long work, and keeps `--csv *.jpg` from overwriting the first photo."""
+    if file.suffix.lower() not in suffixes:
+        raise BadParameter(f"{str(file)!r} does not end in {suffixes[0]}.", param_hint=option)
+    if not file.parent.is_dir():
+        raise BadParameter(f"there is no folder {str(file.parent)!r}.", param_hint=option)

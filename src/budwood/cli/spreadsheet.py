@@ -1,0 +1,34 @@
+"""Predictions as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import unicodedata
+from collections.abc import Callable
+from typing import TextIO
+
+from budwood.cli.output import printable
+from budwood.results import Prediction, Unreadable
+
+COLUMNS = ("path", "label", "score", "task", "unknown", "error")
+
+
+def start_csv(file: TextIO) -> Callable[[Prediction | Unreadable], None]:
+    """Writes the header, and returns the function that writes a row."""
+    writer = csv.DictWriter(file, COLUMNS, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writeheader()
+
+    def write(result: Prediction | Unreadable) -> None:
+        writer.writerow(
+            {key: _cell(value) for key, value in vars(result).items() if key in COLUMNS}
+        )
+        file.flush()
+
+    return write
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    # Spreadsheets skip leading spaces, and some accept the full-width signs too.
+    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula else text

@@ -1,0 +1,48 @@
+"""Says what `learn` or `stream` changed."""
+
+from collections.abc import Iterator
+
+from budwood.cli.phrases import counted, listed, noted
+from budwood.results import Decision, Update
+
+WEAKEST_SHOWN = 5
+
+
+def describe_update(update: Update) -> Iterator[str]:
+    changed = update.images or update.relabelled or update.events
+    if changed:
+        yield f"Learned {counted(update.images, 'new image')}. Saved revision {update.revision}."
+    else:
+        yield f"Nothing new to learn: the model is unchanged, at revision {update.revision}."
+    if update.classes_added:
+        yield f"Added {counted(len(update.classes_added), 'class')}: {listed(update.classes_added)}"
+    if update.relabelled:
+        yield f"Corrected the label of {counted(update.relabelled, 'image')}."
+    if update.already_learned:
+        yield f"Passed over {counted(update.already_learned, 'image')} learned before."
+    if update.skipped:
+        yield f"Skipped {counted(update.skipped, 'file')}."
+    for decision in update.events:
+        yield from _decision(decision)
+    if changed:
+        yield from _holdout(update)
+    yield from noted(update.notes)
+
+
+def _decision(decision: Decision) -> Iterator[str]:
+    yield (
+        f"{'New expert' if decision.grew else 'Expert'} '{decision.expert}' "
+        f"(adapter: {decision.adapter}) took {counted(decision.images, 'image')} "
+        f"of {counted(len(decision.classes), 'class')}."
+    )
+    yield f"  Why: {decision.reason}"
+
+
+def _holdout(update: Update) -> Iterator[str]:
+    if update.holdout_accuracy is None:
+        yield "Held-out accuracy is unavailable."
+        return
+    yield f"Held-out accuracy of '{update.expert}': {update.holdout_accuracy:.1%}"
+    by_accuracy = sorted(update.holdout_per_class.items(), key=lambda item: item[1])
+    if weakest := [f"{name} ({accuracy:.0%})" for name, accuracy in by_accuracy if accuracy < 1]:
+        yield f"Weakest classes: {', '.join(weakest[:WEAKEST_SHOWN])}"

@@ -1,0 +1,85 @@
+from dataclasses import fields
+from html.parser import HTMLParser
+
+import pytest
+
+from budwood.report.confusion import SELECTED_CLASSES, cells_of, lay_out
+from budwood.results import Evaluation
+
+MARKUP = '<img src=x onerror="alert(1)">'
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.text = ""
+        self.links = []
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def mislabelled(tmp_path, write_pictures):
+    """Ten zeros, five ones that are labelled zero, and four of a class never learned."""
+    data = write_pictures(tmp_path / "data", ["zero"], range(10))
+    write_pictures(data, {"one": "zero"}, range(5))
+    return write_pictures(data, ["nine"], range(4))
+
+
+def test_json_is_the_evaluation_without_pictures(budwood, model, mislabelled):
+    evaluation = budwood("evaluate", model, mislabelled, "--json").record
+    assert list(evaluation) == [field.name for field in fields(Evaluation)]
+    assert evaluation["per_class"] == {"zero": {"images": 15, "accuracy": pytest.approx(10 / 15)}}
+    assert evaluation["unlearned"] == {"nine": 4}
+    assert list(evaluation["worst_mistakes"][0]) == ["path", "label", "predicted", "score"]
+
+
+def test_summary_names_the_split_and_the_unlearned(budwood, model, digits, mislabelled):
+    assert "30 images of the test split" in budwood("evaluate", model, digits).out
+    summary = budwood("evaluate", model, mislabelled).out
+    assert "Accuracy: 66.7% on 15 images" in summary
+    assert "4 images of classes never learned: nine" in summary
+
+
+def test_report_is_self_contained_and_names_stay_text(budwood, model, mislabelled, tmp_path):
+    budwood("rename", model, "zero", MARKUP)
+    (mislabelled / "zero").rename(mislabelled / MARKUP)
+    file = tmp_path / "report.html"
+    evaluation = budwood("evaluate", model, mislabelled, "--report", file, "--json").record
+    page = Page(file)
+    assert f"{MARKUP} predicted as one" in page.text
+    assert "66.7%" in page.text
+    assert "nine" in page.text
+    assert len(page.links) == len(evaluation["worst_mistakes"]) == 5
+    assert all(link.startswith("data:image/png;base64,") for link in page.links)
+
+
+def test_only_unlearned_classes_give_no_accuracy(budwood, model, tmp_path, write_pictures):
+    data, file = write_pictures(tmp_path / "data", ["nine"]), tmp_path / "report.html"
+    assert "unavailable" in budwood("evaluate", model, data, "--report", file).out
+    assert "unavailable" in Page(file).text
+
+
+def test_a_report_with_nowhere_to_go_is_refused_first(budwood, model, digits, tmp_path):
+    file = tmp_path / "absent" / "report.html"
+    assert "no folder" in budwood("evaluate", model, digits, "--report", file, code=2).err
+
+
+def test_a_class_that_was_only_predicted_gets_no_row():
+    matrix = lay_out(cells_of({"cat": {"owl": 1, "cat": 3}, "dog": {"dog": 2}}))
+    assert matrix.rows == {"cat": 0, "dog": 1}
+    assert matrix.columns == {"cat": 0, "dog": 1, "owl": 2}
+    assert [cell.share for cell in matrix.cells] == [0.25, 0.75, 1]
+
+
+@pytest.mark.parametrize(("classes", "shown"), [(100, 100), (1000, SELECTED_CLASSES)])
+def test_a_huge_matrix_keeps_the_worst_mix_ups(classes, shown):
+    confusion = {f"{n}": {f"{n}": 5, f"{(n + 1) % classes}": 1 + n} for n in range(classes)}
+    matrix = lay_out(cells_of(confusion))
+    assert (len(matrix.rows), matrix.left_out) == (shown, classes - shown)
+    assert max(cell.images for cell in matrix.cells) == classes
