@@ -15,8 +15,7 @@ from budwood.progress import Progress, silent
 from budwood.results import Info, Prediction, Update
 
 IMAGE_SIZE = 56
-TRAIN_PER_CLASS = 40
-TEST_PER_CLASS = 24
+TEST_PER_CLASS = 24  # The last of each class; all those before them are learned.
 CROP = 64  # A texture gives 8 rows of 8 crops: the top five train and the bottom three test.
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
@@ -31,7 +30,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Story:
     steps: list[Step]
     predictions: list[Prediction]  # of the first test picture of each class
     info: Info
@@ -44,7 +43,7 @@ def run_demo(
     backbone: str | None = None,
     device: str | None = None,
     progress: Progress = silent,
-) -> Outcome:
+) -> Story:
     """Leaves `model` and `test` in the folder, which must be new or empty."""
     if folder.exists() and any(folder.iterdir()):
         raise BudwoodError(f"{folder} is not empty. The demo needs a new or empty folder.")
@@ -55,7 +54,7 @@ def run_demo(
     steps: list[Step] = []
     tests: dict[str, Path] = {}
     for lesson, pictures in lessons.items():
-        train = _write(pictures, slice(TRAIN_PER_CLASS), folder / "train")
+        train = _write(pictures, slice(-TEST_PER_CLASS), folder / "train")
         try:
             update = model.learn(train)
         finally:
@@ -67,7 +66,7 @@ def run_demo(
         on_step(steps[-1])
     firsts = [tests[lesson] / label / "1.png" for lesson in lessons for label in lessons[lesson]]
     predictions = [each for each in model.predict(firsts) if isinstance(each, Prediction)]
-    return Outcome(steps, predictions, model.info())
+    return Story(steps, predictions, model.info())
 
 
 def load_lessons() -> dict[str, Pictures]:

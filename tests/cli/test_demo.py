@@ -1,17 +1,31 @@
 import sys
 import tempfile
 
-from budwood.demo import TEST_PER_CLASS, TRAIN_PER_CLASS, load_lessons
+import pytest
+
+from budwood import demo
+
+
+@pytest.fixture(autouse=True)
+def fewer_pictures(monkeypatch):
+    def shortened(load=demo.load_lessons):
+        lessons = load().items()
+        return {
+            name: {label: stack[:44] for label, stack in each.items()} for name, each in lessons
+        }
+
+    monkeypatch.setattr(demo, "load_lessons", shortened)
 
 
 def test_demo_learns_three_lessons_and_keeps_no_training_picture(budwood, tmp_path, backbone):
     folder = tmp_path / "demo"
-    outcome = budwood("demo", folder, "--backbone", backbone, "--json").record
-    assert [len(step["accuracy"]) for step in outcome["steps"]] == [1, 2, 3]
-    assert len(outcome["predictions"]) == len(outcome["info"]["classes"]) == 13
+    story = budwood("demo", folder, "--backbone", backbone, "--json").record
+    assert [len(step["accuracy"]) for step in story["steps"]] == [1, 2, 3]
+    assert len(story["predictions"]) == len(story["info"]["classes"]) == 13
     assert sorted(path.name for path in folder.iterdir()) == ["model", "test"]
     measured = budwood("evaluate", folder / "model", folder / "test/digits-0-4", "--json").record
-    assert outcome["steps"][-1]["accuracy"]["digits 0-4"] == measured["accuracy"] > 0.5
+    assert story["steps"][-1]["accuracy"]["digits 0-4"] == measured["accuracy"] > 0.5
+    assert not any("flatters" in note for note in measured["notes"])
 
 
 def test_demo_narrates_and_leaves_nothing_behind(budwood, tmp_path, backbone, monkeypatch):
@@ -30,8 +44,3 @@ def test_demo_leaves_a_used_folder_alone(budwood, tmp_path):
 def test_demo_says_what_to_install(budwood, monkeypatch):
     monkeypatch.setitem(sys.modules, "skimage", None)
     assert "`demo` extra" in budwood("demo", code=1).err
-
-
-def test_no_test_picture_is_trained_on():
-    stacks = [stack for lesson in load_lessons().values() for stack in lesson.values()]
-    assert min(map(len, stacks)) >= TRAIN_PER_CLASS + TEST_PER_CLASS

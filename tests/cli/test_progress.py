@@ -1,18 +1,22 @@
+import math
 from types import SimpleNamespace
 
 from budwood.cli import progress
 
 
 def test_a_long_stage_gives_a_few_lines_with_an_estimate(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: done / 10))
+    # Work comes in batches of 100, and each takes 10 seconds.
+    monkeypatch.setattr(
+        progress, "time", SimpleNamespace(monotonic=lambda: math.ceil(done / 100) * 10)
+    )
     done = 0
     lines = progress.Lines()
     for done in range(601):
         lines("Training", done, 600)
     assert capsys.readouterr().err.splitlines() == [
         "Training...",
-        "Training: 50 of 600, about 0:00:55 left",
-        "Training: 350 of 600, about 0:00:25 left",
+        "Training: 100 of 600, about 0:00:50 left",
+        "Training: 400 of 600, about 0:00:20 left",
     ]
 
 

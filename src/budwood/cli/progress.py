@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 
 from budwood.cli.output import printable, warn
@@ -12,29 +13,42 @@ FIRST_LINE_SECONDS = 5
 LINE_SECONDS = 30
 
 
+@dataclass
+class Stage:
+    started: float
+    next_line: float
+    done: int = 0
+    done_at: float = 0
+
+    def pace(self) -> float:
+        """Seconds for each unit so far."""
+        return (self.done_at - self.started) / self.done
+
+    def describe(self, total: int | None) -> str:
+        if total is None:
+            return f"{self.done:,}"
+        seconds = self.pace() * (total - self.done)
+        return f"{self.done:,} of {total:,}, about {timedelta(seconds=round(seconds))} left"
+
+
 class Lines:
     """Names each stage once, and says now and then how far a long one has come."""
 
     def __init__(self) -> None:
-        self.starts: dict[str, tuple[float, int]] = {}
-        self.next_line = time.monotonic() + FIRST_LINE_SECONDS
+        self.stages: dict[str, Stage] = {}
 
-    def __call__(self, stage: str, done: int, total: int | None) -> None:
+    def __call__(self, name: str, done: int, total: int | None) -> None:
         now = time.monotonic()
-        if stage not in self.starts:
-            warn(f"{stage}...")
-            self.next_line = now + FIRST_LINE_SECONDS
-        if stage not in self.starts or done == 0:
-            self.starts[stage] = now, done
-        started, done_at_start = self.starts[stage]
-        if now < self.next_line or done <= done_at_start or done == total:
-            return
-        self.next_line = now + LINE_SECONDS
-        if total is None:
-            warn(f"{stage}: {done:,}")
-        else:
-            seconds = (now - started) / (done - done_at_start) * (total - done)
-            warn(f"{stage}: {done:,} of {total:,}, about {timedelta(seconds=round(seconds))} left")
+        if name not in self.stages:
+            warn(f"{name}...")
+        if name not in self.stages or done == 0:
+            self.stages[name] = Stage(started=now, next_line=now + FIRST_LINE_SECONDS)
+        stage = self.stages[name]
+        # Images are reported a batch at a time. Only a wait shows that the batch was whole.
+        if now >= stage.next_line and stage.done and now - stage.done_at >= stage.pace():
+            warn(f"{name}: {stage.describe(total)}")
+            stage.next_line = now + LINE_SECONDS
+        stage.done, stage.done_at = done, now
 
     def close(self) -> None:
         """Lines leave nothing to clear away."""
@@ -56,8 +70,8 @@ class Bars:
             redirect_stdout=False,
         )
 
-    def __call__(self, stage: str, done: int, total: int | None) -> None:
-        name = printable(stage)
+    def __call__(self, name: str, done: int, total: int | None) -> None:
+        name = printable(name)
         for task in self.display.tasks:
             # A stage of unknown length is over when another one reports.
             is_over = (

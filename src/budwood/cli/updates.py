@@ -15,7 +15,8 @@ def describe_update(update: Update) -> Iterator[str]:
     else:
         yield f"Nothing new to learn: the model is unchanged, at revision {update.revision}."
     if update.classes_added:
-        yield f"Added {counted(len(update.classes_added), 'class')}: {listed(update.classes_added)}"
+        added = sorted(update.classes_added)
+        yield f"Added {counted(len(added), 'class')}: {listed(added)}"
     if update.relabelled:
         yield f"Corrected the label of {counted(update.relabelled, 'image')}."
     if update.already_learned:

@@ -12,7 +12,7 @@ from budwood.cli.phrases import counted, sized
 from budwood.cli.progress import showing_progress
 
 if TYPE_CHECKING:
-    from budwood.demo import Outcome, Step
+    from budwood.demo import Step, Story
 
 
 def demo(
@@ -47,8 +47,8 @@ def demo(
     with ExitStack() as stack:
         place = folder or Path(stack.enter_context(TemporaryDirectory(prefix="budwood-demo-")))
         progress = stack.enter_context(showing_progress())
-        outcome = run_demo(place, narrate, backbone=backbone, device=device, progress=progress)
-    show(outcome, _describe_outcome(outcome, folder), as_json=as_json)
+        story = run_demo(place, narrate, backbone=backbone, device=device, progress=progress)
+    show(story, _describe_ending(story, folder), as_json=as_json)
 
 
 def _describe_step(step: "Step") -> Iterator[str]:
@@ -62,14 +62,14 @@ def _describe_step(step: "Step") -> Iterator[str]:
     yield ""
 
 
-def _describe_outcome(outcome: "Outcome", kept: Path | None) -> Iterator[str]:
+def _describe_ending(story: "Story", kept: Path | None) -> Iterator[str]:
     yield "The first test picture of each class, with no task named:"
     rows = [
         ("/".join(Path(each.path).parts[-2:]), each.label, each.task, f"{each.score:.0%}")
-        for each in outcome.predictions
+        for each in story.predictions
     ]
     yield from table(("Picture", "Label", "Expert", "Score"), rows, text_columns=3)
-    size = sized(sum(expert.inference_bytes for expert in outcome.info.experts))
+    size = sized(sum(expert.inference_bytes for expert in story.info.experts))
     yield ""
     yield f"Beside the backbone, it predicts with {size} and keeps no pictures."
     if kept:

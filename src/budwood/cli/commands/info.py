@@ -39,7 +39,7 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
         header = "Expert", "Adapter", "Classes", "Images", "Adapter size", "To predict", "To learn"
         yield from ("", *table(header, map(_row, model.experts), text_columns=2), "")
     for expert in model.experts:
-        yield f"Classes of '{expert.name}': {listed(expert.classes, CLASSES_SHOWN)}"
+        yield f"Classes of '{expert.name}': {listed(sorted(expert.classes), CLASSES_SHOWN)}"
     revisions = [(str(each.revision), each.summary) for each in model.revisions]
     yield from ("", *table(("Revision", "Change"), revisions, text_columns=2))
 
