@@ -1,13 +1,30 @@
 """Every stream method, by its name on the command line."""
 
 from budwood.learners.base import Learner
+from budwood.learners.cope import CoPE, CoPECE
 from budwood.learners.dssae import DSCNNE, DSSAE
 from budwood.learners.er import ExperienceReplay
+from budwood.learners.er_augmented import AugmentedReplay
 from budwood.learners.finetune import Finetune
+from budwood.learners.gem import GEM
+from budwood.learners.gmed import GMED, MIRGMED, AugmentedGMED
+from budwood.learners.gss import GSS
+from budwood.learners.icarl import ICaRL
+from budwood.learners.mir import MIR
 
 LEARNERS: dict[str, type[Learner]] = {
     "dssae": DSSAE,
     "dscnne": DSCNNE,
     "finetune": Finetune,
     "er": ExperienceReplay,
+    "er-augmented": AugmentedReplay,
+    "mir": MIR,
+    "gem": GEM,
+    "icarl": ICaRL,
+    "gss": GSS,
+    "cope": CoPE,
+    "cope-ce": CoPECE,
+    "er-gmed": GMED,
+    "er-augmented-gmed": AugmentedGMED,
+    "mir-gmed": MIRGMED,
 }

@@ -1,0 +1,39 @@
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.learners.base import Setting
+from budwood.learners.er import ExperienceReplay
+from budwood.learners.parts.augmentation import Augmentation
+
+
+class AugmentedReplay(ExperienceReplay):
+    """Experience replay that adds an augmented copy of what it replays (Jin et al., 2021).
+
+    Reading: the public code lacks the transform, so it is a padded crop and an optional flip.
+    """
+
+    test_settings: ClassVar[dict[str, float]] = {"padding": 1}
+
+    def __init__(
+        self,
+        setting: Setting,
+        *,
+        replay_size: int = 10,
+        steps: int = 1,
+        padding: int = 4,
+        flip: bool = False,
+    ) -> None:
+        super().__init__(setting, replay_size=replay_size)
+        self.steps = steps
+        self.augment = Augmentation(padding, flip, self.generator)
+
+    def step(self, pixels: Tensor, targets: Tensor) -> None:
+        for _ in range(self.steps):
+            old_pixels, old_targets = self.memory.draw(self.replay_size)
+            logits = self.classifier(torch.cat([pixels, old_pixels, self.augment(old_pixels)]))
+            loss = F.cross_entropy(logits, torch.cat([targets, old_targets, old_targets]))
+            self.classifier.descend(loss, self.setting.learning_rate)
+        self.memory.add(pixels, targets)

@@ -1,0 +1,106 @@
+"""Gradient-based memory editing (Jin et al., 2021), on top of three kinds of replay."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from budwood.learners.base import Setting
+from budwood.learners.er import ExperienceReplay
+from budwood.learners.mir import most_interfered
+from budwood.learners.parts.augmentation import Augmentation
+from budwood.learners.parts.lookahead import Lookahead
+
+
+class GMED(ExperienceReplay):
+    """Edits stored images so that the new batch would harm them more, and replays them.
+
+    The edit is x ← x + α·∇ₓ[ℓ(x;θ′) − ℓ(x;θ) − β·ℓ(x;θ)], with α the stride and β the penalty.
+    Reading: ℓ is a batch mean over pixels in [0, 1], as in the code; β has the paper's sign.
+    """
+
+    def __init__(
+        self,
+        setting: Setting,
+        *,
+        replay_size: int = 10,
+        steps: int = 1,
+        stride: float = 0.1,
+        penalty: float = 0.01,
+    ) -> None:
+        super().__init__(setting, replay_size=replay_size)
+        self.steps = steps
+        self.stride = stride
+        self.penalty = penalty
+        self.memory.pixels = self.memory.pixels.float()  # most edits are below one grey level
+
+    def step(self, pixels: Tensor, targets: Tensor) -> None:
+        if not self.memory:
+            super().step(pixels, targets)
+            return
+        for _ in range(self.steps):
+            lookahead = Lookahead(self.classifier, pixels, targets, self.setting.learning_rate)
+            lookahead.descend(*self.replayed(lookahead))
+        self.memory.add(pixels.float(), targets)
+
+    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
+        return self.edit(lookahead)
+
+    def edit(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
+        """Edit a random batch in memory, and return it."""
+        slots = torch.randperm(len(self.memory), generator=self.generator)[: self.replay_size]
+        images, targets = self.memory.pixels[slots] / 255, self.memory.targets[slots]
+        before, after = lookahead.losses(255 * images.requires_grad_(), targets)
+        (ascent,) = torch.autograd.grad((after - before - self.penalty * before).mean(), images)
+        self.memory.pixels[slots] += 255 * self.stride * ascent
+        return self.memory.pixels[slots], targets
+
+
+class AugmentedGMED(GMED):
+    """Replays the edited batch with an augmented copy of it."""
+
+    test_settings: ClassVar[dict[str, float]] = {"padding": 1}
+
+    def __init__(
+        self,
+        setting: Setting,
+        *,
+        replay_size: int = 10,
+        steps: int = 1,
+        stride: float = 0.1,
+        penalty: float = 0.01,
+        padding: int = 4,
+        flip: bool = False,
+    ) -> None:
+        super().__init__(
+            setting, replay_size=replay_size, steps=steps, stride=stride, penalty=penalty
+        )
+        self.augment = Augmentation(padding, flip, self.generator)
+
+    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
+        pixels, targets = self.edit(lookahead)
+        return torch.cat([pixels, self.augment(pixels)]), targets.repeat(2)
+
+
+class MIRGMED(GMED):
+    """Replays MIR's choice, and edits a separate random batch."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        *,
+        replay_size: int = 10,
+        steps: int = 1,
+        stride: float = 0.1,
+        penalty: float = 0.01,
+        candidates: int = 50,
+    ) -> None:
+        super().__init__(
+            setting, replay_size=replay_size, steps=steps, stride=stride, penalty=penalty
+        )
+        self.candidates = candidates
+
+    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
+        chosen = most_interfered(lookahead, *self.memory.draw(self.candidates), self.replay_size)
+        self.edit(lookahead)
+        return chosen

@@ -1,0 +1,71 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.learners.base import Needs, Setting
+from budwood.learners.parts.classifier import Classifier, protocol_network
+from budwood.learners.parts.exemplars import Exemplars
+from budwood.learners.parts.modules import bytes_of
+from budwood.learners.parts.pile import Pile
+from budwood.learners.parts.seeding import weights_from
+from budwood.learners.stepwise import Stepwise
+
+
+class ICaRL(Stepwise):
+    """Distils on herded exemplars, and predicts their nearest mean (Rebuffi et al., 2017).
+
+    This is the online form, which herds and predicts in logit space. Readings: stored outputs give
+    later classes no probability; until a task ends, its latest images stand in for exemplars.
+    """
+
+    needs = Needs(boundaries=True, stored_images=True)
+
+    def __init__(self, setting: Setting, *, steps: int = 1, distillation: float = 1.0) -> None:
+        super().__init__(setting)
+        self.steps = steps
+        self.distillation = distillation
+        with weights_from(self.generator):
+            network = protocol_network(setting)
+        self.classifier = Classifier(network, network.features).to(setting.device)
+        self.task = Pile()
+        self.exemplars = Exemplars(setting.memory_size)
+        self.outputs: list[Tensor] = []  # the exemplars' softmax at the last boundary, by class
+
+    def step(self, pixels: Tensor, targets: Tensor) -> None:
+        self.classifier.head.grow_to(len(self.classes))
+        self.task.add(pixels, targets)
+        for _ in range(self.steps):
+            loss = F.cross_entropy(self.classifier(pixels), targets)
+            if self.outputs:
+                loss = loss + self.distillation * self.drift()
+            self.classifier.descend(loss, self.setting.learning_rate)
+
+    def drift(self) -> Tensor:
+        """The KL divergence from stored to current outputs, on one exemplar of each old class."""
+        picks = [(c, int(self.draw_rows(len(rows), 1))) for c, rows in enumerate(self.outputs)]
+        pixels = torch.stack([self.exemplars.of_class[c][row] for c, row in picks])
+        stored = torch.stack([self.outputs[c][row] for c, row in picks])
+        current = self.classifier(pixels).log_softmax(dim=1)[:, : len(self.outputs)]
+        return F.kl_div(current, stored, reduction="batchmean")
+
+    def end_task(self) -> None:
+        if self.task:
+            logits = self.classifier.logits
+            self.exemplars.admit(*self.task.drain(), len(self.classes), logits)
+            self.outputs = [logits(pixels).softmax(dim=1) for pixels in self.exemplars.of_class]
+
+    def finish(self) -> None:
+        self.end_task()
+
+    def scores(self, pixels: Tensor) -> Tensor:
+        classes, of_class = len(self.classes), self.exemplars.of_class
+        if self.task:
+            joined = self.exemplars.joined_with(*self.task.contents(), classes)
+            of_class = [images[-self.exemplars.share(classes) :] for images in joined]
+        means = torch.stack([self.classifier.logits(images).mean(dim=0) for images in of_class])
+        return -(self.classifier.logits(pixels)[:, None] - means).square().sum(dim=2)
+
+    @property
+    def stored_bytes(self) -> int:
+        outputs = sum(rows.nbytes for rows in self.outputs)
+        return bytes_of(self.classifier) + self.task.nbytes + self.exemplars.nbytes + outputs

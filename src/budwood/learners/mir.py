@@ -1,0 +1,40 @@
+import torch
+from torch import Tensor
+
+from budwood.learners.base import Setting
+from budwood.learners.er import ExperienceReplay
+from budwood.learners.parts.lookahead import Lookahead
+
+
+class MIR(ExperienceReplay):
+    """Replays the stored images that the new batch would harm most (Aljundi et al., 2019).
+
+    Readings: candidates come from the whole memory, since leaving out the current task would need
+    its id; the real step is on the mean new loss plus the mean replay loss.
+    """
+
+    def __init__(
+        self, setting: Setting, *, replay_size: int = 10, steps: int = 1, candidates: int = 50
+    ) -> None:
+        super().__init__(setting, replay_size=replay_size)
+        self.steps = steps
+        self.candidates = candidates
+
+    def step(self, pixels: Tensor, targets: Tensor) -> None:
+        if not self.memory:
+            super().step(pixels, targets)
+            return
+        for _ in range(self.steps):
+            lookahead = Lookahead(self.classifier, pixels, targets, self.setting.learning_rate)
+            candidates = self.memory.draw(self.candidates)
+            lookahead.descend(*most_interfered(lookahead, *candidates, self.replay_size))
+        self.memory.add(pixels, targets)
+
+
+@torch.no_grad()
+def most_interfered(
+    lookahead: Lookahead, pixels: Tensor, targets: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    before, after = lookahead.losses(pixels, targets)
+    worst = (after - before).argsort(descending=True)[:count]
+    return pixels[worst], targets[worst]
