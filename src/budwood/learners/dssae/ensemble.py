@@ -243,5 +243,5 @@ class DSCNNE(DSSAE):
 
     def _network(self) -> SmallCNN | SlimResNet18:
         if self.setting.network == "resnet":
-            return SlimResNet18(self.setting.channels)
+            return SlimResNet18(self.setting.channels, self.setting.image_size)
         return SmallCNN(self.setting.channels, self.setting.image_size)

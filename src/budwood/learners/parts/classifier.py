@@ -11,7 +11,7 @@ from budwood.learners.parts.resnet import SlimResNet18
 
 def protocol_network(setting: Setting) -> MLP | SlimResNet18:
     if setting.network == "resnet":
-        return SlimResNet18(setting.channels)
+        return SlimResNet18(setting.channels, setting.image_size)
     return MLP(math.prod(setting.image_shape))
 
 

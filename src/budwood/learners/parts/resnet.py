@@ -23,11 +23,14 @@ class Residual(nn.Module):
 class SlimResNet18(nn.Sequential):
     """The online protocols' ResNet-18: base width 20, a 3×3 stem and no max-pool."""
 
-    def __init__(self, channels: int, width: int = 20) -> None:
+    def __init__(self, channels: int, size: int, width: int = 20) -> None:
+        # Below 9 pixels the last maps would be 1×1, too few for BatchNorm on a batch of one.
+        margin = max(9 - size, 0)
         blocks = [Residual(width, width), Residual(width, width)]
         for wider in (2 * width, 4 * width, 8 * width):
             blocks += [Residual(wider // 2, wider, stride=2), Residual(wider, wider)]
         super().__init__(
+            nn.ZeroPad2d((0, margin, 0, margin)),
             convolution(channels, width, 3),
             nn.ReLU(),
             *blocks,
