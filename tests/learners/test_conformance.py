@@ -83,7 +83,7 @@ def test_a_label_ignores_batch_mates(method, setting, digits, teach):
     learner = teach(method(setting), *digits("01", 250 if setting.network == "mlp" else 40))
     images, _ = digits("0123", 16, test=True)
     together = learner.predict(images)
-    # A young ResNet may give one label to all, yet batch statistics would still split them.
+    # A young ResNet may give all one label; the test above catches a BatchNorm left training.
     assert len(set(together)) > 1 or setting.network == "resnet"
     assert [learner.predict(image[None])[0] for image in images] == together
 
