@@ -1,8 +1,12 @@
 """Every stream method, by its name on the command line."""
 
 from budwood.learners.base import Learner
+from budwood.learners.cn_dpm import CNDPM
 from budwood.learners.cope import CoPE, CoPECE
+from budwood.learners.curl import CURL
 from budwood.learners.dssae import DSCNNE, DSSAE
+from budwood.learners.dynamic_ocm import DynamicOCM
+from budwood.learners.dytox import DyTox
 from budwood.learners.er import ExperienceReplay
 from budwood.learners.er_augmented import AugmentedReplay
 from budwood.learners.finetune import Finetune
@@ -27,4 +31,8 @@ LEARNERS: dict[str, type[Learner]] = {
     "er-gmed": GMED,
     "er-augmented-gmed": AugmentedGMED,
     "mir-gmed": MIRGMED,
+    "curl": CURL,
+    "cn-dpm": CNDPM,
+    "dynamic-ocm": DynamicOCM,
+    "dytox": DyTox,
 }

@@ -25,10 +25,14 @@ class Pile:
             self.batches, self.size = [(pixels[-self.limit :], targets[-self.limit :])], self.limit
 
     def contents(self) -> tuple[Tensor, Tensor]:
-        pixels, targets = zip(*self.batches, strict=True)
-        return torch.cat(pixels), torch.cat(targets)
+        return joined(self.batches)
 
     def drain(self) -> tuple[Tensor, Tensor]:
         contents = self.contents()
         self.batches, self.size = [], 0
         return contents
+
+
+def joined(batches: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    pixels, targets = zip(*batches, strict=True)
+    return torch.cat(pixels), torch.cat(targets)

@@ -1,0 +1,18 @@
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from budwood.backbones.linear import linear
+
+
+class Dense(nn.Linear):
+    """`nn.Linear` by the fastest route, which pays from some dozens of rows."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """Dense layers with a ReLU between each two."""
+    layers = [layer for pair in pairwise(widths) for layer in (Dense(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
