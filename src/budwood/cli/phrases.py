@@ -1,11 +1,6 @@
-"""Counts, lists and sizes as they read in summaries."""
+"""Lists, sizes and notes as they read in summaries."""
 
 from collections.abc import Sequence
-
-
-def counted(count: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith("s") else "s")
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from budwood.cli.phrases import counted, listed, noted
+from budwood.cli.phrases import listed, noted
 from budwood.results import Decision, Update
+from budwood.wording import counted
 
 WEAKEST_SHOWN = 5
 

@@ -7,8 +7,8 @@ from zipfile import ZipFile, ZipInfo
 from budwood.data import limits
 from budwood.data.text import read_text
 from budwood.data.tree import File, Tree, is_hidden, is_image
-from budwood.data.wording import cause
 from budwood.errors import DataError
+from budwood.wording import cause
 
 ENCRYPTED_FLAG = 0x1
 UTF8_FLAG = 0x800

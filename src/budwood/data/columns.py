@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from budwood.data.wording import listed
 from budwood.errors import DataError
+from budwood.wording import listed
 
 # The usual names, then those that count only when no usual one is present.
 PATH_NAMES = (("path", "file", "filename", "image"), ("img", "filepath", "imagepath", "imagefile"))

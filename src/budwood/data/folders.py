@@ -7,8 +7,8 @@ from pathlib import Path
 
 from budwood.data import limits
 from budwood.data.tree import File, Tree, is_hidden, is_image
-from budwood.data.wording import cause
 from budwood.errors import DataError
+from budwood.wording import cause
 
 
 def list_folder(folder: Path) -> Tree:

@@ -14,8 +14,8 @@ from PIL import Image, UnidentifiedImageError
 
 from budwood.data import limits
 from budwood.data.arrays import array_to_image, is_array
-from budwood.data.wording import cause
 from budwood.errors import DataError
+from budwood.wording import cause
 
 # Naming the formats keeps out those, such as EPS, that Pillow hands to another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")

@@ -8,8 +8,8 @@ from budwood.data.labels import normal_name
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
-from budwood.data.wording import counted, listed
 from budwood.errors import DataError
+from budwood.wording import counted, listed
 
 
 def unlabelled_images(tree: Tree) -> Source:

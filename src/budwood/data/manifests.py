@@ -14,8 +14,8 @@ from budwood.data.labels import class_name
 from budwood.data.references import locate
 from budwood.data.samples import Sample, Source
 from budwood.data.text import read_text
-from budwood.data.wording import cause, counted, listed
 from budwood.errors import DataError
+from budwood.wording import cause, counted, listed
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SEPARATORS = (",", ";", "\t")

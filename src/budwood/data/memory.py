@@ -10,8 +10,8 @@ from budwood.data.arrays import is_array, is_batch
 from budwood.data.columns import Columns
 from budwood.data.labels import class_name
 from budwood.data.samples import Sample, Source
-from budwood.data.wording import cause, counted
 from budwood.errors import DataError
+from budwood.wording import cause, counted
 
 
 def is_path(value: object) -> bool:

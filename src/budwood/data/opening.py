@@ -11,8 +11,8 @@ from budwood.data.folders import list_folder
 from budwood.data.parquet import read_parquet
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import NoSuchSplitError, Purpose, SplitRequest
-from budwood.data.wording import cause
 from budwood.errors import DataError
+from budwood.wording import cause
 
 FROM_HEADER = Columns()
 

@@ -14,8 +14,8 @@ from budwood.data.columns import Columns
 from budwood.data.labels import class_name
 from budwood.data.references import locate
 from budwood.data.samples import Sample, Source
-from budwood.data.wording import cause
 from budwood.errors import DataError
+from budwood.wording import cause
 
 BATCH_BYTES = 4_000_000
 BATCH_ROWS = 256

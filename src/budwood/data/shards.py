@@ -9,8 +9,8 @@ from budwood.data.parquet import read_parquet
 from budwood.data.samples import Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
-from budwood.data.wording import listed
 from budwood.errors import DataError
+from budwood.wording import listed
 
 SUFFIXES = (".parquet", ".pq")
 NUMBERED_SHARD = re.compile(r"(\w+)-\d+-of-\d+")

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from budwood.data.wording import listed
 from budwood.errors import DataError
+from budwood.wording import listed
 
 Purpose = Literal["learn", "evaluate"]
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from budwood.data import limits
 from budwood.data.decoding import Decoded, decode
 from budwood.data.samples import Source
-from budwood.data.wording import SHOWN, counted, listed
 from budwood.errors import DataError
 from budwood.progress import Progress, silent, track
+from budwood.wording import SHOWN, counted, listed
 
 IMBALANCE = 20  # The ratio of the largest class to the smallest that earns a warning.
 

@@ -15,8 +15,8 @@ from budwood.data.labels import normal_name
 from budwood.data.samples import Sample
 from budwood.data.splits import is_split
 from budwood.data.tree import Tree
-from budwood.data.wording import listed
 from budwood.errors import DataError
+from budwood.wording import listed
 
 # cat.part.jpg, or Safari's cat.jpg.download/cat.jpg. Names like cat.jpg.part are no images anyway.
 TEMPORARY = re.compile(r"\.(part|partial|tmp|temp)\.\w+$|\.download[/\\][^/\\]+$", re.IGNORECASE)

@@ -18,6 +18,7 @@ from budwood.results import Decision
 from budwood.store import Contents, ExpertRecord, TensorFile
 
 KINDS = {"dssae": DSSAE, "dscnne": DSCNNE}
+BUFFER = 2000  # images
 
 
 class StoredDSSAE:
@@ -30,7 +31,7 @@ class StoredDSSAE:
     def start(cls, method: str, first: Tensor, seed: int, device: torch.device) -> Self:
         """The stream's first images decide whether it is read as grey."""
         is_grey = torch.equal(first, first[:, :1].expand_as(first))
-        setting = Setting(first.shape[-1], 1 if is_grey else 3, seed, str(device))
+        setting = Setting(first.shape[-1], 1 if is_grey else 3, seed, str(device), BUFFER)
         return cls(KINDS[method](setting))
 
     @classmethod

@@ -1,10 +1,10 @@
 """`rename` and `forget`."""
 
-from budwood.data.wording import listed
 from budwood.errors import ModelError
 from budwood.model.keeper import Keeper
 from budwood.model.prediction import require_task
 from budwood.store import ExpertRecord, Manifest
+from budwood.wording import listed
 
 
 def rename(keeper: Keeper, old: str, new: str, task: str | None) -> int:

@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Source, survey
-from budwood.data.wording import counted
 from budwood.learners.experts import ledger
 from budwood.model.prediction import Predictor
 from budwood.model.updates import classes_of
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction
 from budwood.store import Manifest
+from budwood.wording import counted
 
 WORST_MISTAKES = 24
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from budwood.data import Source, Survey, decode, survey
-from budwood.data.wording import counted
 from budwood.errors import ModelError
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
@@ -14,6 +13,7 @@ from budwood.model.keeper import Keeper, Start
 from budwood.model.methods import StoredExperts, pixels_of
 from budwood.model.updates import report, summarise
 from budwood.results import Update
+from budwood.wording import counted
 
 IMAGES_FOR_FILTERS = 2000
 

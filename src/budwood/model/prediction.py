@@ -9,13 +9,13 @@ import torch
 
 from budwood.backbones import mixed_precision
 from budwood.data import Decoded
-from budwood.data.wording import listed
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.answers import Answer
 from budwood.model.keeper import Opened
 from budwood.model.methods import batch_of
 from budwood.results import Candidate, Prediction, Unreadable
 from budwood.store import Manifest
+from budwood.wording import listed
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from itertools import islice
 from torch import Tensor
 
 from budwood.data import Decoded, Source, decode
-from budwood.data.wording import counted
 from budwood.errors import DataError
 from budwood.learners.answers import Outcome
 from budwood.model.bookmarks import RowReader
@@ -17,6 +16,7 @@ from budwood.model.methods import batch_of
 from budwood.model.updates import report, summarise
 from budwood.progress import track
 from budwood.results import Update
+from budwood.wording import counted
 
 STRETCH_BYTES = 64_000_000
 FEWEST_IN_STRETCH, MOST_IN_STRETCH = 128, 4096

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from budwood.data.wording import counted
 from budwood.learners.answers import Outcome
 from budwood.model.keeper import Draft
 from budwood.results import Update
 from budwood.store import Manifest
+from budwood.wording import counted
 
 
 def classes_of(manifest: Manifest, task: str | None = None) -> list[str]:

@@ -142,6 +142,7 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        columns: Columns = FROM_HEADER,
     ) -> list[Prediction | Unreadable]:
         """A record for each image of one input or several. Folders are searched recursively."""
         return list(
@@ -152,6 +153,7 @@ class Model:
                 batch_size=batch_size,
                 fast=fast,
                 unknown_rate=unknown_rate,
+                columns=columns,
             )
         )
 
@@ -164,10 +166,11 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        columns: Columns = FROM_HEADER,
     ) -> Iterator[Prediction | Unreadable]:
         """As `predict`, but each record comes as soon as its batch is done."""
         predictor = self._predictor(task, top, batch_size, fast, unknown_rate)
-        source = open_unlabelled(inputs)
+        source = open_unlabelled(inputs, columns=columns)
         images = decode(source, predictor.opened.manifest.image_size)
         records = (record for _, record in predictor.predict(images))
         return track(records, "Predicting", source.count, self._keeper.progress)

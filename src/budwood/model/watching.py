@@ -22,6 +22,7 @@ def watch(
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
     keeper.check()
+    polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
     waiting: list[Sample] = []
 
     def learn(everything: bool) -> Iterator[Update]:
@@ -35,10 +36,13 @@ def watch(
             del waiting[:length]
             yield Stream(keeper, task, seed, threshold).run_once(images, size)
 
-    for arrivals in data.watch(folder, stop=stop):
-        waiting += arrivals
-        yield from learn(everything=not arrivals)
-    yield from learn(everything=True)
+    def updates() -> Iterator[Update]:
+        for arrivals in polls:
+            waiting.extend(arrivals)
+            yield from learn(everything=not arrivals)
+        yield from learn(everything=True)
+
+    return updates()
 
 
 def _any_usable(samples: list[Sample]) -> bool:

@@ -46,7 +46,7 @@ class Descriptor:
     def costs(self, summaries: Tensor) -> Tensor:
         """Nats per dimension under a heavy-tailed density, which one odd image cannot sway."""
         volume = self.scale.log().mean() + self.variances.log().sum() / (2 * len(self.mean))
-        credit = SMALL_SAMPLE_CREDIT / self.images**0.5
+        credit = SMALL_SAMPLE_CREDIT / max(self.images, 8) ** 0.5
         return self.distances(summaries).log() / 2 + volume - credit
 
     def tensors(self) -> dict[str, Tensor]:

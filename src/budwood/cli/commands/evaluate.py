@@ -7,10 +7,11 @@ from typer import Option
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
 from budwood.cli.output import show, table, warn
-from budwood.cli.phrases import counted, listed, noted
+from budwood.cli.phrases import listed, noted
 from budwood.cli.progress import showing_progress
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.results import Evaluation
+from budwood.wording import counted
 
 CLASSES_SHOWN = 20
 

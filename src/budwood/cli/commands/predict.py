@@ -10,12 +10,12 @@ from typer import Argument, BadParameter, Exit, Option
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
 from budwood.cli.output import say, say_json, warn
-from budwood.cli.phrases import counted
 from budwood.cli.progress import showing_progress
 from budwood.cli.spreadsheet import start_csv
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.progress import silent
 from budwood.results import Prediction, Unreadable
+from budwood.wording import counted
 
 STANDARD_OUTPUT = Path("-")
 
@@ -45,6 +45,8 @@ def predict(
         int | None, Option(min=1, metavar="N", help="Images to compute at a time.")
     ] = None,
     fast: options.Fast = False,
+    path_column: options.PathColumn = None,
+    separator: options.Separator = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -57,7 +59,7 @@ def predict(
     if csv is not None:
         _check_csv(csv, paths, as_json)
 
-    from budwood import Model
+    from budwood import Columns, Model
 
     use_threads(threads)
     warn_if_fast(fast)
@@ -74,6 +76,7 @@ def predict(
             batch_size=batch_size,
             fast=fast,
             unknown_rate=unknown_rate,
+            columns=Columns(path=path_column, separator=separator),
         )
         first = list(islice(results, 1))  # A refusal comes here, before a file is overwritten.
         writers = _writers(csv, as_json, stack)

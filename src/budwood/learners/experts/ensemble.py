@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from budwood.backbones import Backbone
-from budwood.data.wording import listed
 from budwood.errors import ModelError
 from budwood.learners.answers import Answer, Outcome
 from budwood.learners.experts import growth
@@ -21,6 +20,7 @@ from budwood.learners.experts.teaching import Recipe, Teaching
 from budwood.results import Decision
 from budwood.routing import route
 from budwood.store import Contents
+from budwood.wording import listed
 
 
 class Experts:

@@ -16,6 +16,7 @@ FEWEST_TO_GROW = 20
 # Novelty is in nats a dimension. Below FAMILIAR nothing more is asked, and above ALIEN no adapter
 # can be trusted to serve. In between, held-out accuracy decides if it can, and else `limit`.
 FAMILIAR, ALIEN = 0.15, 0.8
+WELL_SERVED = 0.95
 
 
 class Verdict(NamedTuple):
@@ -45,9 +46,12 @@ def place(lesson: Lesson, experts: Sequence[Expert], plain: Network) -> Verdict:
                 f"images right, and the plain backbone {alone.accuracy:.0%} ({measure})."
             )
             return Verdict(host if lead > 0 else None, reason)
-    if distance > most:
-        return Verdict(None, f"A new domain: {measure}.")
-    return Verdict(host, f"A known domain: {measure}.")
+    if distance <= most:
+        return Verdict(host, f"A known domain: {measure}.")
+    if distance < 2 * most and (hosted.accuracy or 0) >= WELL_SERVED:
+        served = f"gets {hosted.accuracy:.0%} of these held-out images right"
+        return Verdict(host, f"Somewhat new ({measure}), but that expert {served}.")
+    return Verdict(None, f"A new domain: {measure}.")
 
 
 @torch.no_grad()

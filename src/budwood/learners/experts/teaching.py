@@ -48,6 +48,8 @@ class Recipe:
         for option, value in (("rank", self.rank), ("number of epochs", self.epochs)):
             if value is not None and value < 1:
                 raise BudwoodError(f"The {option} must be at least 1, not {value}.")
+        if not 0 <= self.seed < 2**63:
+            raise BudwoodError(f"The seed must be from 0 to 2^63 - 1, not {self.seed}.")
 
 
 class Teaching:
@@ -74,6 +76,8 @@ class Teaching:
             network, evidence = self.network, self._added(self.network, self.before)
             if self._has_room_to_gain(evidence):
                 network, evidence = self._tried(evidence)
+            elif self.expert is None and self.tunable:
+                self.remarks.append("Too few images or mistakes to try an adapter.")
         if self.expert and named not in (None, network.adapter_name):
             self.remarks.append(f"It keeps its {network.adapter_name} adapter; --refit changes it.")
 
@@ -120,11 +124,13 @@ class Teaching:
         is_first = self.network.file is None
         adapter = self._fresh_adapter(TUNABLE) if is_first else self.network.unpack()
         network, evidence = self._trained(adapter, current)
-        gains = evidence.exam.lead_over(current.exam) > (SIGNIFICANT if is_first else 0)
+        # Carried evidence understates the old classes, so further training has only not to lose.
+        lead = evidence.exam.lead_over(current.exam)
+        gains = lead > (SIGNIFICANT if is_first else -SIGNIFICANT)
         self.remarks.append(
             f"{'An adapter' if is_first else 'Training its adapter further'} took held-out "
             f"accuracy from {current.exam.accuracy:.1%} to {evidence.exam.accuracy:.1%}, "
-            + ("and was kept." if gains else "which is no clear gain, so it was dropped.")
+            + ("and was kept." if gains else "which is not enough, so it was dropped.")
         )
         return (network, evidence) if gains else (self.network, current)
 
