@@ -3,12 +3,13 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
 from budwood.errors import DataError, ModelError
-from budwood.learners.base import Setting
+from budwood.learners.base import Learner, Setting
 from budwood.learners.registry import LEARNERS
 
 SETTING = Setting(image_size=8, memory_size=200)
@@ -16,7 +17,21 @@ SETTING = Setting(image_size=8, memory_size=200)
 
 @pytest.fixture(params=sorted(LEARNERS))
 def method(request):
-    return LEARNERS[request.param]
+    learner = LEARNERS[request.param]
+    return partial(learner, **learner.test_settings)
+
+
+@pytest.fixture
+def teach(teach):
+    """Each call is one task, and only a method that needs boundaries is told that it ended."""
+
+    def task(learner, images, labels, batch_size=10):
+        teach(learner, images, labels, batch_size)
+        if learner.needs.boundaries:
+            learner.end_task()
+        return learner
+
+    return task
 
 
 @pytest.fixture(params=["mlp", "resnet"])
@@ -127,6 +142,20 @@ def test_a_grey_stream_costs_less(method, digits, teach):
     assert grey.stored_bytes < colour.stored_bytes
 
 
-def test_dssae_loads_without_timm():
-    code = "import sys, budwood.learners.dssae; sys.exit('timm' in sys.modules)"
+def test_listens_for_boundaries_only_if_it_declares_them(method):
+    listens = method.func.end_task is not Learner.end_task
+    assert listens == method.func.needs.boundaries
+
+
+def test_answers_in_the_middle_of_a_task(method, digits):
+    learner = method(SETTING)
+    for task in ("01", "23"):
+        learner.observe(*digits(task, 10))
+        assert set(learner.predict(digits("0123", 8, test=True)[0])) <= set(learner.classes)
+        if learner.needs.boundaries:
+            learner.end_task()
+
+
+def test_the_methods_load_without_timm():
+    code = "import sys, budwood.learners.registry; sys.exit('timm' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

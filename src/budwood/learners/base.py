@@ -47,6 +47,8 @@ class Learner(ABC):
     """
 
     needs: ClassVar[Needs] = Needs()
+    # Keywords under which the conformance suite's few hundred 8×8 digits are learned quickly.
+    test_settings: ClassVar[dict[str, float]] = {}
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budwood.backbones.linear import linear
 from budwood.learners.base import Needs, Setting
-from budwood.learners.parts.dense import perceptron
+from budwood.learners.parts.dense import dense, perceptron
 from budwood.learners.parts.latent import Gaussian, bernoulli_error
 from budwood.learners.parts.modules import bytes_of
 from budwood.learners.parts.pile import Pile
@@ -36,7 +35,7 @@ class MixtureVAE(nn.Module):
 
     def read(self, images: Tensor) -> Tensor:
         """Every component's head, shaped (images, components, outputs)."""
-        outputs = linear(self.encoder(images), self.heads.flatten(0, 1), self.biases.flatten())
+        outputs = dense(self.encoder(images), self.heads.flatten(0, 1), self.biases.flatten())
         return outputs.unflatten(1, self.biases.shape)
 
     def loss(self, images: Tensor, targets: Tensor, generator: torch.Generator) -> Tensor:
@@ -62,10 +61,10 @@ class CURL(Stepwise):
 
     needs = Needs(boundaries=True, stored_images=True)
     test_settings: ClassVar[dict[str, float]] = {
-        "task_steps": 40,
+        "task_steps": 80,
         "batch_size": 32,
-        "learning_rate": 0.01,
-        "width": 32,
+        "learning_rate": 3e-3,
+        "width": 64,
         "latent": 4,
     }
 

@@ -46,7 +46,7 @@ class DynamicOCM(Stepwise):
     """
 
     needs = Needs(stored_images=True)
-    test_settings: ClassVar[dict[str, float]] = {"steps": 1, "batch_size": 20, "width": 32}
+    test_settings: ClassVar[dict[str, float]] = {"steps": 2, "batch_size": 20, "width": 32}
 
     def __init__(
         self,

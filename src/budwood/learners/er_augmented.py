@@ -15,7 +15,7 @@ class AugmentedReplay(ExperienceReplay):
     Reading: the public code lacks the transform, so it is a padded crop and an optional flip.
     """
 
-    test_settings: ClassVar[dict[str, float]] = {"padding": 1}
+    test_settings: ClassVar[dict[str, float]] = {"padding": 1, "steps": 2}
 
     def __init__(
         self,

@@ -15,9 +15,10 @@ class Lookahead:
         self.learning_rate = learning_rate
         self.weights = dict(classifier.named_parameters())
         gradients = self._gradients(pixels, targets)
+        self.still = {name: weight.detach() for name, weight in self.weights.items()}
         self.ahead = {
-            name: weight.detach().sub(gradients[name], alpha=learning_rate)
-            for name, weight in self.weights.items()
+            name: weight.sub(gradients[name], alpha=learning_rate)
+            for name, weight in self.still.items()
         }
 
     def losses(self, pixels: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,15 +29,13 @@ class Lookahead:
             logits = torch.func.functional_call(self.classifier, weights | statistics, (pixels,))
             return F.cross_entropy(logits, targets, reduction="none")
 
-        return loss_at({}), loss_at(self.ahead)
+        return loss_at(self.still), loss_at(self.ahead)
 
     def descend(self, old_pixels: Tensor, old_targets: Tensor) -> None:
         """The real step from θ on L(batch) + L(replayed). θ′ holds the first term already."""
         gradients = self._gradients(old_pixels, old_targets)
-        for name, weight in self.weights.items():
-            torch.sub(
-                self.ahead[name], gradients[name], alpha=self.learning_rate, out=weight.detach()
-            )
+        for name, weight in self.still.items():
+            torch.sub(self.ahead[name], gradients[name], alpha=self.learning_rate, out=weight)
 
     def _gradients(self, pixels: Tensor, targets: Tensor) -> dict[str, Tensor]:
         loss = F.cross_entropy(self.classifier(pixels), targets)

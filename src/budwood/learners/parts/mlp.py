@@ -1,11 +1,13 @@
 from torch import nn
 
+from budwood.learners.parts.dense import Dense
+
 
 class MLP(nn.Sequential):
     """Two hidden layers: 784-400-400 on MNIST, as in the online protocols."""
 
     def __init__(self, inputs: int, width: int = 400) -> None:
         super().__init__(
-            nn.Flatten(), nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+            nn.Flatten(), Dense(inputs, width), nn.ReLU(), Dense(width, width), nn.ReLU()
         )
         self.features = width

@@ -1,0 +1,53 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.distributions import Normal, kl_divergence
+
+from budwood.learners.parts.augmentation import Augmentation
+from budwood.learners.parts.balanced import BalancedMemory
+from budwood.learners.parts.dense import dense
+from budwood.learners.parts.latent import Gaussian
+
+
+@pytest.fixture
+def generator():
+    return torch.Generator().manual_seed(0)
+
+
+@pytest.mark.parametrize("shape", [(0, 7), (1, 7), (20, 7), (3, 4, 7), (5, 1)])
+@pytest.mark.parametrize("outputs", [1, 6])
+def test_dense_is_a_linear_layer(shape, outputs, generator):
+    shapes = shape, (outputs, shape[-1]), (outputs,)
+    given = [torch.randn(each, generator=generator, requires_grad=True) for each in shapes]
+    results = [layer(*given) for layer in (dense, F.linear)]
+    torch.testing.assert_close(*results)
+    for loss in (torch.sum, lambda result: result.sin().sum()):
+        slopes = [torch.autograd.grad(loss(each), given, retain_graph=True) for each in results]
+        torch.testing.assert_close(*slopes)
+
+
+def test_gaussian_divergence_agrees_with_torchs(generator):
+    posterior, prior = (Gaussian(torch.randn(3, 8, generator=generator)) for _ in range(2))
+    q, p = (Normal(each.mean, (each.log_variance / 2).exp()) for each in (posterior, prior))
+    assert torch.allclose(posterior.divergence(prior), kl_divergence(q, p).sum(dim=1))
+    assert torch.allclose(posterior.divergence(), kl_divergence(q, Normal(0, 1)).sum(dim=1))
+
+
+def test_augmentation_mirrors_some_images_and_leaves_its_input_alone(digits, generator):
+    images = digits("0123", 40)[0]
+    original = images.clone()
+    augmented = Augmentation(padding=0, flip=True, generator=generator)(images)
+    mirrored = (augmented != images).flatten(1).any(dim=1)
+    assert 10 < mirrored.sum() < 30
+    assert torch.equal(augmented[mirrored], images[mirrored].flip(-1))
+    assert torch.equal(images, original)
+
+
+def test_balanced_memory_keeps_each_image_of_a_class_equally_often(generator):
+    def kept():
+        memory = BalancedMemory(4, generator)
+        memory.add(torch.arange(7), torch.tensor([0, 0, 0, 0, 1, 0, 0]))
+        return torch.stack(memory.images[0])
+
+    shares = torch.cat([kept() for _ in range(2000)]).bincount() / 2000
+    assert (shares[[0, 1, 2, 3, 5, 6]] - 2 / 6).abs().max() < 0.04
