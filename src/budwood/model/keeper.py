@@ -83,6 +83,11 @@ class Keeper:
         self._opened: Opened | None = None
         self._lock = threading.Lock()
 
+    def twin(self, device: str) -> "Keeper":
+        """Another keeper of the same model, which shares no tensor with this one."""
+        wishes = self._backbone_name, self._image_size, self._method
+        return Keeper(self.folder.path, *wishes, device, self.progress)
+
     def method_name(self) -> MethodName:
         return self._current().method if self.folder.exists() else self._method or "experts"
 
@@ -146,7 +151,9 @@ class Keeper:
         return StoredExperts(backbone, contents, loaded)
 
     def _current(self) -> Manifest:
-        manifest = self.folder.current()
+        return self.as_wished(self.folder.current())
+
+    def as_wished(self, manifest: Manifest) -> Manifest:
         for what, wish, fact in (
             ("image size", self._image_size, manifest.image_size),
             ("method", self._method, manifest.method),

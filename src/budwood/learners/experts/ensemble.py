@@ -80,8 +80,8 @@ class Experts:
 
     def refit(self, lesson: Lesson, task: str | None, recipe: Recipe) -> Outcome:
         """Make an expert again from these images alone."""
-        holders = [e.name for e in self.experts.values() if lesson.counts.keys() & e.classes]
-        names = [task] if task is not None else holders or list(self.experts)
+        holders = [e.name for e in self._learners() if lesson.counts.keys() & e.classes]
+        names = [task] if task is not None else holders or [e.name for e in self._learners()]
         if len(names) > 1:
             raise ModelError(f"Say with --task which expert to refit: {listed(names)}.")
         if not names or names[0] not in self.experts:
@@ -104,11 +104,17 @@ class Experts:
     def forget(self, label: str | None, holder: str) -> None:
         expert = self.experts[holder]
         staying = [name for name in expert.classes if label not in (None, name)]
-        if staying:
+        if staying and not expert.can_learn:
+            self.experts[holder] = expert.narrowed(staying)
+        elif staying:
             evidence = expert.evidence().only(staying)
             self.experts[holder] = expert.rebuilt(evidence, expert.learned())
         else:
             del self.experts[holder]
+
+    def _learners(self) -> list[Expert]:
+        """Those that may be given images that name no task."""
+        return [expert for expert in self.experts.values() if expert.can_learn]
 
     def _correct_known_images(
         self, lesson: Lesson, consulted: Sequence[str], outcome: Outcome
@@ -145,9 +151,9 @@ class Experts:
         """Teach each known class to the expert that holds it, and return the new classes."""
         by_holders = defaultdict(set)
         for label in lesson.counts:
-            by_holders[
-                tuple(e.name for e in self.experts.values() if label in e.record.classes)
-            ].add(label)
+            by_holders[tuple(e.name for e in self._learners() if label in e.record.classes)].add(
+                label
+            )
         for holders, labels in by_holders.items():
             if holders:
                 part = lesson.of_classes(labels)
@@ -161,7 +167,7 @@ class Experts:
         if not lesson:
             return
         for part in growth.domains(lesson, self.plain) if in_order else [lesson]:
-            host, reason = growth.place(part, list(self.experts.values()), self.plain)
+            host, reason = growth.place(part, self._learners(), self.plain)
             unused = (name for n in count(1) if (name := f"expert-{n}") not in self.experts)
             self._teach(host.name if host else next(unused), part, recipe, reason, outcome)
 

@@ -1,6 +1,7 @@
 """One expert: an adapter, a head and a descriptor. It never changes; learning makes a new one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 from torch import Tensor
@@ -79,7 +80,17 @@ class Expert:
         levels = self.detector.levels(features, outputs, self.descriptor.distances(summaries))
         return self.head.probabilities(outputs), levels
 
+    @property
+    def can_learn(self) -> bool:
+        """False for a task that came in a file without its sums."""
+        return bool(self.record.learning)
+
     def evidence(self) -> Evidence:
+        if not self.can_learn:
+            raise ModelError(
+                f"The task '{self.name}' was added without its sums, so it cannot learn more. "
+                "Add it from a file packed with --with-sums, or make it again with --refit."
+            )
         tensors = {role: self.record.learning[role].load() for role in EVIDENCE}
         return Evidence.from_tensors(tensors, self.classes)
 
@@ -98,6 +109,21 @@ class Expert:
         classes = {new if name == old else name: n for name, n in self.record.classes.items()}
         record = self.record.model_copy(update={"classes": classes})
         return Expert(record, self.network.backbone, self.network.base)
+
+    def narrowed(self, classes: list[str]) -> "Expert":
+        """Just these classes, with no sums to solve again from: each keeps its outputs."""
+        places, head = [self.classes.index(name) for name in classes], self.head
+        head = replace(head, weights=head.weights[:, places], bias=head.bias[places])
+        detector = replace(self.detector, directions=self.detector.directions[places])
+        files = {
+            "head": TensorFile.of(head.tensors()),
+            "unknown": TensorFile.of(detector.tensors()),
+        }
+        counts = {name: self.record.classes[name] for name in classes}
+        update = {"classes": counts, "inference": self.record.inference | files}
+        return Expert(
+            self.record.model_copy(update=update), self.network.backbone, self.network.base
+        )
 
     def rebuilt(self, evidence: Evidence, labels: Mapping[bytes, str]) -> "Expert":
         """Solved again after classes have gone or images have moved, under the same adapter."""

@@ -6,16 +6,13 @@ from typing import NamedTuple
 import torch
 
 from budwood.backbones import batch_size_for
-from budwood.learners.experts.evidence import Exam
 from budwood.learners.experts.expert import Expert
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.network import Network
+from budwood.learners.experts.novelty import ALIEN, FAMILIAR, are_different_domains, novelty
 from budwood.learners.experts.teaching import SIGNIFICANT
 
 FEWEST_TO_GROW = 20
-# Novelty is in nats a dimension. Below FAMILIAR nothing more is asked, and above ALIEN no adapter
-# can be trusted to serve. In between, held-out accuracy decides if it can, and else `limit`.
-FAMILIAR, ALIEN = 0.15, 0.8
 WELL_SERVED = 0.95
 
 
@@ -26,7 +23,7 @@ class Verdict(NamedTuple):
 
 def place(lesson: Lesson, experts: Sequence[Expert], plain: Network) -> Verdict:
     if not experts:
-        return Verdict(None, "The model had no expert yet.")
+        return Verdict(None, "The model had no expert to take them.")
     host = nearest(lesson, experts)
     if not plain.backbone.layers("later"):
         return Verdict(host, "A backbone that takes no adapter gains nothing from another expert.")
@@ -36,22 +33,24 @@ def place(lesson: Lesson, experts: Sequence[Expert], plain: Network) -> Verdict:
     if not own.questions:
         return Verdict(host, "No held-out images to tell a new domain by, so the nearest one.")
 
-    distance, most = novelty(hosted, own), limit(hosted, own)
-    measure = f"novelty {distance:.2f} against '{host.name}', where the limit is {most:.2f}"
-    if host.network.file and FAMILIAR < distance < ALIEN:
-        alone = lesson.evidence(plain).exam
-        if abs(lead := hosted.lead_over(alone)) > SIGNIFICANT:
-            reason = (
-                f"The adapter of '{host.name}' gets {hosted.accuracy:.0%} of these held-out "
-                f"images right, and the plain backbone {alone.accuracy:.0%} ({measure})."
-            )
-            return Verdict(host if lead > 0 else None, reason)
-    if distance <= most:
-        return Verdict(host, f"A known domain: {measure}.")
-    if distance < 2 * most and (hosted.accuracy or 0) >= WELL_SERVED:
-        served = f"gets {hosted.accuracy:.0%} of these held-out images right"
-        return Verdict(host, f"Somewhat new ({measure}), but that expert {served}.")
-    return Verdict(None, f"A new domain: {measure}.")
+    distance = novelty(hosted, own)
+    measure = f"novelty {distance:.2f} against '{host.name}'"
+    known, new = Verdict(host, f"A known domain: {measure}."), f"A new domain: {measure}"
+    if distance <= FAMILIAR:
+        return known
+    if distance >= ALIEN:
+        return Verdict(None, f"{new}.")
+    served = f"which gets {hosted.accuracy:.0%} of these held-out images right"
+    if (hosted.accuracy or 0) >= WELL_SERVED:
+        return Verdict(host, f"Served well: {measure}, {served}.")
+    if host.network.file is None:
+        return Verdict(None, f"{new}, {served}.") if are_different_domains(hosted, own) else known
+    # An adapter helps in its own domain only. The stranger the images, the more it must help.
+    alone = lesson.evidence(plain).exam
+    served += f", where the plain backbone gets {alone.accuracy:.0%}"
+    if hosted.lead_over(alone) > SIGNIFICANT * distance / ALIEN:
+        return Verdict(host, f"A known domain: {measure}, {served}.")
+    return Verdict(None, f"{new}, {served}.")
 
 
 @torch.no_grad()
@@ -64,19 +63,6 @@ def nearest(lesson: Lesson, experts: Sequence[Expert]) -> Expert:
     return min(experts, key=lambda expert: float(expert.descriptor.costs(summaries).median()))
 
 
-def novelty(a: Exam, b: Exam) -> float:
-    """How much better each side's held-out images fit its own descriptor than the other's.
-
-    One direction would not do: a broad domain finds a narrow one ordinary.
-    """
-    return _home_advantage(a, b) + _home_advantage(b, a)
-
-
-def limit(a: Exam, b: Exam) -> float:
-    """A few classes make a narrow descriptor, which differs even from the rest of its domain."""
-    return 0.22 + 0.4 / min(len(a.classes), len(b.classes))
-
-
 def domains(lesson: Lesson, plain: Network) -> list[Lesson]:
     """A stretch of a stream, sorted into lessons of one domain each."""
     runs = list(_runs(lesson))
@@ -86,11 +72,11 @@ def domains(lesson: Lesson, plain: Network) -> list[Lesson]:
     for run in runs:
         exam = run.evidence(plain).exam
         others = [group.evidence(plain).exam for group in groups]
-        excess = [novelty(exam, other) - limit(exam, other) for other in others]
-        if excess and min(excess) <= 0:
-            groups[excess.index(min(excess))] += run
-        else:
+        closest = min(range(len(others)), key=lambda i: novelty(exam, others[i]), default=None)
+        if closest is None or are_different_domains(exam, others[closest]):
             groups.append(run)
+        else:
+            groups[closest] += run
     return groups
 
 
@@ -111,8 +97,3 @@ def _runs(lesson: Lesson) -> Iterator[Lesson]:
 def _could_stand_alone(lesson: Lesson) -> bool:
     counts = lesson.counts
     return len(lesson) >= FEWEST_TO_GROW and len(counts) >= 2 and max(counts.values()) >= 2
-
-
-def _home_advantage(home: Exam, away: Exam) -> float:
-    summaries = home.questions.summaries
-    return float((away.descriptor.costs(summaries) - home.descriptor.costs(summaries)).median())
