@@ -22,6 +22,11 @@ Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="CPU threads. Default: one for each core.")
 ]
 
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over the Ray cluster at HOST:PORT, or 'auto'."),
+]
+
 Backbone = Annotated[
     str | None,
     Option(

@@ -11,6 +11,7 @@ from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
 from budwood.model.keeper import Keeper, Start
 from budwood.model.methods import StoredExperts, pixels_of
+from budwood.model.sharding import SpreadLesson
 from budwood.model.updates import report, summarise
 from budwood.results import Update
 from budwood.wording import counted
@@ -27,6 +28,7 @@ def learn(
     *,
     skip_bad: bool,
     refit: bool,
+    ray: str | None,
 ) -> Update:
     if (method := keeper.method_name()) != "experts":
         raise ModelError(f"A {method} model learns from streams only. Use `stream`.")
@@ -45,6 +47,10 @@ def learn(
     with keeper.draft(Start(first_images, size, recipe.seed)) as draft:
         experts = draft.method
         assert isinstance(experts, StoredExperts)
+        if ray is not None:
+            lesson = SpreadLesson(
+                found.labels, read, keeper.progress, address=ray, manifest=draft.basis
+            )
         outcome = (experts.refit if refit else experts.learn)(lesson, task, recipe)
         draft.save(summarise("refitted on" if refit else "learned", outcome))
         return report(draft, task, outcome, len(found.skipped), notes)

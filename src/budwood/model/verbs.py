@@ -3,15 +3,18 @@
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, Self
 
+from budwood.cluster import connected
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, MethodName
 from budwood.data import Columns, Decoded, decode, open_labelled, open_unlabelled, other_split
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
 from budwood.errors import BudwoodError, DataError
 from budwood.learners.experts.teaching import Recipe
-from budwood.model import editing, evaluation, learning, watching
+from budwood.model import editing, evaluation, exporting, learning, sharding, sharing, watching
 from budwood.model.keeper import Keeper
 from budwood.model.prediction import Predictor
 from budwood.model.streaming import Stream, stretch_length
@@ -57,19 +60,21 @@ class Model:
         refit: bool = False,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
+        ray: str | None = None,
     ) -> Update:
         """Add images and classes. `refit` makes an expert again from these images alone.
 
         `data` is a folder, zip, manifest, Parquet file or torch data set, or else a sequence of
-        paths, PIL images or arrays that goes with `labels`.
+        paths, PIL images or arrays that goes with `labels`. `ray` is a cluster's address.
         """
         self.flush()
         recipe, task = Recipe(adapter, rank, epochs, seed), _task_name(task)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
         test = other_split(data, "test", columns=columns) if source.split == "train" else None
-        return learning.learn(
-            self._keeper, source, test, task, recipe, skip_bad=skip_bad, refit=refit
-        )
+        with nullcontext() if ray is None else connected(ray):
+            return learning.learn(
+                self._keeper, source, test, task, recipe, skip_bad=skip_bad, refit=refit, ray=ray
+            )
 
     def stream(
         self,
@@ -143,6 +148,7 @@ class Model:
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         columns: Columns = FROM_HEADER,
+        ray: str | None = None,
     ) -> list[Prediction | Unreadable]:
         """A record for each image of one input or several. Folders are searched recursively."""
         return list(
@@ -154,6 +160,7 @@ class Model:
                 fast=fast,
                 unknown_rate=unknown_rate,
                 columns=columns,
+                ray=ray,
             )
         )
 
@@ -167,12 +174,17 @@ class Model:
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         columns: Columns = FROM_HEADER,
+        ray: str | None = None,
     ) -> Iterator[Prediction | Unreadable]:
         """As `predict`, but each record comes as soon as its batch is done."""
         predictor = self._predictor(task, top, batch_size, fast, unknown_rate)
         source = open_unlabelled(inputs, columns=columns)
         images = decode(source, predictor.opened.manifest.image_size)
-        records = (record for _, record in predictor.predict(images))
+        records = (
+            (record for _, record in predictor.predict(images))
+            if ray is None
+            else sharding.predict(predictor, images, source.count, ray)
+        )
         return track(records, "Predicting", source.count, self._keeper.progress)
 
     def evaluate(
@@ -214,6 +226,24 @@ class Model:
         folder.current()
         with folder.writing(self._keeper.progress):
             return folder.undo().revision
+
+    def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
+        """Write one task as one file. Only with its sums can it learn more in another model."""
+        self.flush()
+        sharing.pack(self._keeper.folder.current(), Path(file), _task_name(task), with_sums)
+
+    def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
+        """Take in a packed task, under the name `task` if given, and return the revision.
+
+        In a new or empty folder, it makes a model with the task's backbone and image size.
+        """
+        self.flush()
+        return sharing.add(self._keeper, Path(file), _task_name(task))
+
+    def export(self, folder: str | os.PathLike[str], *, task: str | None = None) -> None:
+        """Write the model, or one task, as ONNX, with its labels and an example."""
+        self.flush()
+        exporting.export(self._keeper, Path(folder), _task_name(task))
 
     def __enter__(self) -> Self:
         return self

@@ -38,6 +38,7 @@ def learn(
     separator: options.Separator = None,
     device: options.Device = None,
     threads: options.Threads = None,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Teach a model new images, classes or a whole new task.
@@ -62,5 +63,6 @@ def learn(
             refit=refit,
             split=split,
             columns=Columns(path_column, label_column, separator),
+            ray=ray,
         )
     show(update, describe_update(update), as_json=as_json)

@@ -49,6 +49,7 @@ def predict(
     separator: options.Separator = None,
     device: options.Device = None,
     threads: options.Threads = None,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Label images, one line each.
@@ -77,6 +78,7 @@ def predict(
             fast=fast,
             unknown_rate=unknown_rate,
             columns=Columns(path=path_column, separator=separator),
+            ray=ray,
         )
         first = list(islice(results, 1))  # A refusal comes here, before a file is overwritten.
         writers = _writers(csv, as_json, stack)

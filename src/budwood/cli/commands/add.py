@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from budwood.cli import options
+from budwood.cli.output import show
+from budwood.cli.phrases import listed
+from budwood.cli.progress import showing_progress
+from budwood.wording import counted
+
+
+def add(
+    folder: options.ModelFolder,
+    file: Annotated[Path, Argument(metavar="FILE", help="A task file that `pack` wrote.")],
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="The task's name here. Default: as it was packed.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Where the backbone is, if not where the packer had it."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put a packed task into a model with the same backbone and image size.
+
+    Makes MODEL if it does not exist. Reading the file runs no code.
+    """
+    from budwood import Model
+
+    with showing_progress() as progress:
+        model = Model(folder, backbone=backbone, progress=progress)
+        revision = model.add(file, task=task)
+    added = model.info().experts[-1]
+    lines = [
+        f"Added the task '{added.name}'. Saved revision {revision}.",
+        f"It has {counted(len(added.classes), 'class')}: {listed(added.classes)}",
+    ]
+    if not added.learning_bytes:
+        lines.append("It came without its sums, so it predicts but cannot learn more.")
+    record = {"revision": revision, "task": added.name, "classes": added.classes}
+    show(record, lines, as_json=as_json)

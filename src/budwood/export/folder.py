@@ -1,0 +1,62 @@
+"""The files of an export."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import onnx
+from onnx.external_data_helper import set_external_data
+
+from budwood.errors import BudwoodError
+from budwood.export.graph import build
+from budwood.learners.experts.expert import Expert
+from budwood.progress import Progress
+from budwood.wording import cause
+
+FORMAT = 1
+WEIGHTS, GRAPH, LABELS, EXAMPLE = FILES = (
+    "model.onnx.data",
+    "model.onnx",
+    "labels.json",
+    "example.py",
+)
+MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
+
+
+def write(experts: Sequence[Expert], folder: Path, progress: Progress) -> None:
+    """Nothing of an earlier export is replaced until every new file is whole."""
+    labels = {
+        "budwood_export": FORMAT,
+        "image_size": experts[0].network.backbone.image_size,
+        "tasks": [{"name": expert.name, "classes": expert.classes} for expert in experts],
+    }
+    try:
+        _require_room(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".unfinished", dir=folder) as name:
+            draft, model = Path(name), build(experts, progress)
+            is_large = sum(t.ByteSize() for t in model.graph.initializer) > MOST_BYTES_INSIDE
+            if is_large:
+                for tensor in model.graph.initializer:
+                    if tensor.ByteSize() > 1024:  # shapes must stay where inference can read them
+                        set_external_data(tensor, WEIGHTS)
+            onnx.save(model, draft / GRAPH)
+            (draft / LABELS).write_text(json.dumps(labels, indent=1) + "\n")
+            (draft / EXAMPLE).write_bytes(files(__package__).joinpath(EXAMPLE).read_bytes())
+            if not is_large:
+                (folder / WEIGHTS).unlink(missing_ok=True)
+            for file in list(draft.iterdir()):
+                file.replace(folder / file.name)
+    except OSError as error:
+        raise BudwoodError(f"Cannot write to {folder}: {cause(error)}.") from error
+
+
+def _require_room(folder: Path) -> None:
+    taken = [name for name in FILES if (folder / name).exists()]
+    if taken and not (LABELS in taken and b'"budwood_export"' in (folder / LABELS).read_bytes()):
+        raise BudwoodError(
+            f"{folder} holds {taken[0]}, which is from no earlier export and will not be "
+            "replaced. Choose another folder."
+        )

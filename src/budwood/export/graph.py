@@ -1,0 +1,147 @@
+"""The graph: for each image, the shared blocks and the router, then the chosen expert alone.
+
+Every piece is traced from the code that `predict` runs, for one image. A Scan takes the batch.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from torch import Tensor
+
+from budwood.adapters.training import entry
+from budwood.config import DEFAULT_UNKNOWN_RATE
+from budwood.export.tracing import OPSET, Tracer, Value
+from budwood.learners.experts.expert import Expert
+from budwood.progress import Progress, track
+from budwood.routing import route
+
+IR_VERSION = 9  # the oldest that has this opset, so that older runtimes load it
+OUTPUTS = ("task", "label", "scores", "unknown", "unknown_level")
+
+Branch = tuple[list[NodeProto], list[Value]]
+
+
+def build(experts: Sequence[Expert], progress: Progress) -> ModelProto:
+    tracer, size = Tracer(), experts[0].network.backbone.image_size
+    image = Value(tracer.name(), torch.zeros(size, size, 3, dtype=torch.uint8))
+    nodes, results = _one_image(tracer, experts, image, progress)
+    body = _subgraph(tracer, nodes, results, [_declare(image)])
+    graph = helper.make_graph(
+        [helper.make_node("Scan", ["pixels"], OUTPUTS, body=body, num_scan_inputs=1)],
+        "budwood",
+        [_declare(image._replace(name="pixels"), "images")],
+        [_declare(Value(n, r.example), "images") for n, r in zip(OUTPUTS, results, strict=True)],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(
+        graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="budwood"
+    )
+    for name, array in tracer.weights.items():
+        model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+    return model
+
+
+def _one_image(
+    tracer: Tracer, experts: Sequence[Expert], image: Value, progress: Progress
+) -> Branch:
+    nodes, (pixels, hidden, summary, task) = tracer.trace(
+        partial(_routed, experts), [image], [experts[0].network.backbone]
+    )
+
+    def look_up(table: list[int]) -> str:
+        name = tracer.name()
+        nodes.append(
+            helper.make_node("Gather", [tracer.constant(np.int64(table)), task.name], [name])  # type: ignore[arg-type]
+        )
+        return name
+
+    groups = _groups(experts)
+    places = {e.name: (g, m) for g, group in enumerate(groups) for m, e in enumerate(group)}
+    group, member = (look_up([places[e.name][column] for e in experts]) for column in (0, 1))
+    networks = [
+        _features(tracer, alike, pixels, hidden, member)
+        for alike in track(groups, "Tracing adapters", len(groups), progress)
+    ]
+    later_nodes, (features,) = _choose(tracer, group, networks)
+
+    most = max(len(expert.classes) for expert in experts)
+    heads = [
+        tracer.trace(partial(_answered, expert, most), [features, summary])
+        for expert in track(experts, "Tracing heads", len(experts), progress)
+    ]
+    head_nodes, answers = _choose(tracer, task.name, heads)
+    return [*nodes, *later_nodes, *head_nodes], [task, *answers]
+
+
+def _routed(experts: Sequence[Expert], image: Tensor) -> tuple[Tensor, ...]:
+    backbone, pixels = experts[0].network.backbone, image.permute(2, 0, 1)[None]
+    hidden = backbone.shared(pixels)
+    summary = backbone.summary(hidden)
+    return pixels, hidden, summary, route([expert.descriptor for expert in experts], summary)[0]
+
+
+def _answered(expert: Expert, most: int, features: Tensor, summary: Tensor) -> tuple[Tensor, ...]:
+    scores, level = (result[0] for result in expert.answer(features, summary))
+    padded = F.pad(scores, (0, most - len(expert.classes)))
+    return scores.argmax(dim=0), padded, level > 1 - DEFAULT_UNKNOWN_RATE, level
+
+
+def _groups(experts: Sequence[Expert]) -> list[list[Expert]]:
+    """Experts that can share their nodes, and so one copy of the weights in a runtime's memory.
+
+    An adapter with a value for every weight is too large to be gathered for each image.
+    """
+    groups = defaultdict(list)
+    for expert in experts:
+        adapter = expert.network.unpack()
+        groups[adapter.name, adapter.rank if adapter.has_rank else expert.network.key].append(
+            expert
+        )
+    return list(groups.values())
+
+
+def _features(
+    tracer: Tracer, alike: Sequence[Expert], pixels: Value, hidden: Value, member: str
+) -> Branch:
+    adapters = [expert.network.unpack() for expert in alike]
+    views = [adapter.attach(alike[0].network.backbone) for adapter in adapters]
+    run, start = entry(adapters[0], views[0]), hidden if adapters[0].reach == "later" else pixels
+    return tracer.trace(lambda x: (run(x),), [start], views, member)
+
+
+def _choose(tracer: Tracer, index: str, branches: Sequence[Branch], first: int = 0) -> Branch:
+    """Runs only the branch with this index. The Ifs are balanced, as protobuf limits nesting."""
+    if len(branches) == 1:
+        return branches[0]
+    half = len(branches) // 2
+    low = _choose(tracer, index, branches[:half], first)
+    high = _choose(tracer, index, branches[half:], first + half)
+    is_low, middle = tracer.name(), tracer.constant(np.array(first + half, np.int64))
+    outputs = [Value(tracer.name(), output.example) for output in low[1]]
+    choice = helper.make_node(
+        "If",
+        [is_low],
+        [output.name for output in outputs],
+        then_branch=_subgraph(tracer, *low),
+        else_branch=_subgraph(tracer, *high),
+    )
+    return [helper.make_node("Less", [index, middle], [is_low]), choice], outputs
+
+
+def _subgraph(
+    tracer: Tracer,
+    nodes: list[NodeProto],
+    outputs: Sequence[Value],
+    inputs: Sequence[ValueInfoProto] = (),
+) -> GraphProto:
+    return helper.make_graph(nodes, tracer.name(), inputs, [_declare(value) for value in outputs])
+
+
+def _declare(value: Value, *leading: str) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(value.example.numpy().dtype)
+    return helper.make_tensor_value_info(value.name, kind, [*leading, *value.example.shape])

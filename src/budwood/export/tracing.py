@@ -1,0 +1,119 @@
+"""Pieces of torch code as ONNX nodes, over one pool of weights in which nothing is repeated."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from onnx import NodeProto, helper
+from onnxscript import ir
+from torch import Tensor, nn
+
+OPSET = 20
+
+
+class Value(NamedTuple):
+    """A tensor in the graph, and an example of it to trace with."""
+
+    name: str
+    example: Tensor
+
+
+Piece = Callable[..., tuple[Tensor, ...]]
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.weights: dict[str, NDArray[Any]] = {}
+        self._names: dict[tuple[object, ...], str] = {}
+        self._numbers = count()
+
+    def name(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def constant(self, array: NDArray[Any]) -> str:
+        key = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        if key not in self._names:
+            self._names[key] = self.name()
+            self.weights[self._names[key]] = array
+        return self._names[key]
+
+    def trace(
+        self,
+        piece: Piece,
+        inputs: Sequence[Value],
+        networks: Sequence[nn.Module] = (),
+        member: str = "",
+    ) -> tuple[list[NodeProto], list[Value]]:
+        """The nodes and outputs of a piece that computes with the first of these networks.
+
+        The networks must differ only in their tensors. `member` is the graph's value that says
+        whose are used, so that one copy of the nodes serves them all.
+        """
+        modules = [_Module(piece, network) for network in networks or [nn.Identity()]]
+        examples = tuple(value.example for value in inputs)
+        with torch.no_grad(), _quietly():
+            results = piece(*examples)
+            # The optimiser would fold an adapter into the weights, and so copy them.
+            program = torch.onnx.export(
+                modules[0], examples, opset_version=OPSET, optimize=False, verbose=False
+            )
+        assert program is not None
+        graph = program.model.graph
+        tensors = [module.tensors() for module in modules]
+        initializers, nodes = dict(graph.initializers), []
+        graph.initializers.clear()
+        for path, value in initializers.items():
+            assert value.const_value is not None
+            # What is no network's tensor was captured by the piece, and is the same for all.
+            own = [each[path] for each in tensors] if path in tensors[0] else []
+            if all(tensor is own[0] or torch.equal(tensor, own[0]) for tensor in own):
+                value.name = self.constant(value.const_value.numpy())
+            else:
+                value.name = self.name()
+                stack = self.constant(np.stack([tensor.detach().numpy() for tensor in own]))
+                nodes.append(helper.make_node("Gather", [stack, member], [value.name]))
+        for value, given in zip(graph.inputs, inputs, strict=True):
+            value.name = given.name
+        for node in graph.all_nodes():
+            node.name = None
+            node.metadata_props.clear()  # stack traces, with this machine's paths
+            for output in node.outputs:
+                output.name = self.name()
+        nodes += [ir.serde.serialize_node(node) for node in graph]
+        outputs = zip(graph.outputs, results, strict=True)
+        return nodes, [Value(str(value.name), result) for value, result in outputs]
+
+
+class _Module(nn.Module):
+    """Owning the network is what makes the exporter name its tensors by their paths."""
+
+    def __init__(self, piece: Piece, network: nn.Module) -> None:
+        super().__init__()
+        self.piece, self.network, self.training = piece, network, False
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.piece(*inputs)
+
+    def tensors(self) -> dict[str, Tensor]:
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        return {**parameters, **dict(self.named_buffers(remove_duplicate=False))}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's warnings are about its own insides."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

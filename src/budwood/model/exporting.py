@@ -1,0 +1,26 @@
+"""`export`: the current revision as ONNX."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from budwood.errors import BudwoodError, ModelError
+from budwood.model.keeper import Keeper
+from budwood.model.methods import StoredExperts
+from budwood.model.prediction import require_task
+
+
+def export(keeper: Keeper, folder: Path, task: str | None) -> None:
+    if not all(find_spec(package) for package in ("onnx", "onnxscript")):
+        raise BudwoodError("Exporting needs ONNX. Install it with: pip install 'budwood[export]'")
+    from budwood.export import write
+
+    if (method := keeper.method_name()) != "experts":
+        raise ModelError(f"Only a model of the experts method can be exported, not a {method} one.")
+    # Tracing swaps a network's weights for a while, so it gets a copy that no prediction uses.
+    manifest, experts = keeper.twin("cpu").read()
+    assert isinstance(experts, StoredExperts)
+    require_task(manifest, task)
+    if not experts.experts:
+        raise ModelError("The model is empty: it has no classes. Teach it some with `learn`.")
+    chosen = [expert for name, expert in experts.experts.items() if task in (None, name)]
+    write(chosen, folder, keeper.progress)

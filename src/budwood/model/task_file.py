@@ -1,0 +1,130 @@
+"""One task as one safetensors file. docs/sharing.md describes the format."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import AfterValidator, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from budwood.config import AdapterName
+from budwood.data import limits
+from budwood.data.labels import class_name
+from budwood.errors import DataError, ModelError
+from budwood.store import BackboneRecord
+from budwood.store.manifest import Record
+from budwood.wording import cause
+
+FORMAT = 1
+KEY = "budwood.task"  # the only entry of the metadata, whose order would vary between saves
+
+# A part is one of a model's tensor files, named as in "inference/head" or "ledger/0".
+Parts = Mapping[str, Mapping[str, Tensor]]
+
+
+def _as_stored(name: str) -> str:
+    if class_name(name) != name:
+        raise ValueError(f"{name!r} is not a name as a model stores it")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_as_stored)]
+
+
+class Header(Record, frozen=True):
+    format: int = Field(default=FORMAT, ge=1)
+    backbone: BackboneRecord
+    image_size: int = Field(ge=1, le=1024)
+    name: Name
+    adapter: AdapterName
+    tunable: bool
+    classes: dict[Name, Annotated[int, Field(ge=1, lt=2**63)]] = Field(
+        min_length=1, max_length=limits.CLASSES.most
+    )
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    header: Header
+    parts: Parts
+
+    def to_bytes(self) -> bytes:
+        fields = self.header.model_dump(mode="json")
+        tensors = {
+            f"{part}/{name}": tensor
+            for part, members in self.parts.items()
+            for name, tensor in members.items()
+        }
+        return save(tensors, {KEY: json.dumps({**fields, "checksum": _checksum(fields, tensors)})})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise ModelError(f"There is no task file at {path}.")
+        try:
+            # safetensors refuses shapes that the file's bytes do not fill, before it allocates.
+            with safe_open(path, "pt") as file:
+                fields = _fields(path, file.metadata() or {})
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            if fields.pop("checksum") != _checksum(fields, tensors):
+                raise ValueError("it does not match its checksum")
+            return cls(Header.model_validate(fields), _by_part(tensors))
+        except OSError as error:
+            raise ModelError(f"Cannot read {path}: {cause(error)}.") from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except (KeyError, TypeError, RuntimeError):
+            fault = "its header cannot be understood"
+        except (SafetensorError, DataError, ValueError) as error:
+            fault = str(error)
+        raise damaged(path, fault)
+
+
+def is_task_file(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return KEY in (file.metadata() or {})
+    except (SafetensorError, OSError):
+        return False
+
+
+def damaged(path: Path, fault: str) -> ModelError:
+    return ModelError(f"{path} is damaged, or no task file: {fault.rstrip('.')}.")
+
+
+def _fields(path: Path, metadata: Mapping[str, str]) -> Any:
+    if KEY not in metadata:
+        raise ModelError(f"{path} holds tensors, but is no task file. Make one with `pack`.")
+    fields = json.loads(metadata[KEY])
+    if fields["format"] > FORMAT:
+        raise ModelError(
+            f"{path} has format {fields['format']}, and this budwood reads task files up to "
+            f"format {FORMAT}. Install a newer one."
+        )
+    return fields
+
+
+def _checksum(fields: Mapping[str, object], tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(fields).encode())
+    for name, tensor in sorted(tensors.items()):
+        kind = str(tensor.dtype).removeprefix("torch.")
+        digest.update(json.dumps([name, kind, list(tensor.shape)]).encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _by_part(tensors: Mapping[str, Tensor]) -> Parts:
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for path, tensor in tensors.items():
+        part, _, name = path.rpartition("/")
+        parts[part][name] = tensor
+    return dict(parts)
