@@ -11,11 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from sets import Set, load
+from sets import Set, load, pixels_of
 
 from budwood import Model
-from budwood.data import decode, open_unlabelled
-from budwood.model.methods import batch_of
 
 DOMAINS = ("mnist", "gtsrb", "textures", "cifar100", "tiny-imagenet")
 
@@ -101,8 +99,8 @@ def domain_stream(run):
 
 def unknown_levels(model, data):
     manifest, method = model._keeper.read()
-    images = list(decode(open_unlabelled(data.images), manifest.image_size))
-    answers = (method.answer(batch, None) for batch in batch_of(images).split(32))
+    pixels = pixels_of(data.images, manifest.image_size)
+    answers = (method.answer(batch, None) for batch in pixels.split(32))
     return np.array([answer.unknown_level for batch in answers for answer in batch])
 
 
@@ -152,7 +150,7 @@ def patches(run, name, classes):
 
 
 gtsrb = partial(in_updates, name="gtsrb", images=43 * 60, size=84)
-cifar100 = partial(in_updates, name="cifar100", images=100 * 50, size=168)
+cifar100 = partial(in_updates, name="cifar100", images=100 * 50, size=168, test_images=3000)
 SCENARIOS = {
     "gtsrb": partial(gtsrb, classes=43),
     "gtsrb-head": partial(gtsrb, classes=43, adapter="head"),

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from budwood.data import open_labelled
+from budwood.data import decode, open_labelled, open_unlabelled
+from budwood.model.methods import batch_of
 
 
 class Set(NamedTuple):
@@ -47,3 +48,7 @@ def load(name, split):
     path = Path(os.environ["BUDWOOD_DATA"]) / name / f"{split}.parquet"
     samples = list(open_labelled(path, purpose="learn"))
     return Set([s.fetch() for s in samples], [f"{name}/{s.label}" for s in samples])
+
+
+def pixels_of(images, size):
+    return batch_of(list(decode(open_unlabelled(images), size)))

@@ -2,8 +2,9 @@
 
 from budwood.backbones.base import Backbone, Layer, Reach
 from budwood.backbones.batches import batch_size_for
-from budwood.backbones.devices import choose_device, mixed_precision
+from budwood.backbones.devices import choose_device
 from budwood.backbones.loading import load_backbone
+from budwood.backbones.precision import fast_precision, mixed_precision
 
 __all__ = [
     "Backbone",
@@ -11,6 +12,7 @@ __all__ = [
     "Reach",
     "batch_size_for",
     "choose_device",
+    "fast_precision",
     "load_backbone",
     "mixed_precision",
 ]

@@ -1,8 +1,13 @@
-"""A linear layer that takes the fastest float32 route on a CPU."""
+"""A frozen linear layer that takes the fastest route for the precision in force."""
+
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from budwood.backbones.int8 import Int8Weight
+from budwood.backbones.precision import is_int8
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
@@ -17,7 +22,21 @@ class Linear(nn.Linear):
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.weight.requires_grad:
+            if not torch.compiler.is_exporting() and is_int8():
+                return self._int8.linear(x, self.bias)
+            if x.dtype == torch.bfloat16:
+                return F.linear(x, self._bfloat16, self.bias)
         return linear(x, self.weight, self.bias)
+
+    # Made on first use, and then shared by every expert.
+    @cached_property
+    def _int8(self) -> Int8Weight:
+        return Int8Weight(self.weight)
+
+    @cached_property
+    def _bfloat16(self) -> Tensor:
+        return self.weight.bfloat16()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -36,7 +55,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def is_plain_float32(x: Tensor) -> bool:
     """Whether products with x are computed in float32 now, not autocast or traced for export."""
     return x.dtype == torch.float32 and not (
-        torch.is_autocast_enabled(x.device.type) or torch.compiler.is_exporting()
+        torch.compiler.is_exporting() or torch.is_autocast_enabled(x.device.type) or is_int8()
     )
 
 

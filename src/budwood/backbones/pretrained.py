@@ -67,6 +67,8 @@ class Pretrained(Backbone):
         expected = (3, self.image_size, self.image_size)
         if pixels.shape[1:] != expected:
             raise ValueError(f"Expected a batch of {expected} pixels, not {tuple(pixels.shape)}.")
+        if self.pixel_mean.is_cuda and pixels.is_cpu:
+            pixels = pixels.pin_memory()  # so that the copy overlaps the card's work
         # One memory layout whatever the caller's, because the layout decides the rounding.
         x = pixels.to(self.pixel_mean.device, non_blocking=self.pixel_mean.is_cuda)
         x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)

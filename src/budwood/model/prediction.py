@@ -7,7 +7,7 @@ from itertools import islice
 
 import torch
 
-from budwood.backbones import mixed_precision
+from budwood.backbones import fast_precision
 from budwood.data import Decoded
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.answers import Answer
@@ -53,7 +53,7 @@ class Predictor:
     def _answers(self, images: list[Decoded]) -> list[Answer]:
         if not images:
             return []
-        with mixed_precision(self.device) if self.fast else nullcontext():
+        with fast_precision(self.device) if self.fast else nullcontext():
             return self.opened.method.answer(batch_of(images), self.task)
 
     def _prediction(self, path: str, answer: Answer) -> Prediction:

@@ -131,6 +131,13 @@ class Exam:
         return self.studied.descriptor()
 
     @cached_property
+    def feature_descriptor(self) -> Descriptor:
+        sums = self.studied.features
+        mean = sums.totals.sum(dim=0) / sums.counts.sum()
+        between_classes = (sums.means - mean) * sums.counts.sqrt()[:, None]
+        return Descriptor.fit(mean, sums.widened(between_classes).scatter, sums.rows)
+
+    @cached_property
     def outputs(self) -> Tensor:
         return self.studied.head(self.classes).outputs(self.questions.features)
 

@@ -1,7 +1,7 @@
 """The labelled images of one update. They are read again whenever needed, a batch at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from budwood.backbones import batch_size_for
 from budwood.learners.experts import camera
+from budwood.learners.experts.digests import digest_of
 from budwood.learners.experts.evidence import Evidence
 from budwood.learners.experts.holdout import Rows
 from budwood.learners.experts.network import Network
@@ -44,6 +45,12 @@ class Lesson:
         cls, images: Mapping[bytes, Tensor], labels: Mapping[bytes, str], progress: Progress
     ) -> Self:
         return cls(labels, lambda wanted: ((d, images[d]) for d in labels if d in wanted), progress)
+
+    @classmethod
+    def of(cls, pixels: Tensor, labels: Sequence[str]) -> Self:
+        digests = [digest_of(image) for image in pixels]
+        images = dict(zip(digests, pixels, strict=True))
+        return cls.held_in_memory(images, dict(zip(digests, labels, strict=True)), silent)
 
     def __len__(self) -> int:
         return len(self.labels)

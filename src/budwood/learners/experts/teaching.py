@@ -127,10 +127,11 @@ class Teaching:
         # Carried evidence understates the old classes, so further training has only not to lose.
         lead = evidence.exam.lead_over(current.exam)
         gains = lead > (SIGNIFICANT if is_first else -SIGNIFICANT)
+        kept = "and was kept" if lead > 0 else "which is within noise, and was kept"
         self.remarks.append(
             f"{'An adapter' if is_first else 'Training its adapter further'} took held-out "
             f"accuracy from {current.exam.accuracy:.1%} to {evidence.exam.accuracy:.1%}, "
-            + ("and was kept." if gains else "which is not enough, so it was dropped.")
+            + (f"{kept}." if gains else "which is not enough, so it was dropped.")
         )
         return (network, evidence) if gains else (self.network, current)
 

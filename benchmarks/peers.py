@@ -1,0 +1,92 @@
+"""The same work, done with transformers, PEFT and Avalanche. Each is imported only when used."""
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import nn
+
+from budwood.config import DEFAULT_BACKBONE
+
+WIDTH = 384
+
+
+def dinov2():
+    from transformers import AutoModel
+
+    return AutoModel.from_pretrained(DEFAULT_BACKBONE).eval()
+
+
+def transformers_predictor(classes, batch_size):
+    from transformers import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(DEFAULT_BACKBONE)
+    network, head = dinov2(), nn.Linear(WIDTH, classes)
+
+    @torch.inference_mode()
+    def predict(paths):
+        labels = []
+        for start in range(0, len(paths), batch_size):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + batch_size]]
+            features = network(**processor(images, return_tensors="pt")).pooler_output
+            labels += head(features).argmax(dim=1).tolist()
+        return labels
+
+    return predict
+
+
+def with_lora(names, rank, first_block):
+    """LoRA on the layers that sign-rkr adapts: every linear one, from `first_block` on."""
+    from peft import LoraConfig, get_peft_model
+
+    network = dinov2()
+    targets = [
+        path
+        for path, layer in network.named_modules()
+        if isinstance(layer, nn.Linear) and int(path.split(".")[2]) >= first_block
+    ]
+    config = LoraConfig(r=rank, target_modules=targets, init_lora_weights=False)
+    network = get_peft_model(network, config, adapter_name=names[0])
+    for name in names[1:]:
+        network.add_adapter(name, config)
+    return network
+
+
+def peft_trainer(rank, first_block, classes, precision):
+    network, head = with_lora(["task"], rank, first_block).train(), nn.Linear(WIDTH, classes)
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.Adam([*trained, *head.parameters()], fused=True)
+
+    def step(pixels, targets):
+        with precision():
+            features = network(pixel_values=pixels / 255).pooler_output
+        optimiser.zero_grad()
+        F.cross_entropy(head(features.float()), targets).backward()
+        optimiser.step()
+
+    return step
+
+
+def avalanche_replay(images, targets, setting):
+    """Trains the protocol's MLP online, in batches of ten, and returns it."""
+    from avalanche.benchmarks import benchmark_from_datasets, split_online_stream
+    from avalanche.benchmarks.utils import as_classification_dataset
+    from avalanche.models import SimpleMLP
+    from avalanche.training import Naive, ReservoirSamplingBuffer
+    from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
+
+    data = torch.utils.data.TensorDataset(images[:, :1] / 255, targets)
+    data.targets = targets.tolist()
+    stream = benchmark_from_datasets(train=[as_classification_dataset(data)]).train_stream
+    network = SimpleMLP(10, 28 * 28, hidden_size=400, hidden_layers=2, drop_rate=0)
+    memory = ReservoirSamplingBuffer(setting.memory_size)
+    strategy = Naive(
+        model=network,
+        optimizer=torch.optim.SGD(network.parameters(), lr=setting.learning_rate),
+        train_mb_size=10,
+        plugins=[ReplayPlugin(setting.memory_size, storage_policy=memory)],
+        evaluator=EvaluationPlugin(loggers=[]),
+    )
+    online = split_online_stream(stream, 10, shuffle=False, access_task_boundaries=False)
+    for experience in online:
+        strategy.train(experience, num_workers=0, pin_memory=False)
+    return network

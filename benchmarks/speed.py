@@ -1,0 +1,185 @@
+"""budwood beside its peers, in one run, on the same backbone, images and threads."""
+
+import io
+import shutil
+import subprocess
+import sys
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import peers
+import torch
+from measure import peak_megabytes, race, rates, run, seconds
+from PIL import Image
+from sets import Set, load, pixels_of
+from torch import nn
+
+from budwood import Model
+from budwood.adapters import ADAPTERS
+from budwood.adapters.training import train
+from budwood.backbones import fast_precision, load_backbone, mixed_precision
+from budwood.config import DEFAULT_BACKBONE
+from budwood.learners.base import Setting
+from budwood.learners.er import ExperienceReplay
+from budwood.learners.experts.lesson import Lesson
+from budwood.learners.experts.practice import BATCH, Practice
+
+CPU, SIZE = torch.device("cpu"), 224
+RANK = ADAPTERS["sign-rkr"].default_rank
+SHARED_BLOCKS = 3
+PEER_BATCH = 8  # the quickest of 1, 8 and 32 for transformers on 2 cores
+
+
+def predict(folder):
+    """Images a second, from 640×480 JPEG files to labels."""
+    model, test = Model(folder / "model"), load("textures", "test")
+    model.learn(*load("textures", "train").per_class(16), adapter="sign-rkr", epochs=2)
+    paths = [folder / f"{number}.jpg" for number in range(64)]
+    for path, image in zip(paths, test.images, strict=False):
+        Image.open(io.BytesIO(image)).convert("RGB").resize((640, 480)).save(path, quality=90)
+    speeds = rates(
+        len(paths),
+        {
+            "transformers": partial(peers.transformers_predictor(10, PEER_BATCH), paths),
+            "exact": partial(model.predict, paths),
+            "fast": partial(model.predict, paths, fast=True),
+        },
+    )
+    exact, fast = (model.evaluate(*test, fast=fast).accuracy for fast in (False, True))
+    return speeds | {"exact accuracy": exact, "fast accuracy": fast}
+
+
+@torch.no_grad()
+def mixed(folder):
+    """Images a second, from pixels, for a batch of 60 shuffled over 20 adapted experts."""
+    model, tasks = Model(folder / "model"), load("cifar100", "train").per_class(4).in_groups(2)[:20]
+    for number, task in enumerate(tasks):
+        model.learn(*task, task=f"task{number}", adapter="sign-rkr", epochs=1, seed=number)
+    order = torch.randperm(60, generator=torch.Generator().manual_seed(0))
+    pixels = pixels_of([image for task in tasks for image in task.images[:3]], SIZE)[order]
+    names = [f"task{row // 3}" for row in order.tolist()]
+    experts = model._keeper.read().method
+    lora = peers.with_lora(sorted(set(names)), RANK, SHARED_BLOCKS).eval()
+
+    def routed():
+        batches = pixels.split(experts.batch_size)
+        return [answer.expert for batch in batches for answer in experts.answer(batch)]
+
+    def routed_fast():
+        with fast_precision(CPU):
+            routed()
+
+    def peft():
+        for start in range(0, len(names), PEER_BATCH):
+            rows = slice(start, start + PEER_BATCH)
+            lora(pixel_values=pixels[rows] / 255, adapter_names=names[rows])
+
+    def plain():
+        for batch in pixels.split(PEER_BATCH):
+            experts.backbone(batch)
+
+    rivals = {"plain": plain, "peft": peft, "exact": routed, "fast": routed_fast}
+    return rates(len(pixels), rivals) | {"experts reached": len(set(routed()))}
+
+
+def trainer(name, steps):
+    """All train in bfloat16 where the CPU has it. Ours includes drawing from its cache."""
+    data = load("textures", "train").at_most(130)
+    pixels = pixels_of(data.images, SIZE)
+    if name.startswith("peft"):
+        first_block = SHARED_BLOCKS if name == "peft, later blocks" else 0
+        step = peers.peft_trainer(RANK, first_block, 10, partial(mixed_precision, CPU))
+        targets = torch.tensor([data.classes.index(label) for label in data.labels])
+        return lambda: [step(pixels[:BATCH], targets[:BATCH]) for _ in range(steps)]
+
+    backbone, generator = load_backbone(DEFAULT_BACKBONE, SIZE, CPU), torch.Generator()
+    if name == "ours, all patches":
+        backbone.thin = lambda hidden, generator: hidden
+    adapter = ADAPTERS["sign-rkr"](backbone, generator=generator)
+    lesson = Lesson.of(pixels[: 4 * BATCH], data.labels[: 4 * BATCH])
+    batches = Practice(lesson, data.classes, backbone, adapter, None, generator).batches()
+    head = nn.Linear(backbone.width, 10)
+    return lambda: train(adapter, backbone, head, islice(batches, steps), steps)
+
+
+def training(folder):
+    """Images a second in steps of 32, and each process's peak memory."""
+    names, steps = ["peft", "peft, later blocks", "ours", "ours, all patches"], 2
+    speeds = rates(steps * BATCH, {name: trainer(name, steps) for name in names})
+    here = str(Path(__file__).parent)
+    code = "import sys; sys.path.insert(0, {!r}); import speed; speed.trainer({!r}, 2)()"
+    memory = {name: peak_megabytes("-c", code.format(here, name)) for name in names}
+    return speeds | {"megabytes": memory}
+
+
+def replay(folder):
+    """Images a second over 5,000 of Split MNIST, and the accuracy that each reaches."""
+    stream = sum(load("mnist", "train").at_most(5000).in_groups(2), Set([], []))
+    test = load("mnist", "test").at_most(2000)
+    images, test_images = pixels_of(stream.images, 28), pixels_of(test.images, 28)
+    setting, accuracies = Setting(28, channels=1), {}
+
+    def score(name, predicted):
+        accuracies[name] = sum(map(str.__eq__, predicted, test.labels)) / len(predicted)
+
+    def ours():
+        learner = ExperienceReplay(setting)
+        for start in range(0, len(images), 10):
+            learner.observe(images[start : start + 10], stream.labels[start : start + 10])
+        score("ours", learner.predict(test_images))
+
+    def avalanche():
+        classes = stream.classes
+        targets = torch.tensor([classes.index(label) for label in stream.labels])
+        logits = peers.avalanche_replay(images, targets, setting)(test_images[:, :1] / 255)
+        score("avalanche", [classes[index] for index in logits.argmax(dim=1)])
+
+    return rates(len(images), {"avalanche": avalanche, "ours": ours}) | {"accuracy": accuracies}
+
+
+def adding(folder):
+    """Seconds to add 10 classes to 90, and to learn all 100: 50 images a class at 112 px."""
+    data, results = load("cifar100", "train").per_class(50), {}
+    first, last = data.in_groups(90)
+    for adapter in ("head", None):
+        models = [Model(folder / name, image_size=112) for name in ("all", "added")]
+        models[0]._keeper.check()  # loads the backbone, which is start-up
+        models[1].learn(*first, adapter=adapter)
+        results[adapter or "default"] = {
+            "all 100": round(seconds(partial(models[0].learn, *data, adapter=adapter)), 1),
+            "10 more": round(seconds(partial(models[1].learn, *last, adapter=adapter)), 1),
+        }
+        for name in ("all", "added"):
+            shutil.rmtree(folder / name)
+    return results
+
+
+def photos(folder):
+    """Seconds for the whole `learn` command on 100 JPEG files of 12 megapixels, with defaults."""
+    data = load("textures", "train").at_most(100)
+    for number, (image, label) in enumerate(zip(*data, strict=True)):
+        path = folder / "photos" / label.split("/")[1] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(io.BytesIO(image)).convert("RGB").resize((4000, 3000)).save(path, quality=90)
+    learn = partial(python, "-m", "budwood", "learn", folder / "model", folder / "photos")
+    return {"seconds": round(seconds(learn), 1)}
+
+
+def start_up(folder):
+    """Seconds from starting a process to its end."""
+    Model(folder, image_size=28).learn(*load("mnist", "train").per_class(3))
+    rivals = {
+        "import torch": partial(python, "-c", "import torch"),
+        "--help": partial(python, "-m", "budwood", "--help"),
+        "info": partial(python, "-m", "budwood", "info", folder),
+    }
+    return {name: round(taken, 3) for name, taken in race(rivals, rounds=5).items()}
+
+
+def python(*arguments):
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+if __name__ == "__main__":
+    run([predict, mixed, training, replay, adding, photos, start_up], __doc__)
