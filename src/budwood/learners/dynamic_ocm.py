@@ -41,8 +41,9 @@ class DynamicOCM(Stepwise):
     """VAEs trained on two memories, and a new one when their loss jumps (Ye and Bors, 2022).
 
     Readings: each component has a classifier, and an image goes to the one with the best bound.
-    A few steps at a higher rate replace the code's 100 epochs on the memories for every batch. A
-    component starts as a copy of the one before, where the code shares the first one's layers.
+    A few steps at a higher rate replace the code's 100 epochs on the memories for every batch.
+    VAEs trained so lightly react less to new data, so the shift is 3, not 10, and is taken for each
+    component before the mean. A component starts as a copy of the last, instead of sharing layers.
     """
 
     needs = Needs(stored_images=True)
@@ -57,7 +58,7 @@ class DynamicOCM(Stepwise):
         short_memory: int = 512,
         most_moved: int = 14,
         similarity: float = 0.35,
-        loss_shift: float = 10.0,
+        loss_shift: float = 3.0,
         width: int = 200,
         latent: int = 50,
     ) -> None:
@@ -69,7 +70,7 @@ class DynamicOCM(Stepwise):
         self.similarity = similarity
         self.loss_shift = loss_shift
         self.short, self.long = Pile(), Pile(limit=setting.memory_size)
-        self.last_loss: float | None = None
+        self.last_losses = torch.zeros(0)  # by component
         self.components: list[Component] = []
         with weights_from(self.generator):
             self.start(Component(setting, width, latent).to(setting.device))
@@ -115,8 +116,11 @@ class DynamicOCM(Stepwise):
 
     @torch.no_grad()
     def loss_has_shifted(self, pixels: Tensor) -> bool:
-        previous, self.last_loss = self.last_loss, float(self.losses(pixels).mean())
-        return previous is not None and abs(self.last_loss - previous) > self.loss_shift
+        """A component's first check only records its loss, as there is none to compare."""
+        before, self.last_losses = self.last_losses, self.losses(pixels).mean(dim=0)
+        if len(before) < len(self.components):
+            return False
+        return bool((self.last_losses - before).abs().mean() > self.loss_shift)
 
     def losses(self, pixels: Tensor) -> Tensor:
         return torch.stack([component.loss(pixels) for component in self.components], dim=1)
