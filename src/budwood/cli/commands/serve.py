@@ -1,0 +1,67 @@
+from importlib.util import find_spec
+from typing import Annotated
+
+from typer import Option
+
+from budwood.cli import options
+from budwood.cli.computing import use_threads
+from budwood.cli.output import show
+from budwood.errors import BudwoodError
+
+MEGABYTE = 1_000_000
+
+
+def serve(
+    folder: options.ModelFolder,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    teach: Annotated[
+        bool, Option("--teach", help="Let the page and the API change the model.")
+    ] = False,
+    token: Annotated[
+        str | None,
+        Option(
+            metavar="SECRET",
+            envvar="BUDWOOD_TOKEN",
+            help="What a change must present. --teach needs one beyond loopback.",
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A host name by which to accept changes. May be repeated."),
+    ] = None,
+    max_upload: Annotated[
+        int, Option(min=1, metavar="MB", help="The largest request to /predict.")
+    ] = 32,
+    queue: Annotated[
+        int, Option(min=1, metavar="N", help="Predictions under way before the next gets 503.")
+    ] = 64,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Answer over HTTP, and on a web page.
+
+    It follows the model as other commands update it, and runs until Ctrl-C.
+    """
+    if not all(map(find_spec, ("fastapi", "python_multipart", "uvicorn"))):
+        raise BudwoodError(
+            "The server comes with budwood's `serve` extra. "
+            "Install it with: pip install fastapi python-multipart uvicorn"
+        )
+
+    from budwood.serve import Settings, address_of, create_app, listen, server_for
+
+    settings = Settings(host, max_upload * MEGABYTE, queue, teach, token, tuple(allow_host or ()))
+    use_threads(threads)
+    app = create_app(folder, settings, device)
+    with listen(host, port) as listener:
+        url = address_of(listener)
+        lines = [
+            f"Serving {folder} at {url}, with teaching {'on' if teach else 'off'}.",
+            f"The API is described at {url}/docs. Ctrl-C stops the server.",
+        ]
+        show({"url": url}, lines, as_json=as_json)
+        server_for(app).run([listener])

@@ -1,0 +1,53 @@
+"""Runs the network on one thread. Whatever arrives while it is busy makes the next batch."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from budwood.data import Decoded
+from budwood.model.prediction import Predictor
+from budwood.results import Prediction, Unreadable
+
+
+@dataclass(eq=False)
+class Question:
+    predictor: Predictor
+    image: Decoded
+    answer: Future[Prediction | Unreadable] = field(default_factory=Future)
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._waiting: list[Question] = []
+        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="budwood-predict")
+
+    def ask(self, predictor: Predictor, image: Decoded) -> Future[Prediction | Unreadable]:
+        question = Question(predictor, image)
+        with self._lock:
+            self._waiting.append(question)
+        self._thread.submit(self._answer_a_batch)  # It finds none if an earlier turn took this one.
+        return question.answer
+
+    def _answer_a_batch(self) -> None:
+        if not (batch := [q for q in self._take() if q.answer.set_running_or_notify_cancel()]):
+            return
+        try:
+            answered = list(batch[0].predictor.predict(question.image for question in batch))
+        except Exception as error:
+            for question in batch:
+                question.answer.set_exception(error)
+        else:
+            for question, (_, record) in zip(batch, answered, strict=True):
+                question.answer.set_result(record)
+
+    def _take(self) -> list[Question]:
+        """The oldest question, and those for the same revision, task and options."""
+        with self._lock:
+            if not self._waiting:
+                return []
+            predictor = self._waiting[0].predictor
+            alike = [question for question in self._waiting if question.predictor == predictor]
+            batch = alike[: predictor.opened.method.batch_size]
+            self._waiting = [question for question in self._waiting if question not in batch]
+            return batch

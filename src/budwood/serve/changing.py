@@ -1,0 +1,57 @@
+"""The routes that change the model. They exist only with --teach."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, UploadFile
+from pydantic import BaseModel, Field
+
+from budwood.data import Sample, decode
+from budwood.errors import DataError
+from budwood.model.keeper import Keeper
+from budwood.serve.fields import MULTIPART, Name
+from budwood.serve.jobs import Job, Teacher
+from budwood.serve.refusals import documented
+from budwood.wording import counted
+
+
+class Lesson(BaseModel, extra="forbid"):
+    file: list[UploadFile] = Field(description="An image. Repeat the field for up to 1,000.")
+    label: list[Name] = Field(description="A class, old or new: one for all files, or one each.")
+    task: Name | None = Field(None, description="The expert to make or extend. Default: chosen.")
+
+    def samples(self) -> list[Sample]:
+        labels = self.label * len(self.file) if len(self.label) == 1 else self.label
+        if len(labels) != len(self.file):
+            raise DataError(
+                f"{counted(len(self.file), 'file')} came with {counted(len(labels), 'label')}. "
+                "Give one label for all, or one for each."
+            )
+        return [
+            Sample.of(upload.filename or "", label, upload.file.read())
+            for upload, label in zip(self.file, labels, strict=True)
+        ]
+
+
+def changing_routes(keeper: Keeper, teacher: Teacher) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/teach", status_code=202, responses=documented(401, 403, 409, 413, 422, 503))
+    def teach(lesson: Annotated[Lesson, Form(media_type=MULTIPART)]) -> Job:
+        """Start to learn these images. One that was learned under another label is corrected."""
+        samples = lesson.samples()
+        images = decode(samples, keeper.read().manifest.image_size)
+        if faults := [f"{image.name}: {image.error}" for image in images if image.error]:
+            raise DataError("\n".join(["Nothing was learned. These cannot be read:", *faults]))
+        return teacher.teach(samples, lesson.task)
+
+    @router.post("/undo", status_code=202, responses=documented(401, 403, 409, 422))
+    def undo(revision: Annotated[int, Query(description="The current revision.")]) -> Job:
+        """Start to step back one revision. The job fails if the model has moved on."""
+        return teacher.undo(revision)
+
+    @router.get("/job")
+    async def job() -> Job | None:
+        """The progress or outcome of the latest change, or null before the first."""
+        return teacher.job
+
+    return router

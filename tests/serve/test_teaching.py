@@ -1,0 +1,134 @@
+import shutil
+
+import pytest
+from pictures import snapshot
+
+from budwood import BudwoodError, Model
+from budwood.data import Sample
+from budwood.model.keeper import Keeper
+from budwood.progress import silent
+from budwood.serve import Settings
+from budwood.serve.jobs import Teacher
+
+
+def test_without_the_flag_no_route_changes_the_model(serve, unseen):
+    client = serve()
+    assert client.teach(unseen["gravel"], "gravel").status_code == 404
+    assert client.post("/undo?revision=2").status_code == 404
+    assert set(client.get("/openapi.json").json()["paths"]) == {"/predict", "/health", "/info"}
+
+
+def test_a_lesson_makes_the_model_that_learn_would_and_can_be_undone(
+    serve, folder, unseen, tmp_path
+):
+    client, pictures = serve(teach=True), unseen["gravel"]
+    twin = Model(shutil.copytree(folder, tmp_path / "twin"))
+    before = client.predict(pictures[0]).json()
+    assert client.get("/job").json() is None
+
+    update = client.finished(client.teach(pictures, " gravel ", task="textures"))["update"]
+    assert (update["revision"], update["images"], update["classes_added"]) == (3, 12, ["gravel"])
+    twin.learn(pictures, ["gravel"] * 12, task="textures")
+    assert Model(folder).predict(pictures) == twin.predict(pictures)
+    assert "gravel" in [each["label"] for each in client.predict(pictures[0]).json()["top"]]
+
+    corrected = client.finished(client.teach(pictures[:2], ["gravel", "grass"]))["update"]
+    assert (corrected["already_learned"], corrected["relabelled"]) == (1, 1)
+    for revision in (4, 3):
+        assert client.finished(client.post(f"/undo?revision={revision}"))["state"] == "done"
+    assert client.predict(pictures[0]).json() == before
+
+
+def test_undo_spares_a_revision_that_the_caller_has_not_seen(serve, folder):
+    client = serve(teach=True)
+    Model(folder).rename("brick", "wall")
+    job = client.finished(client.post("/undo?revision=2"))
+    assert job["state"] == "failed"
+    assert "at revision 3" in job["error"]
+    assert "wall" in client.get("/info").json()["classes"]
+
+
+def test_one_job_runs_at_a_time_with_progress_while_predictions_go_on(
+    serve, unseen, held_lesson, eventually
+):
+    client = serve(teach=True)
+    started = client.teach(unseen["gravel"], "gravel", task="textures")
+    eventually(
+        lambda: (job := client.get("/job").json())["done"] == 12 and "Check" not in job["stage"]
+    )
+    assert client.get("/job").json()["state"] == "running"
+    assert client.teach(unseen["0"], "0").status_code == 409
+    assert client.post("/undo?revision=2").status_code == 409
+    assert client.predict(unseen["0"][0]).headers["budwood-revision"] == "2"
+    held_lesson.set()
+    assert client.finished(started)["state"] == "done"
+    assert client.predict(unseen["0"][0]).headers["budwood-revision"] == "3"
+
+
+def test_stopping_ends_a_job_and_changes_nothing(folder, unseen):
+    teacher = Teacher(Keeper(folder, None, None, None, "cpu", silent))
+    teacher.stop()
+    teacher.teach([Sample.of("a.png", "gravel", unseen["gravel"][0])], None)
+    teacher.stop()
+    assert (teacher.job.state, teacher.job.error) == ("failed", "The server is stopping.")
+    assert Model(folder).info().revision == 2
+
+
+def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
+    client, pictures, before = serve(teach=True), unseen["gravel"][:3], snapshot(folder)
+    for response, status, cause in (
+        (client.teach([*pictures, b"text", b""], "gravel"), 422, "4.png: the file is empty"),
+        (client.teach(pictures, "  "), 422, "empty"),
+        (client.teach(pictures, "two\nlines"), 422, "control character"),
+        (client.teach(pictures, "gravel", task="\x1b"), 422, "task"),
+        (client.teach(pictures, ["a", "b"]), 422, "3 files came with 2 labels"),
+        (client.teach([], "gravel"), 422, "file"),
+        (client.teach([bytes(2_000_000)], "gravel"), 413, "2,000,000 bytes"),
+    ):
+        assert response.status_code == status
+        assert cause in response.json()["error"]
+    assert snapshot(folder) == before
+
+
+def statuses(client, headers):
+    """Of two requests that are incomplete, so that 422 means that the guard let them by."""
+    return {client.post(path, headers=headers).status_code for path in ("/teach", "/undo")}
+
+
+def test_other_origins_and_hosts_are_refused(serve, unseen):
+    client = serve(teach=True)
+    port = client.base_url.port
+    for host in (f"127.0.0.1:{port}", f"localhost:{port}", f"[::1]:{port}", "localhost"):
+        assert statuses(client, {"Host": host}) == {422}
+        assert statuses(client, {"Host": host, "Origin": f"http://{host}"}) == {422}
+    for origin in ("http://other.example", "null", "", f"http://127.0.0.1:{port + 1}"):
+        assert statuses(client, {"Origin": origin}) == {403}
+    for host in (f"rebound.example:{port}", "localhost.example", "192.0.2.1", "a@localhost", "["):
+        assert statuses(client, {"Host": host, "Origin": f"http://{host}"}) == {403}
+    foreign = {"Origin": "http://other.example"}
+    assert client.teach(unseen["gravel"], "gravel", foreign).status_code == 403
+    assert client.get("/job").json() is None
+
+
+@pytest.mark.parametrize(
+    "reach", [{"host": "0.0.0.0"}, {"host": "::"}, {"host": ""}, {"allowed_hosts": ("a.example",)}]
+)
+def test_teaching_beyond_loopback_is_refused_without_a_token(reach):
+    settings = {"host": "127.0.0.1", "upload_bytes": 1, "queue": 1} | reach
+    assert Settings(**settings).is_exposed
+    with pytest.raises(BudwoodError, match="needs a token"):
+        Settings(**settings, teach=True)
+
+
+def test_beyond_loopback_every_change_needs_the_token(serve, unseen):
+    client = serve("0.0.0.0", teach=True, token="secret", allowed_hosts=("Garden.example",))
+    bearer = {"Authorization": "Bearer secret"}
+    assert statuses(client, {}) == {401}
+    for wrong in (b"Bearer secre", b"Bearer", b"Basic secret", "Bearer sécret".encode()):
+        assert statuses(client, {"Authorization": wrong}) == {401}
+    for host in ("192.0.2.1:8000", "garden.example"):
+        assert statuses(client, bearer | {"Host": host, "Origin": f"https://{host}"}) == {422}
+    assert statuses(client, bearer | {"Host": "rebound.example"}) == {403}
+    assert statuses(client, bearer | {"Origin": "http://other.example"}) == {403}
+    assert client.finished(client.teach(unseen["gravel"], "gravel", bearer))["state"] == "done"
+    assert client.predict(unseen["0"][0]).status_code == 200
