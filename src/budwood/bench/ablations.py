@@ -1,0 +1,82 @@
+"""The rows of Takeda and Yanai's tables that `learn` does not offer."""
+
+import torch
+from torch import Tensor
+
+from budwood.adapters.base import Changes
+from budwood.adapters.change import Change, run_with
+from budwood.adapters.mask_rkr import Factor, MaskRKR
+from budwood.adapters.masks import all_on
+from budwood.adapters.packing import Packed, Reader
+from budwood.adapters.piggyback import Piggyback
+from budwood.adapters.rkr import RKR
+from budwood.backbones import Backbone, Layer
+
+
+class PublishedPiggyback(Piggyback):
+    staggered = False
+
+
+class LargerMaskRKR(MaskRKR):
+    """The paper's K+, which the protocol gives its `matched_rank`."""
+
+    @staticmethod
+    def matched_rank(backbone: Backbone, tasks: int) -> int:
+        """The K at which a base and masks cost most nearly what RKR does at K = 2."""
+        one, two = (
+            RKR(backbone, rank=rank, generator=torch.Generator()).parameter_count for rank in (1, 2)
+        )
+        affordable = tasks * two / (1 + (tasks - 1) / 32)
+        return 1 + round((affordable - one) / (two - one))
+
+
+def masking(*factors: str) -> type[MaskRKR]:
+    """Table 5: masks on these of "lm", "rm" and "f", and the task's own floats for the rest."""
+    flags = {f"masks_{factor}": factor in factors for factor in ("lm", "rm", "f")}
+    return type("PartlyMaskedRKR", (MaskRKR,), flags)
+
+
+class MaskedProduct(Change):
+    def __init__(self, base: list[Tensor], own: list[Tensor]) -> None:
+        super().__init__()
+        left, right, scale = base
+        self.product, self.scale = Factor(left @ right, own[0]), Factor(scale, own[1])
+
+    def forward(self, layer: Layer, x: Tensor) -> Tensor:
+        outputs, inputs, height, width = (*layer.weight.shape, 1, 1)[:4]
+        term = self.product().view(height, inputs, width, outputs).permute(3, 1, 0, 2)
+        scale = self.scale()
+        weight = (layer.weight.reshape(term.shape) + term) * scale[:, None, None, None]
+        bias = None if layer.bias is None else layer.bias * scale
+        return run_with(layer, x, weight.reshape(layer.weight.shape), bias)
+
+    def stored(self) -> list[Tensor]:
+        return [self.product.stored(), self.scale.stored()]
+
+
+class ProductMaskRKR(MaskRKR):
+    """Table 6's "R w/ PB": W + (LM₀·RM₀) ⊙ m, with a bit for every weight. F is masked too."""
+
+    @classmethod
+    def start(
+        cls, backbone: Backbone, rank: int, generator: torch.Generator, base: Packed | None
+    ) -> Changes:
+        if base is None:
+            return RKR.start(backbone, rank, generator, None)
+        return {
+            path: MaskedProduct(factors, cls._same_as(factors))
+            for path, factors in cls._read_base(backbone, base).items()
+        }
+
+    @classmethod
+    def restore(cls, backbone: Backbone, stored: Reader, base: Packed | None) -> Changes:
+        assert base is not None
+        return {
+            path: MaskedProduct(factors, [stored.bits(on.shape) for on in cls._same_as(factors)])
+            for path, factors in cls._read_base(backbone, base).items()
+        }
+
+    @classmethod
+    def _same_as(cls, factors: list[Tensor]) -> list[Tensor]:
+        left, right, scale = factors
+        return [all_on(left @ right), all_on(scale)]

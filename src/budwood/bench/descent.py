@@ -1,0 +1,78 @@
+"""How Takeda and Yanai train a task: SGD on its adapter and its own linear head."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from budwood.adapters import Adapter
+from budwood.adapters.full import Full
+from budwood.adapters.mask_rkr import MaskRKR
+from budwood.adapters.rkr import RKR
+from budwood.backbones import Backbone, mixed_precision
+from budwood.backbones.linear import Linear
+from budwood.bench.images import Images
+from budwood.bench.protocols import NamedTasks
+from budwood.learners.parts.class_token import published_features, published_width
+from budwood.progress import Progress, track
+
+MOMENTUM = 0.9
+WARM_UP = 0.1  # of the steps
+
+
+def train(
+    adapter: Adapter,
+    backbone: Backbone,
+    images: Images,
+    protocol: NamedTasks,
+    generator: torch.Generator,
+    stage: str,
+    progress: Progress,
+) -> nn.Linear:
+    """Trains the adapter in place, and returns its head, with classes in name order."""
+    device, places = backbone.device, {name: i for i, name in enumerate(images.classes)}
+    head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
+    network = adapter.train().attach(backbone)
+    optimisers = _optimisers(adapter, head.to(device), protocol.learning_rate)
+    steps = protocol.epochs * math.ceil(len(images) / protocol.batch_size)
+    rate = partial(warm_cosine, steps=steps)
+    schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
+
+    epochs = (images.shuffled(generator) for _ in range(protocol.epochs))
+    batches = (batch for epoch in epochs for batch in epoch.batches(protocol.batch_size))
+    for batch in track(batches, stage, steps, progress):
+        targets = torch.tensor([places[label] for label in batch.labels], device=device)
+        with mixed_precision(device):
+            features = published_features(network, batch.pixels)
+        F.cross_entropy(head(features), targets).backward()
+        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+    adapter.eval()
+    return head.requires_grad_(False)
+
+
+def warm_cosine(step: int, steps: int) -> float:
+    rise = math.ceil(WARM_UP * steps)
+    if step < rise:
+        return (step + 1) / rise
+    return (1 + math.cos(math.pi * (step - rise + 1) / (steps - rise + 1))) / 2
+
+
+def _optimisers(adapter: Adapter, head: nn.Linear, rate: float) -> list[torch.optim.Optimizer]:
+    """The head and the paper's floats take SGD.
+
+    Mask scores take Adam, as in Piggyback: their gradients scale with the values they mask, so
+    SGD would flip few bits. An adapter from outside the paper takes Adam too, at its own rate.
+    """
+    groups: list[dict[str, Any]] = adapter.parameter_groups()
+    if isinstance(adapter, Full | RKR | MaskRKR):
+        groups = groups[:-1]  # the last holds the floats
+    by_adam = {parameter for group in groups for parameter in group["params"]}
+    floats = [p for p in (*adapter.parameters(), *head.parameters()) if p not in by_adam]
+    sgd = torch.optim.SGD(floats, rate, momentum=MOMENTUM)
+    return [sgd, torch.optim.Adam(groups, fused=True)] if by_adam else [sgd]

@@ -1,0 +1,125 @@
+"""From a method's name on the command line to its class."""
+
+import hashlib
+import math
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from inspect import isabstract, signature
+from pathlib import Path
+from types import ModuleType
+
+from budwood.adapters import ADAPTERS, Adapter
+from budwood.bench import ablations
+from budwood.bench.protocols import NamedTasks, Protocol
+from budwood.errors import BudwoodError
+from budwood.learners.base import Learner, Needs
+from budwood.learners.experts.learner import PretrainedExperts, StreamingExperts
+from budwood.learners.l2p import L2P
+from budwood.learners.ranpac import RanPAC
+from budwood.learners.registry import LEARNERS
+from budwood.wording import cause
+
+Kind = type[Learner] | type[Adapter]
+
+FOR_STREAMS: dict[str, Kind] = {
+    "experts": StreamingExperts,
+    **LEARNERS,
+    "l2p": L2P,
+    "ranpac": RanPAC,
+}
+FOR_TASKS: dict[str, Kind] = {
+    "experts": PretrainedExperts,
+    **{str(name): adapter for name, adapter in ADAPTERS.items()},
+    "piggyback": ablations.PublishedPiggyback,
+    "piggyback-staggered": ADAPTERS["piggyback"],
+    "mask-rkr-k+": ablations.LargerMaskRKR,
+    **{
+        f"mask-{factors}": ablations.masking(*factors.split("-"))
+        for factors in ("lm", "rm", "lm-rm", "f", "lm-f", "rm-f")
+    },
+    "mask-product": ablations.ProductMaskRKR,
+}
+TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True)
+
+
+@dataclass(frozen=True)
+class Method:
+    """Plain data, so that it can be hashed and sent to another machine."""
+
+    name: str
+    options: dict[str, float] = field(default_factory=dict)
+    source: bytes | None = None  # of a user's file
+
+    @classmethod
+    def named(cls, name: str) -> "Method":
+        """`er`, `dssae@30` for DSSAE with λ = 30, or `mine.py:MyLearner`."""
+        file, _, _ = name.rpartition(":")
+        if file:
+            try:
+                return cls(name, source=Path(file).expanduser().read_bytes())
+            except OSError as error:
+                raise BudwoodError(f"{file} cannot be read: {cause(error)}.") from error
+        if name.endswith(".py"):
+            raise BudwoodError(f"Name the class too, as in {name}:MyLearner.")
+        family, at, threshold = name.partition("@")
+        if at and family in ("dssae", "dscnne"):
+            return cls(family, {"threshold": _threshold(threshold)})
+        return cls(name)
+
+    def kind(self, protocol: Protocol) -> Kind:
+        for_tasks = isinstance(protocol, NamedTasks)
+        if self.source is not None:
+            return self._users_class(self.source, Adapter if for_tasks else Learner)
+        known = FOR_TASKS if for_tasks else FOR_STREAMS
+        if self.name not in known:
+            raise BudwoodError(
+                f"This suite has no method '{self.name}'. Choose from: {', '.join(known)}; "
+                "or name your own as FILE.py:CLASS."
+            )
+        return (
+            PretrainedExperts if self.name == "experts" and protocol.backbone else known[self.name]
+        )
+
+    def needs(self, protocol: Protocol) -> Needs:
+        kind = self.kind(protocol)
+        if isinstance(protocol, NamedTasks) or issubclass(kind, Adapter):
+            return TOLD_THE_TASK
+        return kind.needs
+
+    def default(self, option: str, protocol: Protocol) -> object:
+        return signature(self.kind(protocol)).parameters[option].default
+
+    def _users_class(self, source: bytes, base: Kind) -> Kind:
+        file, _, name = self.name.rpartition(":")
+        kind = getattr(_module(source, file), name, None)
+        if kind is None:
+            raise BudwoodError(f"{file} defines no '{name}'.")
+        if not (isinstance(kind, type) and issubclass(kind, base)):
+            home = "budwood.adapters" if base is Adapter else "budwood.bench"
+            raise BudwoodError(f"For this suite, {name} must subclass {home}.{base.__name__}.")
+        if isabstract(kind):
+            missing = ", ".join(sorted(kind.__abstractmethods__))  # type: ignore[attr-defined]
+            raise BudwoodError(f"{name} in {file} must also define: {missing}.")
+        return kind
+
+
+@cache
+def _module(source: bytes, file: str) -> ModuleType:
+    module = ModuleType(f"budwood_method_{hashlib.sha256(source).hexdigest()[:16]}")
+    module.__file__ = file
+    sys.modules[module.__name__] = module  # where a dataclass looks for it
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except Exception as error:
+        raise BudwoodError(f"{file} fails to load: {type(error).__name__}: {error}") from error
+    return module
+
+
+def _threshold(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise BudwoodError(f"After @ comes λ, a number from 0 up, not '{text}'.")

@@ -1,0 +1,191 @@
+"""From a suite, a profile and the user's choices to the rows of one table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from budwood.adapters.mask_rkr import MaskRKR
+from budwood.backbones.files import full_name
+from budwood.bench.catalogue import ORIGINALS
+from budwood.bench.methods import Method
+from budwood.bench.protocols import NamedTasks, Protocol, Stream
+from budwood.bench.runs import Inputs, Run
+from budwood.bench.suites import SUITES, Profile, Published, Suite
+from budwood.config import LARGEST_NATIVE_SIZE, PATCHES
+from budwood.errors import BudwoodError, DataError
+from budwood.learners.base import Needs
+from budwood.wording import counted
+
+# A profile may lower these, but never raise them above the protocol's.
+LIMITS = ("train_per_class", "image_size", "memory_size")
+WORDING = {
+    "data": "data",
+    "tasks": "tasks",
+    "classes": "classes",
+    "image_size": "image size",
+    "backbone": "backbone",
+    "train_per_class": "training images per class",
+    "test_per_class": "test images per class",
+    "memory_size": "memory",
+    "epochs": "epochs",
+    "base": "data for the base",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is left as None is the profile's to decide."""
+
+    suite: str
+    profile: str = "smoke"
+    methods: Sequence[str] = ()
+    seeds: int | None = None
+    backbone: str | None = None
+    data: str | None = None
+    base: str | None = None
+    tasks: int | None = None
+    epochs: int | None = None
+    per_class: int | None = None
+    image_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    runs: list[Run]  # one for each seed
+    needs: Needs
+    published: Published | None
+    differences: list[str]  # from the protocol and the data of the source
+
+
+def plan(request: Request, inputs: Inputs) -> list[Row]:
+    """It reads all the inputs, so that any refusal comes before the long work."""
+    if request.suite not in SUITES:
+        raise BudwoodError(
+            f"There is no suite '{request.suite}'. Choose from: {', '.join(SUITES)}."
+        )
+    suite = SUITES[request.suite]
+    if not (suite.protocol.data or request.data is not None):
+        raise BudwoodError(f"{request.suite} runs on your own images. Name them with --data.")
+    profile = suite.profiles[request.profile]
+    names = dict.fromkeys(request.methods or profile.methods or suite.methods)
+    drafts = [Draft(name, suite, profile, request) for name in names]
+    return [draft.row(inputs) for draft in drafts]
+
+
+class Draft:
+    """A row before its data has been read."""
+
+    def __init__(self, name: str, suite: Suite, profile: Profile, request: Request) -> None:
+        self.name, self.suite, self.request = name, suite, request
+        method = Method.named(name)
+        self.seeds = request.seeds or (1 if name in profile.slow else profile.seeds)
+        self.source_options = {**suite.options.get(name, {}), **method.options}
+        self.method = replace(
+            method, options={**self.source_options, **profile.options.get(name, {})}
+        )
+
+        source = suite.own_protocols.get(name, suite.protocol)
+        backbone = _backbone(request, source, profile)
+        self.needs = method.needs(replace(source, backbone=backbone))
+        if backbone in suite.published.get(name, {}):  # The source has a column for it.
+            source = replace(source, backbone=backbone)
+        if suite.protocol.backbone and not self.needs.pretraining:
+            source = replace(source, backbone=None, image_size=LARGEST_NATIVE_SIZE)
+        self.source = source
+
+        protocol = _limited(source, profile.changes)
+        if self.needs.pretraining and backbone != profile.changes.get(
+            "backbone", suite.protocol.backbone
+        ):
+            protocol = _limited(protocol, profile.for_other_backbones)
+        protocol = replace(protocol, backbone=backbone if self.needs.pretraining else None)
+        self.protocol = self._as_requested(protocol)
+        self._check()
+
+    def row(self, inputs: Inputs) -> Row:
+        protocol, data = self.protocol, inputs.data(self.protocol)
+        classes = min(len(each.train.classes) for each in data)
+        if self.request.tasks is None:
+            protocol = replace(protocol, tasks=min(protocol.tasks, classes // 2))
+        elif protocol.tasks > classes:
+            raise DataError(f"{counted(classes, 'class')} cannot make {protocol.tasks} tasks.")
+        fingerprints = inputs.fingerprints(protocol)
+        runs = [
+            Run(self.method, protocol, s, inputs.device, fingerprints) for s in range(self.seeds)
+        ]
+
+        is_own_data = self.request.data is not None
+        column = {} if is_own_data else self.suite.published.get(self.name, {})
+        caveats = (self.suite.caveats.get(each or "") for each in (self.name, protocol.backbone))
+        differences = [
+            *self._departures(protocol),
+            *(note for each in data for note in each.differences),
+            *filter(None, caveats),
+        ]
+        published = column.get(protocol.backbone) or column.get(None)
+        return Row(self.name, runs, self.needs, published, differences)
+
+    def _as_requested(self, protocol: Protocol) -> Protocol:
+        request = self.request
+        chosen: dict[str, Any] = {
+            "tasks": request.tasks,
+            "train_per_class": request.per_class,
+            "image_size": request.image_size,
+        }
+        if request.data is not None:
+            chosen["data"] = (_absolute(request.data),)
+        if isinstance(protocol, NamedTasks):
+            chosen["epochs"] = request.epochs
+            if request.base is not None and issubclass(self.method.kind(protocol), MaskRKR):
+                is_known = request.base in ORIGINALS
+                chosen["base"] = request.base if is_known else _absolute(request.base)
+        return replace(protocol, **{name: v for name, v in chosen.items() if v is not None})
+
+    def _check(self) -> None:
+        if self.needs.pretraining and not self.protocol.backbone:
+            raise BudwoodError(
+                f"{self.name} needs a pretrained backbone. Name one with --backbone."
+            )
+        is_fuzzy = isinstance(self.protocol, Stream) and self.protocol.fuzziness
+        if is_fuzzy and (self.needs.boundaries or self.needs.task_ids):
+            raise BudwoodError(f"{self.name} needs task boundaries, which a fuzzy stream lacks.")
+
+    def _departures(self, protocol: Protocol) -> Iterator[str]:
+        for field in fields(protocol):
+            ours, theirs = getattr(protocol, field.name), getattr(self.source, field.name)
+            if ours == theirs or (field.name == "data" and not theirs):
+                continue
+            contrast = "" if theirs is None else f" (not {_shown(theirs)})"
+            yield f"{WORDING[field.name]}: {_shown(ours)}{contrast}"
+        for name, value in self.method.options.items():
+            if value != self.source_options.get(name, self.method.default(name, protocol)):
+                yield f"{name}={value}"
+
+
+def _backbone(request: Request, protocol: Protocol, profile: Profile) -> str | None:
+    if request.backbone is None:
+        return profile.changes.get("backbone", protocol.backbone)
+    return None if request.backbone == PATCHES else full_name(request.backbone)
+
+
+def _limited(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
+    limits = {
+        name: min(changes[name], getattr(protocol, name) or changes[name])
+        for name in LIMITS
+        if name in changes
+    }
+    return replace(protocol, **{**changes, **limits})
+
+
+def _absolute(path: str) -> str:
+    if not path:
+        raise DataError("The path is empty.")
+    return str(Path(path).absolute())
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(value)
+    return "none" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,0 +1,133 @@
+"""One method, under one protocol, with one seed."""
+
+import hashlib
+import json
+import random
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from budwood.adapters import Adapter
+from budwood.backbones import Backbone, choose_device, load_backbone
+from budwood.bench import benchmark
+from budwood.bench.ablations import LargerMaskRKR
+from budwood.bench.benchmark import DataSet, Selection
+from budwood.bench.measurement import Measurement, hardware
+from budwood.bench.methods import Method
+from budwood.bench.protocols import NamedTasks, Protocol, Stream
+from budwood.bench.streams import run_stream
+from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
+from budwood.data import Columns
+from budwood.errors import BudwoodError
+from budwood.learners.base import Learner, Setting
+from budwood.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Run:
+    method: Method
+    protocol: Protocol
+    seed: int
+    device: str
+    inputs: tuple[str, ...]  # the fingerprints of the data and the backbone
+
+    def key(self) -> str:
+        """Equal for runs that must give the same result, wherever their inputs lie."""
+        described = asdict(self)
+        for field in ("name", "data", "backbone", "base"):
+            described["protocol"].pop(field, None)
+        versions = [version(package) for package in ("budwood", "torch")]
+        text = json.dumps([described, versions], sort_keys=True, default=bytes.hex)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class Inputs:
+    """Data sets and backbones, each read once."""
+
+    def __init__(self, columns: Columns, device: str, progress: Progress = silent) -> None:
+        self.columns, self.device, self.progress = columns, device, progress
+        self._data: dict[Selection, DataSet] = {}
+        self._backbones: dict[tuple[str, int], Backbone] = {}
+
+    def data(self, protocol: Protocol) -> list[DataSet]:
+        return [self._read(name, protocol) for name in protocol.data]
+
+    def base(self, protocol: Protocol) -> DataSet | None:
+        name = protocol.base if isinstance(protocol, NamedTasks) else None
+        return self._read(name, replace(protocol, classes=None)) if name else None
+
+    def backbone(self, protocol: Protocol) -> Backbone:
+        assert protocol.backbone is not None
+        key = protocol.backbone, protocol.image_size
+        if key not in self._backbones:
+            self._backbones[key] = load_backbone(*key, choose_device(self.device))
+        return self._backbones[key]
+
+    def fingerprints(self, protocol: Protocol) -> tuple[str, ...]:
+        weights = [self.backbone(protocol).fingerprint] if protocol.backbone else []
+        sets = filter(None, [*self.data(protocol), self.base(protocol)])
+        return (*weights, *(part.fingerprint() for s in sets for part in (s.train, s.test)))
+
+    def _read(self, name: str, protocol: Protocol) -> DataSet:
+        selection = Selection.of(name, protocol, self.columns)
+        if selection not in self._data:
+            self._data[selection] = benchmark.read(selection, self.progress)
+        return self._data[selection]
+
+
+def perform(run: Run, inputs: Inputs, stage: str) -> Measurement:
+    # budwood's methods draw from their own generators. A user's may not.
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(run.seed)
+    if isinstance(run.protocol, Stream):
+        (data,) = inputs.data(run.protocol)
+        learner = _learner(run, run.protocol, inputs)
+        result = run_stream(learner, data, run.protocol, stage, inputs.progress)
+    else:
+        assert isinstance(run.protocol, NamedTasks)
+        result = _named_tasks(run, run.protocol, inputs, stage)
+    result.hardware = hardware(torch.device(run.device))
+    return result
+
+
+def perform_elsewhere(columns: Columns, run: Run) -> Measurement:
+    """On a cluster's worker, which finds the data and the backbone for itself."""
+    inputs = Inputs(columns, run.device)
+    if inputs.fingerprints(run.protocol) != run.inputs:
+        raise BudwoodError("Its copy of the data or the backbone differs from this machine's.")
+    return perform(run, inputs, run.method.name)
+
+
+def _learner(run: Run, protocol: Stream, inputs: Inputs) -> Learner:
+    kind = run.method.kind(protocol)
+    assert issubclass(kind, Learner)
+    setting = Setting(
+        image_size=protocol.image_size,
+        channels=protocol.channels,
+        seed=run.seed,
+        device=run.device,
+        memory_size=protocol.memory_size if kind.needs.stored_images else 0,
+        learning_rate=protocol.learning_rate,
+        network=protocol.network,
+    )
+    given = {"backbone": inputs.backbone(protocol)} if kind.needs.pretraining else {}
+    return kind(setting, **given, **run.method.options)
+
+
+def _named_tasks(run: Run, protocol: NamedTasks, inputs: Inputs, stage: str) -> Measurement:
+    kind, backbone = run.method.kind(protocol), inputs.backbone(protocol)
+    tasks = [task for data in inputs.data(protocol) for task in data.split(protocol.tasks)]
+    if not issubclass(kind, Adapter):
+        return run_tasks(ExpertPerTask(backbone, run.seed, inputs.progress), tasks, stage)
+    rank = kind.matched_rank(backbone, len(tasks)) if issubclass(kind, LargerMaskRKR) else None
+    with TemporaryDirectory(prefix="budwood-bench-") as folder:
+        learner = AdapterPerTask(
+            kind, rank, backbone, protocol, run.seed, Path(folder), inputs.progress
+        )
+        if base := inputs.base(protocol):
+            learner.learn_base(base.train, f"{stage}, the base")
+        return run_tasks(learner, tasks, stage)

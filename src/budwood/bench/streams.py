@@ -1,0 +1,82 @@
+"""Runs a `Learner` under a `Stream` protocol, and tells it only what it declares that it needs."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+
+from budwood.bench.benchmark import DataSet
+from budwood.bench.images import Images
+from budwood.bench.measurement import Measurement
+from budwood.bench.protocols import Stream
+from budwood.errors import BudwoodError
+from budwood.learners.base import Learner
+from budwood.learners.dssae import DSSAE
+from budwood.learners.experts.learner import StreamingExperts
+from budwood.progress import Progress
+
+TEST_BATCH = 200
+
+
+def run_stream(
+    learner: Learner, data: DataSet, protocol: Stream, stage: str, progress: Progress
+) -> Measurement:
+    generator = torch.Generator().manual_seed(learner.setting.seed)
+    tasks = data.split(protocol.tasks)
+    task_of = {name: number for number, task in enumerate(tasks) for name in task.train.classes}
+    stream = in_order(data.train, task_of, protocol.fuzziness, generator)
+    test = data.test.shuffled(generator)  # so that batch mates say nothing of the task
+    is_told = learner.needs.boundaries or learner.needs.task_ids
+
+    result, seen = Measurement(), 0
+    progress(stage, 0, len(stream))
+    for number, end in enumerate(accumulate(len(task.train) for task in tasks)):
+        if not is_told:  # A short batch would give the boundary away.
+            end = protocol.batch_size * math.ceil(end / protocol.batch_size)
+        with result.timing():
+            for batch in stream.between(seen, end).batches(protocol.batch_size):
+                learner.observe(batch.pixels, batch.labels)
+                seen += len(batch)
+                progress(stage, seen, len(stream))
+            if is_told:
+                learner.end_task()
+            if number == len(tasks) - 1:
+                learner.finish()
+        asked = test.of_classes({name for name, task in task_of.items() if task <= number})
+        totals = Counter(task_of[label] for label in asked.labels)
+        right = Counter(task_of[label] for label in _rightly_labelled(learner, asked))
+        result.matrix.append([right[task] / totals[task] for task in range(number + 1)])
+        result.along_stream.append((seen, right.total() / len(asked)))
+    result.stored_bytes, result.experts = int(learner.stored_bytes), _experts_of(learner)
+    return result
+
+
+def in_order(
+    images: Images, task_of: dict[str, int], fuzziness: float, generator: torch.Generator
+) -> Images:
+    """Task after task, each shuffled. A uniform jitter makes each boundary a linear cross-fade."""
+    tasks = torch.tensor([task_of[label] for label in images.labels])
+    place, jitter = torch.rand(2, len(images), generator=generator, dtype=torch.float64)
+    return images[(tasks + place + fuzziness * jitter).argsort(stable=True).tolist()]
+
+
+def _rightly_labelled(learner: Learner, images: Images) -> list[str]:
+    right = []
+    for batch in images.batches(TEST_BATCH):
+        answers = learner.predict(batch.pixels)
+        is_names = isinstance(answers, Sequence) and all(isinstance(a, str) for a in answers)
+        if not is_names or len(answers) != len(batch):
+            raise BudwoodError(
+                f"{type(learner).__name__}.predict must return a list with a class name "
+                "for each image."
+            )
+        right += [label for label, a in zip(batch.labels, answers, strict=True) if label == a]
+    return right
+
+
+def _experts_of(learner: Learner) -> int | None:
+    if isinstance(learner, StreamingExperts) and learner.ensemble:
+        return len(learner.ensemble.experts)
+    return len(learner.experts) if isinstance(learner, DSSAE) else None

@@ -1,0 +1,61 @@
+"""What a suite is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from budwood.bench.protocols import Protocol
+
+Options = Mapping[str, float]  # a method's keywords
+
+
+@dataclass(frozen=True)
+class Published:
+    source: str
+    accuracy: float
+    deviation: float | None = None
+    parameters: float | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How far a suite is scaled down."""
+
+    seeds: int = 1
+    changes: Mapping[str, Any] = field(default_factory=dict)  # to every row's protocol
+    options: Mapping[str, Options] = field(default_factory=dict)  # by method
+    methods: tuple[str, ...] | None = None  # None: all of the suite's
+    slow: tuple[str, ...] = ()  # these get one seed
+    # Further changes, for when the user names a backbone that may be far larger.
+    for_other_backbones: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """Apart from `profiles`, all is as published."""
+
+    title: str
+    protocol: Protocol
+    methods: tuple[str, ...]
+    profiles: Mapping[str, Profile]
+    own_protocols: Mapping[str, Protocol] = field(default_factory=dict)  # by method
+    options: Mapping[str, Options] = field(default_factory=dict)  # by method
+    # By method and then by backbone, where None stands for any.
+    published: Mapping[str, Mapping[str | None, Published]] = field(default_factory=dict)
+    # How we differ from the source even at full scale, by method or by backbone.
+    caveats: Mapping[str, str] = field(default_factory=dict)
+
+
+# The methods that train for many epochs, cut to seconds.
+BRIEFLY: Mapping[str, Options] = {
+    "curl": {"task_steps": 100},
+    "cn-dpm": {"short_memory": 100, "autoencoder_steps": 30, "classifier_steps": 30, "draws": 1},
+    "dynamic-ocm": {"short_memory": 100, "steps": 1},
+    "dytox": {"epochs": 5, "balancing_epochs": 1, "batch_size": 32, "width": 96, "depth": 2},
+    "gem": {"task_memory": 20, "steps": 1},
+    "icarl": {"steps": 1},
+    "gss": {"steps": 1, "comparisons": 3},
+    "cope": {"steps": 1},
+    "l2p": {"epochs": 2},
+    "ranpac": {"width": 2000, "epochs": 2},
+}

@@ -1,0 +1,266 @@
+"""The tables of "Dynamic Scalable Self-Attention Ensemble..." (Ye and Bors), and its λ sweep.
+
+Its Table 1 cites rows from two protocols: CoPE's (De Lange and Tuytelaars, 2021) and GMED's (Jin
+et al., 2021). Its Table 2, with fuzzy boundaries, appears to use GMED's.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from budwood.bench.protocols import Protocol, Stream
+from budwood.bench.suites.base import BRIEFLY, Options, Profile, Published, Suite
+
+# Percentages, each with its deviation over five seeds.
+Column = Mapping[str, tuple[float, float]]
+TABLES_1_AND_3: Mapping[str, Column] = {
+    "mnist": {
+        "finetune": (19.75, 0.05),
+        "gem": (93.25, 0.36),
+        "icarl": (83.95, 0.21),
+        "er": (92.16, 0.75),
+        "mir": (93.20, 0.36),
+        "gss": (92.47, 0.92),
+        "cope-ce": (91.77, 0.87),
+        "cope": (93.94, 0.20),
+        "er-gmed": (82.67, 1.90),
+        "er-augmented-gmed": (82.21, 2.90),
+        "curl": (92.59, 0.66),
+        "cn-dpm": (93.23, 0.09),
+        "dynamic-ocm": (94.02, 0.23),
+        "dscnne": (94.12, 0.24),
+        "dssae": (95.23, 0.18),
+    },
+    "cifar10": {
+        "finetune": (18.55, 0.34),
+        "gem": (24.13, 2.46),
+        "icarl": (37.32, 2.66),
+        "er": (42.48, 3.04),
+        "mir": (42.80, 2.22),
+        "gss": (38.45, 1.41),
+        "cope-ce": (39.73, 2.26),
+        "cope": (48.92, 1.32),
+        "er-gmed": (34.84, 2.20),
+        "er-augmented-gmed": (47.47, 3.20),
+        "cn-dpm": (45.21, 0.18),
+        "dynamic-ocm": (49.16, 1.52),
+        "dscnne": (50.27, 1.02),
+        "dssae": (51.36, 1.12),
+    },
+    "cifar100": {
+        "finetune": (3.53, 0.04),
+        "gem": (11.12, 2.48),
+        "icarl": (10.80, 0.37),
+        "er": (19.57, 1.79),
+        "mir": (20.00, 0.57),
+        "gss": (13.10, 0.94),
+        "cope-ce": (18.33, 1.52),
+        "cope": (21.62, 0.69),
+        "er-gmed": (20.93, 1.60),
+        "er-augmented-gmed": (19.60, 1.50),
+        "cn-dpm": (20.10, 0.12),
+        "dynamic-ocm": (21.79, 0.68),
+        "dscnne": (22.76, 1.05),
+        "dssae": (23.35, 1.08),
+    },
+}
+TABLE_2: Mapping[str, Column] = {
+    "mnist": {
+        "finetune": (21.53, 0.1),
+        "er": (79.74, 4.0),
+        "mir": (84.80, 1.9),
+        "er-gmed": (82.73, 2.6),
+        "mir-gmed": (86.17, 1.7),
+        "dssae": (89.72, 1.5),
+    },
+    "cifar10": {
+        "finetune": (20.69, 2.4),
+        "er": (37.15, 1.6),
+        "mir": (38.70, 1.7),
+        "er-gmed": (40.57, 1.7),
+        "mir-gmed": (41.22, 1.1),
+        "dssae": (43.27, 1.2),
+    },
+    "mini-imagenet": {
+        "finetune": (3.05, 0.6),
+        "er": (26.47, 2.3),
+        "mir": (25.83, 1.5),
+        "er-gmed": (28.20, 0.6),
+        "mir-gmed": (26.86, 0.7),
+        "dssae": (29.87, 0.9),
+    },
+}
+
+COPE = {
+    "mnist": Stream(
+        name="CoPE", data=("mnist",), tasks=5, image_size=28, channels=1, network="mlp"
+    ),
+    "cifar10": Stream(name="CoPE", data=("cifar10",), tasks=5, image_size=32, memory_size=1000),
+    "cifar100": Stream(name="CoPE", data=("cifar100",), tasks=20, image_size=32, memory_size=5000),
+}
+GMED = {
+    "mnist": replace(COPE["mnist"], name="GMED", memory_size=500, train_per_class=500),
+    "cifar10": replace(COPE["cifar10"], name="GMED", memory_size=500, learning_rate=0.1),
+    "cifar100": replace(COPE["cifar100"], name="GMED", memory_size=10_000, learning_rate=0.03),
+    "mini-imagenet": Stream(
+        name="GMED",
+        data=("mini-imagenet",),
+        tasks=20,
+        image_size=84,
+        memory_size=10_000,
+        learning_rate=0.1,
+    ),
+}
+OWN_RATES = {"cifar10": {"gem": 0.005}, "cifar100": {"icarl": 0.01}}
+
+# A method's own defaults are its source's settings for MNIST.
+FLIPPED: Mapping[str, Options] = {
+    "er-augmented": {"flip": True},
+    "er-augmented-gmed": {"flip": True},
+    "dytox": {"flip": True},
+}
+PHOTO_EXPERTS = {
+    "short_memory": 1000,
+    "autoencoder_steps": 4000,
+    "classifier_steps": 1000,
+    "latent": 64,
+}
+OPTIONS: Mapping[str, Mapping[str, Options]] = {
+    "mnist": {},
+    "cifar10": {
+        **FLIPPED,
+        "gem": {"task_memory": 200},
+        "cope": {"learning_rate": 0.005, "dimension": 256},
+        "cn-dpm": {
+            **PHOTO_EXPERTS,
+            "log_alpha": -450,
+            "autoencoder_rate": 2e-4,
+            "classifier_rate": 5e-3,
+            "rate_after_sleep": 0.1,
+        },
+    },
+    "cifar100": {
+        **FLIPPED,
+        "gem": {"task_memory": 250, "steps": 5},
+        "icarl": {"steps": 5},
+        "gss": {"steps": 5},
+        "cope": {
+            "learning_rate": 0.005,
+            "temperature": 0.05,
+            "momentum": 0.9,
+            "dimension": 256,
+            "steps": 5,
+        },
+        "cn-dpm": {
+            **PHOTO_EXPERTS,
+            "log_alpha": -300,
+            "autoencoder_rate": 1e-4,
+            "classifier_rate": 2e-4,
+            "rate_after_sleep": 0.2,
+        },
+    },
+    "mini-imagenet": {
+        "er-augmented": {"flip": True, "steps": 3},
+        "mir": {"candidates": 25, "steps": 3},
+        "er-gmed": {"steps": 3},
+        "er-augmented-gmed": {"flip": True, "steps": 3},
+        "mir-gmed": {"candidates": 25, "steps": 3},
+    },
+}
+ONE_STEP = dict.fromkeys(("finetune", "er"), "one step per batch, where the protocol takes three")
+
+# The cheapest first, so that a run that is stopped early has the most to show.
+REPLAY = ("finetune", "er", "er-augmented", "mir", "er-gmed", "er-augmented-gmed", "mir-gmed")
+FUZZY = ("finetune", "er", "mir", "er-gmed", "mir-gmed", "experts", "dssae")
+EVERY = (
+    *REPLAY,
+    *("cope-ce", "cope", "icarl", "experts", "dssae", "dscnne", "dynamic-ocm"),
+    *("gss", "gem", "curl", "cn-dpm"),
+)
+
+
+def smoke(train: int, test: int, memory: int, **fewer: int) -> Profile:
+    changes = {"train_per_class": train, "test_per_class": test, "memory_size": memory, **fewer}
+    return Profile(changes=changes, options=BRIEFLY)
+
+
+SMOKE = {
+    "mnist": smoke(500, 100, 500),
+    "cifar10": smoke(30, 20, 100),
+    "cifar100": smoke(15, 10, 100, classes=20, tasks=4),
+    "mini-imagenet": smoke(10, 10, 50, classes=10, tasks=2),
+}
+LAPTOP = {
+    "mnist": Profile(seeds=3, slow=("gem", "curl", "cn-dpm")),
+    "cifar10": Profile(methods=("experts", "dssae", "finetune", "er", "cope")),
+    "cifar100": Profile(methods=("experts", "dssae", "er", "cope"), options={"cope": {"steps": 1}}),
+    "mini-imagenet": Profile(
+        changes={"train_per_class": 50, "test_per_class": 20, "memory_size": 1000},
+        methods=("experts", "dssae", "er"),
+    ),
+}
+NAMES = {
+    "mnist": "MNIST",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "mini-imagenet": "mini-ImageNet",
+}
+
+
+def published(column: Column, source: str) -> dict[str, dict[str | None, Published]]:
+    return {
+        method: {
+            None: Published(
+                "DSSAE, Table 3" if method == "dscnne" else source,
+                round(mean / 100, 4),
+                round(deviation / 100, 4),
+            )
+        }
+        for method, (mean, deviation) in column.items()
+    }
+
+
+def sharp(data: str) -> Suite:
+    protocol = COPE.get(data, GMED[data])
+    own: dict[str, Protocol] = dict.fromkeys(("er-gmed", "er-augmented-gmed"), GMED[data])
+    for method, rate in OWN_RATES.get(data, {}).items():
+        own[method] = replace(protocol, learning_rate=rate)
+    return Suite(
+        title=f"Split {NAMES[data]}: one pass, from scratch",
+        protocol=protocol,
+        methods=EVERY,
+        profiles={"smoke": SMOKE[data], "laptop": LAPTOP[data], "paper": Profile(seeds=5)},
+        own_protocols=own,
+        options=OPTIONS[data],
+        published=published(TABLES_1_AND_3.get(data, {}), "DSSAE, Table 1"),
+        caveats=ONE_STEP if data == "mini-imagenet" else {},
+    )
+
+
+def fuzzy(data: str) -> Suite:
+    suite = sharp(data)
+    laptop = Profile(seeds=3) if data == "mnist" else replace(LAPTOP[data], methods=FUZZY[-2:])
+    return replace(
+        suite,
+        title=f"Split {NAMES[data]} with fuzzy boundaries",
+        # At this width an eighth of a task lies beyond each of its boundaries, as in GMED.
+        protocol=replace(GMED[data], fuzziness=1),
+        methods=FUZZY,
+        profiles={**suite.profiles, "laptop": laptop},
+        own_protocols={},
+        published=published(TABLE_2.get(data, {}), "DSSAE, Table 2"),
+    )
+
+
+SWEEP = Suite(
+    title="DSSAE's Figure 2: experts and accuracy against λ, on Split MNIST",
+    protocol=COPE["mnist"],
+    methods=(*(f"dssae@{threshold}" for threshold in (15, 25, 35, 45, 60, 90)), "dssae"),
+    profiles={"smoke": SMOKE["mnist"], "laptop": Profile(), "paper": Profile(seeds=5)},
+    published=published({"dssae": TABLES_1_AND_3["mnist"]["dssae"]}, "DSSAE, Table 1"),
+)
+
+SUITES = {
+    **{f"split-{data}": sharp(data) for data in NAMES},
+    **{f"fuzzy-{data}": fuzzy(data) for data in NAMES},
+    "dssae-lambda": SWEEP,
+}

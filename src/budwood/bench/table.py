@@ -1,0 +1,69 @@
+"""The table of results as text, the same for the terminal and the page."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from budwood.bench.summary import Result
+
+TEXT_COLUMNS = 3
+UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A marked accuracy has a note, by that number, on how it differs from its source."""
+
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> Self:
+        # Differences that the same rows have share a note.
+        shared = defaultdict(list)
+        for difference in dict.fromkeys(each for r in results for each in r.differences):
+            rows = tuple(r.method for r in results if difference in r.differences)
+            shared[rows].append(difference)
+        notes = ["; ".join(differences) for differences in shared.values()]
+
+        def marks(result: Result) -> str:
+            return "".join(f"[{n}]" for n, rows in enumerate(shared, 1) if result.method in rows)
+
+        columns: dict[str, Callable[[Result], str]] = {
+            "Method": lambda r: r.method + (f" (K={r.rank})" if r.rank else ""),
+            "Needs": lambda r: needs_in_words(r.needs),
+            "Protocol": lambda r: r.protocol.name,
+            "Accuracy": lambda r: _percent(r.accuracy, r.deviation),
+            "Differs": marks,
+            "Published": lambda r: _percent(p.accuracy, p.deviation) if (p := r.published) else "",
+            "Seeds": lambda r: str(len(r.accuracies)),
+            "Forgetting": lambda r: _percent(r.forgetting),
+            "Params": lambda r: _millions(r.parameters),
+            "Paper's": lambda r: _millions(r.published.parameters if r.published else None),
+            "Experts": lambda r: "" if r.experts is None else f"{round(r.experts, 1):g}",
+            "Stored": lambda r: _size(r.stored_bytes),
+            "Time": lambda r: f"{r.seconds:,.1f} s",
+        }
+        cells = {name: [cell(result) for result in results] for name, cell in columns.items()}
+        filled = {name: column for name, column in cells.items() if any(column)}
+        return cls(list(filled), [list(row) for row in zip(*filled.values(), strict=True)], notes)
+
+
+def needs_in_words(needs: Sequence[str]) -> str:
+    return ", ".join(need.replace("_", " ") for need in needs) or "nothing"
+
+
+def _percent(share: float | None, deviation: float | None = None) -> str:
+    spread = "" if deviation is None else f" ± {100 * deviation:.2f}"
+    return "" if share is None else f"{share:.2%}{spread}"
+
+
+def _millions(count: float | None) -> str:
+    return "" if count is None else f"{count / 1e6:.2f}M"
+
+
+def _size(count: int) -> str:
+    unit, scale = next((each for each in UNITS if count >= each[1]), UNITS[-1])
+    return f"{count / scale:.1f} {unit}"
