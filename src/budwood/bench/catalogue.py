@@ -59,7 +59,7 @@ def locate(name: str, columns: Columns) -> tuple[Path, Columns]:
         folder = hub.snapshot_download(
             original.repository, repo_type="dataset", allow_patterns=files
         )
-    except OSError as error:
+    except Exception as error:  # A transfer that breaks off raises the HTTP client's own types.
         raise DataError(
             f"{absent}, and {original.repository} could not be downloaded from the Hugging Face "
             f"Hub ({type(error).__name__}). {advice}"

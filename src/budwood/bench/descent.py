@@ -36,7 +36,7 @@ def train(
     device, places = backbone.device, {name: i for i, name in enumerate(images.classes)}
     head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
-    optimisers = _optimisers(adapter, head.to(device), protocol.learning_rate)
+    optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate)
     steps = protocol.epochs * math.ceil(len(images) / protocol.batch_size)
     rate = partial(warm_cosine, steps=steps)
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
@@ -63,7 +63,7 @@ def warm_cosine(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * (step - rise + 1) / (steps - rise + 1))) / 2
 
 
-def _optimisers(adapter: Adapter, head: nn.Linear, rate: float) -> list[torch.optim.Optimizer]:
+def optimisers_for(adapter: Adapter, head: nn.Linear, rate: float) -> list[torch.optim.Optimizer]:
     """The head and the paper's floats take SGD.
 
     Mask scores take Adam, as in Piggyback: their gradients scale with the values they mask, so

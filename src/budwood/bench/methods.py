@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from budwood.adapters import ADAPTERS, Adapter
-from budwood.bench import ablations
+from budwood.bench import variants
 from budwood.bench.protocols import NamedTasks, Protocol
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner, Needs
@@ -30,15 +30,18 @@ FOR_STREAMS: dict[str, Kind] = {
 }
 FOR_TASKS: dict[str, Kind] = {
     "experts": PretrainedExperts,
-    **{str(name): adapter for name, adapter in ADAPTERS.items()},
-    "piggyback": ablations.PublishedPiggyback,
-    "piggyback-staggered": ADAPTERS["piggyback"],
-    "mask-rkr-k+": ablations.LargerMaskRKR,
+    "sign-rkr": variants.ComparableSignRKR,
+    "head": ADAPTERS["head"],
+    "full": ADAPTERS["full"],
+    "rkr": variants.PublishedRKR,
+    "piggyback": variants.PublishedPiggyback,
+    "mask-rkr": variants.PublishedMaskRKR,
+    "mask-rkr-k+": variants.LargerMaskRKR,
     **{
-        f"mask-{factors}": ablations.masking(*factors.split("-"))
+        f"mask-{factors}": variants.masking(*factors.split("-"))
         for factors in ("lm", "rm", "lm-rm", "f", "lm-f", "rm-f")
     },
-    "mask-product": ablations.ProductMaskRKR,
+    "mask-product": variants.ProductMaskRKR,
 }
 TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True)
 

@@ -14,13 +14,13 @@ import torch
 from budwood.adapters import Adapter
 from budwood.backbones import Backbone, choose_device, load_backbone
 from budwood.bench import benchmark
-from budwood.bench.ablations import LargerMaskRKR
 from budwood.bench.benchmark import DataSet, Selection
 from budwood.bench.measurement import Measurement, hardware
 from budwood.bench.methods import Method
 from budwood.bench.protocols import NamedTasks, Protocol, Stream
 from budwood.bench.streams import run_stream
 from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
+from budwood.bench.variants import LargerMaskRKR
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner, Setting

@@ -1,4 +1,8 @@
-"""The rows of Takeda and Yanai's tables that `learn` does not offer."""
+"""The rows of Takeda and Yanai's tables, where they are not `learn`'s adapters as they stand.
+
+All keep the backbone's BatchNorm statistics. The paper stores none for a task, and F, which acts
+just before BatchNorm, would be cancelled by statistics of the task's own.
+"""
 
 import torch
 from torch import Tensor
@@ -10,6 +14,7 @@ from budwood.adapters.masks import all_on
 from budwood.adapters.packing import Packed, Reader
 from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
+from budwood.adapters.sign_rkr import SignRKR
 from budwood.backbones import Backbone, Layer
 
 
@@ -17,7 +22,19 @@ class PublishedPiggyback(Piggyback):
     staggered = False
 
 
-class LargerMaskRKR(MaskRKR):
+class PublishedRKR(RKR):
+    own_statistics = False
+
+
+class PublishedMaskRKR(MaskRKR):
+    own_statistics = False
+
+
+class ComparableSignRKR(SignRKR):
+    own_statistics = False
+
+
+class LargerMaskRKR(PublishedMaskRKR):
     """The paper's K+, which the protocol gives its `matched_rank`."""
 
     @staticmethod
@@ -33,7 +50,7 @@ class LargerMaskRKR(MaskRKR):
 def masking(*factors: str) -> type[MaskRKR]:
     """Table 5: masks on these of "lm", "rm" and "f", and the task's own floats for the rest."""
     flags = {f"masks_{factor}": factor in factors for factor in ("lm", "rm", "f")}
-    return type("PartlyMaskedRKR", (MaskRKR,), flags)
+    return type("PartlyMaskedRKR", (PublishedMaskRKR,), flags)
 
 
 class MaskedProduct(Change):
@@ -54,7 +71,7 @@ class MaskedProduct(Change):
         return [self.product.stored(), self.scale.stored()]
 
 
-class ProductMaskRKR(MaskRKR):
+class ProductMaskRKR(PublishedMaskRKR):
     """Table 6's "R w/ PB": W + (LM₀·RM₀) ⊙ m, with a bit for every weight. F is masked too."""
 
     @classmethod

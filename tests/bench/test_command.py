@@ -1,0 +1,219 @@
+"""Each kind of suite from end to end, on a few real digits."""
+
+import json
+import pickle
+import re
+import shutil
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pictures
+import pytest
+from PIL import Image
+
+from budwood.bench import running
+from budwood.bench.suites import SUITES
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "bench.md").read_text(encoding="utf-8")
+(EXAMPLE,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+MINE = "mine.py:NearestMean"
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (tmp_path / "mine.py").write_text(EXAMPLE)
+    return tmp_path / "mine.py"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for number, (image, label) in enumerate(zip(*pictures.digits("0123", 10), strict=True)):
+        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "photos" / label / f"{number}.png")
+    return tmp_path / "photos"
+
+
+def run_files():
+    return {file.name: file.read_bytes() for file in Path("bench-results/runs").iterdir()}
+
+
+def test_a_stream_suite_gives_means_beside_the_published_figures(bench, mine):
+    methods = f"er,er-gmed,gem,experts,{MINE}"
+    finished = bench("split-mnist", "--methods", methods, "--seeds", 2, "--json")
+    assert json.loads(finished.out) == json.loads(
+        Path("bench-results/split-mnist.json").read_text()
+    )
+    results = finished.results
+    assert results[MINE]["accuracy"] > 0.8 and results["experts"]["accuracy"] > 0.8
+    assert results[MINE]["published"] is None and results[MINE]["needs"] == []
+    assert results["gem"]["needs"] == ["task_ids", "boundaries", "stored_images"]
+    assert results["er-gmed"]["protocol"]["name"] == "GMED"
+
+    er = results["er"]
+    assert er["published"]["accuracy"] == 0.9216
+    assert er["accuracy"] == pytest.approx(fmean(er["matrix"][-1]))
+    assert (er["accuracy"], er["deviation"]) == (fmean(er["accuracies"]), stdev(er["accuracies"]))
+    assert "tasks: 3 (not 5)" in er["differences"]
+    assert any("72 training and 30 test images, not 60,000" in note for note in er["differences"])
+
+
+def test_a_lossy_copy_is_marked_beside_the_figure(bench):
+    out = bench("split-cifar10", "--methods", "finetune", "--image-size", 8, "--per-class", 3).out
+    assert re.search(r"finetune +nothing +CoPE +[\d.]+% +\[1\] +18\.55%", out)
+    assert re.search(r"\[1\] .*image size: 8 \(not 32\).*cifar10 is stored as JPEG", out)
+
+
+def test_the_sweep_plots_experts_against_lambda(bench):
+    Path("<b>$x^$.py").write_text(EXAMPLE)
+    methods = "dssae@0,<b>$x^$.py:NearestMean"
+    options = "--image-size", 8, "--per-class", 2, "--json"
+    results = bench("dssae-lambda", "--methods", methods, *options, plots=True).results
+    assert results["dssae@0"]["options"] == {"threshold": 0}
+    assert results["dssae@0"]["experts"] == 1
+    page = Path("bench-results/dssae-lambda.html").read_text(encoding="utf-8")
+    assert re.findall(r'<img class="plot" src="data:image/png[^"]+" alt="([^"]+)"', page) == [
+        "Accuracy along the stream",
+        "Accuracy against bytes per task",
+        "Experts against λ",
+    ]
+    assert "&lt;b&gt;$x^$.py" in page and "<b>" not in page
+
+
+def test_every_row_of_the_mask_rkr_tables_runs_and_forgets_nothing(bench, resnet):
+    suites = ("cifar100-tasks", "masked-factors", "mask-placement")
+    methods = {method for suite in suites for method in SUITES[suite].methods}
+    options = "--backbone", resnet, "--image-size", 16, "--epochs", 1, "--json"
+    results = bench("cifar100-tasks", "--methods", ",".join(methods), *options).results
+    assert set(results) == methods
+    assert {result["forgetting"] for result in results.values()} == {0}
+    assert results["head"]["published"] is None  # which the paper has for its own backbones only
+    by_size = ["head", "mask-rkr", "mask-lm-rm", "rkr", "full"]
+    assert sorted(by_size, key=lambda name: results[name]["parameters"]) == by_size
+    assert results["mask-rkr-k+"]["rank"] > results["mask-rkr"]["rank"] == 2
+
+
+def test_a_base_can_be_trained_on_other_data_first(bench, vit, photos):
+    command = "domain-tasks", "--methods", "head,mask-rkr", "--backbone", vit, "--image-size", 16
+    plain, based = bench(*command, "--json").results, bench(*command, "--base", photos, "--json")
+    assert based.results["head"] == plain["head"]
+    assert len(plain["head"]["matrix"]) == 2
+    floats = (plain["mask-rkr"]["parameters"] - plain["head"]["parameters"]) / (1 + 1 / 32)
+    assert based.results["mask-rkr"]["parameters"] - plain["mask-rkr"]["parameters"] == floats / 32
+
+
+def test_only_pretrained_methods_get_the_backbone(bench, vit):
+    options = "--backbone", vit, "--image-size", 16, "--per-class", 4, "--tasks", 2, "--json"
+    results = bench("cifar100-classes", *options).results
+    assert {name: result["protocol"]["backbone"] for name, result in results.items()} == {
+        **dict.fromkeys(("experts", "ranpac", "l2p"), str(vit)),
+        "dytox": None,
+    }
+    assert "tasks: 2 (not 20)" in results["l2p"]["differences"]
+    assert "pretraining" in results["experts"]["needs"]
+
+
+def test_own_data_is_split_into_tasks_and_has_no_published_figure(bench, mine, photos, resnet):
+    shutil.copy(next(photos.glob("0/*")), photos / "0" / "copy.png")
+    result = bench("own-classes", "--data", photos, "--methods", MINE, "--json").results[MINE]
+    assert [images for images, _ in result["along_stream"]] == [20, 32]
+    assert "no test split, so 8 images held out" in result["differences"]
+    for suite, method in (("own-tasks", "head"), ("split-mnist", "er")):
+        options = "--methods", method, "--backbone", resnet, "--tasks", 4, "--json"
+        result = bench(suite, "--data", photos, *options).results[method]
+        assert (len(result["matrix"]), result["published"]) == (4, None)
+
+
+def test_a_stopped_suite_goes_on_and_ends_as_an_unbroken_one(bench, monkeypatch):
+    command = "fuzzy-mnist", "--methods", "finetune,er", "--seeds", 2, "--json"
+    unbroken = bench(*command, "--out", "unbroken").results
+    perform, performed = running.perform, []
+
+    def stopping(run, *others):
+        performed.append((run.method.name, run.seed))
+        if len(performed) == 3:
+            raise KeyboardInterrupt
+        return perform(run, *others)
+
+    monkeypatch.setattr(running, "perform", stopping)
+    bench(*command, code=130)
+    resumed = bench(*command).results
+    assert performed[2:] == [("er", 0), ("er", 0), ("er", 1)]
+    assert [r["matrix"] for r in resumed.values()] == [r["matrix"] for r in unbroken.values()]
+
+    next(Path("bench-results/runs").iterdir()).write_text("{")
+    assert "is damaged. Delete it" in bench(*command, code=1).err
+
+
+def test_a_run_is_repeated_when_anything_that_decides_it_changes(bench, mine, photos):
+    def runs_after(*options):
+        bench("split-mnist", "--methods", MINE, *options)
+        return len(run_files())
+
+    assert runs_after("--data", photos) == 1
+    moved = shutil.move(photos, "elsewhere")
+    assert runs_after("--data", moved) == 1
+    assert runs_after("--data", moved, "--tasks", 1) == 2
+    mine.write_text(EXAMPLE + "\nEDITED = True\n")
+    assert runs_after("--data", moved) == 3
+    Image.new("L", (8, 8)).save(next(Path(moved).glob("0/*")))
+    assert runs_after("--data", moved) == 4
+
+
+def test_runs_travel_to_workers_that_check_their_data(bench, mine, photos, monkeypatch):
+    def spread(address, function, items):
+        mine.unlink()  # A worker has only what is sent.
+        before_work()
+        return map(*pickle.loads(pickle.dumps((function, items))))
+
+    monkeypatch.setattr(running, "spread", spread)
+    command = "split-mnist", "--methods", MINE, "--data", photos, "--json"
+    here = bench(*command, "--out", "here").results[MINE]
+    before_work = list
+    assert bench(*command, "--ray", "cluster").results[MINE]["matrix"] == here["matrix"]
+    mine.write_text(EXAMPLE)
+    before_work = next(photos.glob("0/*")).unlink
+    assert "differs from this" in bench(*command, "--ray", "cluster", "--seeds", 2, code=1).err
+
+
+def test_lists_the_suites_and_what_each_method_needs(bench):
+    listing = json.loads(bench("--list", "--json").out)
+    assert [suite["name"] for suite in listing["suites"]] == list(SUITES)
+    assert all(f"`{name}`" in MANUAL for name in SUITES)
+    assert all(f"`{method['name']}`" in MANUAL for method in listing["methods"])
+    assert re.search(r"l2p +streams +boundaries, stored images, pretraining", bench("--list").out)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("split-mnst", "no suite 'split-mnst'"),
+        ("split-mnist --methods er,rkr", "no method 'rkr'"),
+        ("split-mnist --methods l2p", "l2p needs a pretrained backbone"),
+        ("fuzzy-mnist --methods gem", "gem needs task boundaries"),
+        ("dssae-lambda --methods dssae@nan", "a number from 0 up"),
+        ("split-mnist --tasks 7", "6 classes cannot make 7 tasks"),
+        ("own-classes", "Name them with --data"),
+        ("split-mnist --data nowhere", "does not exist"),
+        ("split-mnist --methods absent.py:A", "absent.py cannot be read"),
+        ("split-mnist --methods mine.py", "Name the class too"),
+        ("split-mnist --methods mine.py:Other", "defines no 'Other'"),
+        ("split-mnist --methods mine.py:Learner", "must also define: observe, predict"),
+        ("split-mnist --methods mine.py:torch", "must subclass budwood.bench.Learner"),
+        (f"cifar100-tasks --methods {MINE}", "must subclass budwood.adapters.Adapter"),
+        ("split-mnist --methods broken.py:A", "fails to load: SyntaxError"),
+        ("cifar100-tasks --backbone patches", "needs a pretrained backbone"),
+    ],
+)
+def test_refuses_before_any_run(bench, mine, arguments, message):
+    Path("broken.py").write_text("class A(")
+    assert message in bench(*arguments.split(), code=1).err
+    assert not Path("bench-results").exists()
+
+
+def test_refuses_data_that_cannot_be_tested(bench, photos):
+    command = "split-mnist", "--methods", "er", "--data", photos
+    (photos / "rare").mkdir()
+    Image.new("L", (8, 8)).save(photos / "rare" / "only.png")
+    assert "a second, different image of 'rare'" in bench(*command, code=1).err
+    (photos / "rare" / "cut.png").write_bytes(b"\x89PNG")
+    assert "cut.png: not an image" in bench(*command, code=1).err
