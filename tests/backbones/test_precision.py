@@ -4,7 +4,8 @@ import torch
 from budwood.adapters import ADAPTERS
 from budwood.backbones import fast_precision, load_backbone, precision
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
+NEEDS_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CARD)]
 
 
 @pytest.mark.parametrize("device", DEVICES)

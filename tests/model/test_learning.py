@@ -188,3 +188,5 @@ def test_the_backbone_may_move_but_not_change(new_model, backbones, tmp_path):
     shutil.copytree(backbones["dinov2"], home)
     with pytest.raises(BackboneError, match="have changed"):
         Model(model.path).predict(PROBES)
+    Model(model.path, backbone=moved).learn(*digits("012", 5))
+    assert np.array_equal(scores(Model(model.path), PROBES), before)

@@ -1,6 +1,7 @@
 """A frozen linear layer that takes the fastest route for the precision in force."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,15 +42,33 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, through oneDNN for float32 on a CPU: on AMD's, it is twice as fast as MKL."""
-    if not (_HAS_ONEDNN and x.is_cpu and is_plain_float32(x)):
+    if not (_HAS_ONEDNN and x.is_cpu and x.numel() and is_plain_float32(x)):
         return F.linear(x, weight, bias)
     if not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    # That operator has no gradient, but a 1×1 convolution along one row of pixels has. The idle
-    # stride stops torch from handing a single-threaded one back to MKL.
-    row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    y = F.conv2d(row, weight[:, :, None, None], bias, stride=(2, 1))
-    return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+        return _product(x, weight, bias)
+    rows = _OneDNNLinear.apply(x.flatten(0, -2).contiguous(), weight, bias)
+    return rows if x.dim() == 2 else rows.unflatten(0, x.shape[:-1])
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if weight.requires_grad else None, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        for_x, for_weight, for_bias = context.needs_input_grad
+        return (
+            _product(gradient, weight.T) if for_x else None,
+            _product(gradient.T, x.T) if for_weight else None,
+            gradient.sum(dim=0) if for_bias else None,
+        )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def is_plain_float32(x: Tensor) -> bool:

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budwood.backbones.linear import linear
 from budwood.learners.base import Needs, Setting
-from budwood.learners.parts.dense import dense, perceptron
+from budwood.learners.parts.dense import perceptron
 from budwood.learners.parts.latent import Gaussian, bernoulli_error
 from budwood.learners.parts.modules import bytes_of
 from budwood.learners.parts.pile import Pile
@@ -35,7 +36,7 @@ class MixtureVAE(nn.Module):
 
     def read(self, images: Tensor) -> Tensor:
         """Every component's head, shaped (images, components, outputs)."""
-        outputs = dense(self.encoder(images), self.heads.flatten(0, 1), self.biases.flatten())
+        outputs = linear(self.encoder(images), self.heads.flatten(0, 1), self.biases.flatten())
         return outputs.unflatten(1, self.biases.shape)
 
     def loss(self, images: Tensor, targets: Tensor, generator: torch.Generator) -> Tensor:

@@ -49,13 +49,21 @@ class Draft:
     def save(self, summary: str, bookmark: Bookmark | None = None) -> None:
         contents = self.method.contents()
         is_empty_start = not contents.experts and not self.saved.revision
-        if not is_empty_start and not contents.same_as(self.saved.contents):
-            fields = {"revision": self.basis.revision + 1, "summary": summary}
+        is_same = contents.same_as(self.saved.contents) and self._backbone() == self.saved.backbone
+        if not is_empty_start and not is_same:
+            revision = self.basis.revision + 1
+            fields = {"revision": revision, "summary": summary, "backbone": self._backbone()}
             manifest = self.basis.model_copy(
                 update={**fields, "contents": contents, "bookmark": bookmark}
             )
             self.folder.commit(manifest)
             self.saved = manifest
+
+    def _backbone(self) -> BackboneRecord | None:
+        """Under the name that it was loaded by, which is new if its folder has moved."""
+        if self.basis.backbone and isinstance(self.method, StoredExperts):
+            return self.basis.backbone.model_copy(update={"name": self.method.backbone.name})
+        return None
 
 
 class Keeper:
