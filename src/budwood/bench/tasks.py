@@ -19,7 +19,8 @@ from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
 from budwood.bench.protocols import NamedTasks
 from budwood.learners.experts.ensemble import Experts
-from budwood.learners.experts.learner import best_labels, lesson_of
+from budwood.learners.experts.learner import best_labels
+from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
 from budwood.learners.parts.class_token import published_features
 from budwood.learners.parts.modules import bytes_of
@@ -118,7 +119,7 @@ class ExpertPerTask:
     def learn(self, task: str, images: Images, stage: str) -> None:
         self.progress(stage, 0, 1)
         views = [images.store[row] for row in images.rows.tolist()]
-        self.ensemble.learn(lesson_of(views, images.labels), task, self.recipe)
+        self.ensemble.learn(Lesson.of(views, images.labels), task, self.recipe)
         self.progress(stage, 1, 1)
 
     def predict(self, task: str, images: Images) -> list[str]:

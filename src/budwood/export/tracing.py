@@ -84,6 +84,7 @@ class Tracer:
         for node in graph.all_nodes():
             node.name = None
             node.metadata_props.clear()  # stack traces, with this machine's paths
+            _settle_cast(node)
             for output in node.outputs:
                 output.name = self.name()
         nodes += [ir.serde.serialize_node(node) for node in graph]
@@ -104,6 +105,14 @@ class _Module(nn.Module):
     def tensors(self) -> dict[str, Tensor]:
         parameters = dict(self.named_parameters(remove_duplicate=False))
         return {**parameters, **dict(self.named_buffers(remove_duplicate=False))}
+
+
+def _settle_cast(node: ir.Node) -> None:
+    """ONNX Runtime prints a warning for each CastLike of constants, as it cannot fold one."""
+    if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype is not None:
+        node.op_type = "Cast"
+        node.attributes.add(ir.AttrInt64("to", like.dtype))
+        node.resize_inputs(1)
 
 
 @contextmanager

@@ -9,11 +9,9 @@ from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.patches import Patches
 from budwood.errors import ModelError
 from budwood.learners.base import Learner, Needs, Setting
-from budwood.learners.experts.digests import digest_of
 from budwood.learners.experts.ensemble import Experts
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
-from budwood.progress import silent
 
 BUFFER_BYTES = 64_000_000
 
@@ -73,7 +71,7 @@ class StreamingExperts(Learner):
             after = Experts(self._patches())
         else:
             after = Experts(before.backbone, before.contents(), before.experts.values())
-        after.learn(lesson_of(*zip(*self.buffer, strict=True)), None, recipe, in_order=True)
+        after.learn(Lesson.of(*zip(*self.buffer, strict=True)), None, recipe, in_order=True)
         return after
 
     def _patches(self) -> Backbone:
@@ -93,12 +91,6 @@ class PretrainedExperts(StreamingExperts):
     def __init__(self, setting: Setting, *, backbone: Backbone) -> None:
         super().__init__(setting)
         self.ensemble = Experts(backbone)
-
-
-def lesson_of(images: Sequence[Tensor], labels: Sequence[str]) -> Lesson:
-    digests = [digest_of(image) for image in images]
-    pixels = dict(zip(digests, images, strict=True))
-    return Lesson.held_in_memory(pixels, dict(zip(digests, labels, strict=True)), silent)
 
 
 def best_labels(ensemble: Experts, pixels: Tensor, task: str | None = None) -> list[str]:

@@ -47,7 +47,7 @@ class Lesson:
         return cls(labels, lambda wanted: ((d, images[d]) for d in labels if d in wanted), progress)
 
     @classmethod
-    def of(cls, pixels: Tensor, labels: Sequence[str]) -> Self:
+    def of(cls, pixels: Tensor | Sequence[Tensor], labels: Sequence[str]) -> Self:
         digests = [digest_of(image) for image in pixels]
         images = dict(zip(digests, pixels, strict=True))
         return cls.held_in_memory(images, dict(zip(digests, labels, strict=True)), silent)

@@ -1,0 +1,95 @@
+"""What a worker and the driver each spend on an image, and what that comes to for 100 million.
+
+It runs both sides' code in this process, on one thread, and needs no cluster. Prints JSON.
+"""
+
+import argparse
+import json
+import pickle  # only to weigh what Ray would send
+import tempfile
+import time
+import tracemalloc
+
+import sets
+import torch
+
+from budwood import Model
+from budwood.backbones import batch_size_for
+from budwood.data import decode, open_labelled, survey
+from budwood.learners.experts import ledger
+from budwood.learners.experts.lesson import Lesson
+from budwood.model import sharding
+from budwood.model.methods import pixels_of
+
+IMAGES = 100_000_000
+
+
+def timed(work):
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def measure(size, folder):
+    data = sets.load("textures", "train")
+    model = Model(folder, image_size=size, device="cpu")
+    model.learn(*data.per_class(2), adapter="sign-rkr", epochs=1)
+    predictor = model._predictor(None, 5, None, False, 0.05)
+    manifest, method = predictor.opened
+    (expert,) = method.experts.values()
+    length = sharding.shard_length(IMAGES, size, batch_size_for(method.backbone))
+
+    source = open_labelled(*data, purpose="learn")
+    found, surveying = timed(lambda: survey(source, size, skip_bad=False))
+    images, decoding = timed(lambda: list(decode(source, size)))
+    lesson = Lesson(found.labels, lambda some: ((i.digest, pixels_of(i)) for i in found.read(some)))
+
+    def first_shard():
+        digests, pixels = next(lesson.batches(length))
+        return pickle.dumps(({digest: found.labels[digest] for digest in digests}, pixels.numpy()))
+
+    sent, sending = timed(first_shard)
+    shard = pickle.loads(sent)
+    assert len(shard[0]) == length, "this size makes shards larger than the data set"
+    sharding.shard_predictions(predictor, images[:8])  # loads the worker's backbone
+    network = expert.network.adapter_name, expert.network.file, None
+    evidence, summing = timed(lambda: sharding.shard_evidence(manifest, *network, shard))
+    returned = pickle.dumps(evidence)
+    _, adding = timed(lambda: [evidence + pickle.loads(returned) for _ in range(10)])
+    records, predicting = timed(lambda: sharding.shard_predictions(predictor, images[:96]))
+
+    tracemalloc.start()
+    kept = survey(source, size, skip_bad=False)
+    pages = ledger.extended([], kept.labels, data.classes)
+    memory, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    count = len(images)
+    return {
+        "shard": {"images": length, "bytes_out": len(sent), "bytes_back": len(returned)},
+        "cpu_seconds_per_image": {
+            "learn_worker": summing / length,
+            "learn_driver": surveying / count + (sending + adding / 10) / length,
+            "predict_worker": predicting / len(records),
+            "predict_driver": decoding / count,
+        },
+        "bytes_per_image": {
+            "out": len(sent) / length,
+            "learn_back": len(returned) / length,
+            "predict_back": len(pickle.dumps(records)) / len(records),
+            "learn_driver_memory": memory / count,
+            "ledger": sum(page.size for page in pages) / count,
+        },
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--image-size", type=int, default=224)
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        measured = measure(parser.parse_args().image_size, folder)
+    seconds, sizes = measured["cpu_seconds_per_image"], measured["bytes_per_image"]
+    estimate = {
+        "cpu_hours": {name: IMAGES * value / 3600 for name, value in seconds.items()},
+        "gigabytes": {name: IMAGES * value / 1e9 for name, value in sizes.items()},
+    }
+    print(json.dumps({"measured": measured, "estimate": estimate}, indent=1))

@@ -1,0 +1,167 @@
+import gc
+import inspect
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from pictures import digits, textures
+from PIL import Image
+from tiny_backbones import FAMILIES, save_tiny_backbone
+
+from budwood import BudwoodError, Model, ModelError
+from budwood.adapters import ADAPTERS
+from budwood.cli import main
+from budwood.data.pixels import to_pixels
+from budwood.export import example
+
+LESSONS = [digits("012", 15), textures(("brick", "grass"), 15), digits("3456", 15)]
+LESSONS += [digits(pair, 15, skip=50) for pair in ("78", "09", "14", "27")]
+NOISE = list(np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8))
+PROBES = digits("0123456789", 2, skip=100)[0] + textures(count=3, skip=100)[0] + NOISE
+PROBES += [images[0] for images, _ in LESSONS]
+# Tracing is slow, so each adapter and family comes once, unless every pair is asked for.
+CASES = [("swin", ["mask-rkr"]), ("resnet", ["full", "rkr"])]
+if "BUDWOOD_EXPORT_ALL" in os.environ:
+    CASES = [(family, [*ADAPTERS, "mask-rkr"]) for family in FAMILIES]
+
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "budwood", "onnx", "timm", "pillow_heif"]))
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def taught(folder, family, adapters):
+    backbone = family if family == "patches" else save_tiny_backbone(family, folder / family)
+    model = Model(folder / "model", backbone=backbone, image_size=12 if family == "patches" else 30)
+    for number, adapter in enumerate(adapters):
+        model.learn(*LESSONS[number], task=f"task-{number}", adapter=adapter, epochs=3)
+    return model
+
+
+def run(folder, **options):
+    size = json.loads((folder / "labels.json").read_text())["image_size"]
+    pixels = np.stack([to_pixels(Image.fromarray(image), size) for image in PROBES])
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    for name, value in options.items():
+        setattr(settings, name, value)
+    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
+    return session, session.run(None, {"pixels": pixels})
+
+
+def check_agreement(model, folder, task=None):
+    tasks = json.loads((folder / "labels.json").read_text())["tasks"]
+    predictions = model.predict(PROBES, top=99, task=task)
+    _, outputs = run(folder)
+    for expected, place, label, scores, unknown, _ in zip(predictions, *outputs, strict=True):
+        classes = tasks[place]["classes"]
+        assert (tasks[place]["name"], classes[label]) == (expected.task, expected.label)
+        assert unknown == expected.unknown
+        by_name = {candidate.label: candidate.score for candidate in expected.top}
+        padded = [by_name[name] for name in classes] + [0] * (len(scores) - len(classes))
+        np.testing.assert_allclose(scores, padded, atol=2e-4)
+    return predictions
+
+
+@pytest.fixture(scope="module", autouse=True)
+def spare_the_collector():
+    """Tracing makes so many objects that a sixth of its time goes on searching the old ones."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    model = taught(folder, "vit", ["sign-rkr", "head", "sign-rkr"])
+    model.export(folder / "out")
+    return model, folder / "out"
+
+
+def test_the_graph_routes_and_doubts_as_predict_does(exported):
+    predictions = check_agreement(*exported)
+    assert {p.task for p in predictions} == {"task-0", "task-1", "task-2"}
+    assert {p.unknown for p in predictions} == {True, False}
+    onnx.checker.check_model(exported[1] / "model.onnx", full_check=True)
+
+
+@pytest.mark.parametrize(("family", "adapters"), [*CASES, ("patches", ["head"])])
+def test_every_adapter_and_backbone_exports(tmp_path, family, adapters):
+    model = taught(tmp_path, family, adapters)
+    model.export(tmp_path / "out")
+    assert len({p.task for p in check_agreement(model, tmp_path / "out")}) == len(adapters)
+
+
+def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
+    model, folder = exported
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    for number, probe in enumerate(PROBES):
+        image = Image.fromarray(probe).resize((150, 70))
+        image.save(tmp_path / f"{number}.jpg", exif=turned if number % 2 else b"")
+        image.putalpha(Image.linear_gradient("L").resize(image.size))
+        image.save(tmp_path / f"{number}.png")
+    Image.fromarray(PROBES[0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    paths = sorted(map(str, tmp_path.iterdir()))
+
+    command = [sys.executable, "-I", "-c", WITHOUT_TORCH, folder / "example.py", *paths]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    for line, expected in zip(done.stdout.splitlines(), model.predict(paths), strict=True):
+        fields = {name: value for name, value in vars(expected).items() if name != "top"}
+        assert json.loads(line) == pytest.approx(fields, abs=2e-4)
+
+
+def test_the_example_reads_images_with_the_librarys_own_code():
+    assert inspect.getsource(example.to_pixels) == inspect.getsource(to_pixels)
+
+
+def test_the_backbone_is_stored_once(exported):
+    graph = onnx.load(exported[1] / "model.onnx").graph
+    # Each of the tiny backbone's four blocks has one matrix of this shape.
+    assert sum(list(tensor.dims)[-2:] == [128, 32] for tensor in graph.initializer) == 4
+    assert b".py" not in graph.node[0].SerializeToString()  # no stack trace, with its paths
+
+
+def test_only_the_chosen_expert_runs(exported, tmp_path):
+    prefix = str(tmp_path / "profile")
+    session, _ = run(exported[1], enable_profiling=True, profile_file_prefix=prefix)
+    events = json.loads((tmp_path / session.end_profiling()).read_text())
+    ran = Counter(event["args"]["op_name"] for event in events if event["cat"] == "Node")
+    assert ran["Softmax"] == len(PROBES) * (4 + 1)  # one for each block, and one head
+
+
+def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, capsys):
+    model, out = taught(tmp_path, "dinov2", ["head", "piggyback"]), tmp_path / "out"
+    shutil.copytree(exported[1], out)
+    monkeypatch.setattr("budwood.export.folder.MOST_BYTES_INSIDE", 0)  # as for a huge backbone
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(tmp_path / "model"), str(out), "--task", "task-1", "--json"])
+    check_agreement(model, out, task="task-1")
+    files = json.loads(capsys.readouterr().out)["files"]
+    assert files == {path.name: path.stat().st_size for path in out.iterdir()}
+    assert files["model.onnx.data"] > 100_000
+
+
+def test_refusals_write_nothing(exported, tmp_path):
+    model, _ = exported
+    (theirs := tmp_path / "example.py").write_text("mine")
+    with pytest.raises(BudwoodError, match="will not be replaced"):
+        model.export(tmp_path)
+    with pytest.raises(BudwoodError, match="Cannot write"):
+        model.export(theirs)
+    with pytest.raises(ModelError, match="no task 'absent'"):
+        model.export(tmp_path / "out", task="absent")
+    with pytest.raises(ModelError, match="not a dssae one"):
+        Model(tmp_path / "model", method="dssae").export(tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [theirs] and theirs.read_text() == "mine"
