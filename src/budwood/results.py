@@ -106,6 +106,7 @@ class ExpertInfo:
 class RevisionInfo:
     revision: int
     summary: str
+    checksum: str
 
 
 @dataclass(frozen=True)

@@ -24,3 +24,16 @@ def test_every_route_agrees_with_torch(shape, has_bias):
         )
     gradients = [torch.autograd.grad(y.sin().sum(), (x, weight)) for y in (found, expected)]
     torch.testing.assert_close(*gradients, **close)
+
+
+@pytest.mark.parametrize("shape", [(0, 7), (1, 7), (20, 7), (3, 4, 7), (5, 1)])
+@pytest.mark.parametrize("outputs", [1, 6])
+def test_odd_shapes_agree_with_torch(shape, outputs):
+    generator = torch.Generator().manual_seed(0)
+    shapes = shape, (outputs, shape[-1]), (outputs,)
+    given = [torch.randn(each, generator=generator, requires_grad=True) for each in shapes]
+    results = [layer(*given) for layer in (linear, F.linear)]
+    torch.testing.assert_close(*results)
+    for loss in (torch.sum, lambda result: result.sin().sum()):
+        slopes = [torch.autograd.grad(loss(each), given, retain_graph=True) for each in results]
+        torch.testing.assert_close(*slopes)

@@ -26,6 +26,8 @@ def test_fast_features_are_close_and_ignore_batch_mates(
         glaring = network(torch.cat([pixels[:1], torch.full_like(pixels[1:], 255)]))
 
     assert torch.cosine_similarity(fast, exact).min() > 0.98
+    if device == "cuda" or torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        assert not torch.equal(fast, exact)
     assert torch.equal(glaring[0], fast[0])
     assert torch.cosine_similarity(alone, fast[:1]) > 0.995
     assert torch.equal(network(pixels), exact)

@@ -1,5 +1,6 @@
 """info, rename, forget and undo."""
 
+import shutil
 from dataclasses import fields
 
 from budwood.results import Info
@@ -48,3 +49,13 @@ def test_task_tells_experts_apart(budwood, model, tmp_path, write_pictures):
 
 def test_forget_needs_a_class_or_a_task(budwood, model):
     assert "name a class" in budwood("forget", model, code=2).err
+
+
+def test_a_backbone_that_has_moved_can_be_named(budwood, digits, backbone, tmp_path):
+    model, first = tmp_path / "moving", shutil.copytree(backbone, tmp_path / "first")
+    budwood("learn", model, digits, "--backbone", first, "--image-size", 32)
+    moved = "--backbone", first.rename(tmp_path / "second")
+    assert "--backbone" in budwood("predict", model, digits, code=1).err
+    budwood("predict", model, digits, *moved)
+    budwood("rename", model, "zero", "nought", *moved)
+    assert "nought" in budwood("evaluate", model, digits, "--json").out

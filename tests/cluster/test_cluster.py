@@ -1,5 +1,6 @@
 """Functions for the workers are defined inside the tests, so that Ray sends their code."""
 
+import json
 import os
 import shutil
 import socket
@@ -8,9 +9,11 @@ import time
 import numpy as np
 import pytest
 from pictures import digits, joined, scores, snapshot, textures
+from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
 from budwood import BackboneError, BudwoodError, DataError, Model, Unreadable
+from budwood.cli import main
 from budwood.cluster import spread, spreading
 from budwood.model import sharding
 
@@ -113,10 +116,15 @@ def test_a_worker_without_the_backbone_leaves_the_model_unchanged(address, backb
     assert snapshot(tmp_path / "model") == before
 
 
-def test_a_worker_has_a_thread_for_each_of_its_cpus(address):
-    def threads(_):
-        import torch
+def test_a_benchmarks_runs_give_what_they_do_here(address, tmp_path, capsys):
+    for number, (image, label) in enumerate(zip(*digits("0123", 20), strict=True)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / label / f"{number}.png")
 
-        return torch.get_num_threads()
+    def matrices(out, *options):
+        command = ["bench", "split-mnist", "--methods", "er,finetune", "--json", *options]
+        with pytest.raises(SystemExit, match="0"):
+            main([*command, "--data", str(tmp_path / "data"), "--out", str(tmp_path / out)])
+        return [result["matrix"] for result in json.loads(capsys.readouterr().out)["results"]]
 
-    assert [next(spread(address, threads, [0], cpus=cpus)) for cpus in (2, 1)] == [2, 1]
+    assert matrices("there", "--ray", address) == matrices("here")

@@ -122,6 +122,17 @@ def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
         assert json.loads(line) == pytest.approx(fields, abs=2e-4)
 
 
+def test_the_example_reads_heic_and_goes_on_past_bad_files(exported, tmp_path):
+    model, folder = exported
+    Image.fromarray(PROBES[0].astype(np.float32)).save(tmp_path / "float.tiff")
+    Image.fromarray(PROBES[0]).resize((64, 64)).convert("RGB").save(tmp_path / "photo.heic")
+    paths = [tmp_path / name for name in ("float.tiff", "absent.png", "photo.heic")]
+    lines = subprocess.check_output([sys.executable, folder / "example.py", *paths]).splitlines()
+    *bad, good = map(json.loads, lines)
+    assert [list(record) for record in bad] == [["path", "error"]] * 2
+    assert good["score"] == pytest.approx(model.predict(paths[-1])[0].score, abs=2e-4)
+
+
 def test_the_example_reads_images_with_the_librarys_own_code():
     assert inspect.getsource(example.to_pixels) == inspect.getsource(to_pixels)
 
@@ -162,6 +173,4 @@ def test_refusals_write_nothing(exported, tmp_path):
         model.export(theirs)
     with pytest.raises(ModelError, match="no task 'absent'"):
         model.export(tmp_path / "out", task="absent")
-    with pytest.raises(ModelError, match="not a dssae one"):
-        Model(tmp_path / "model", method="dssae").export(tmp_path / "out")
     assert list(tmp_path.iterdir()) == [theirs] and theirs.read_text() == "mine"

@@ -1,7 +1,5 @@
 """The promises of `Learner`, checked on every registered method."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
 
@@ -154,8 +152,3 @@ def test_answers_in_the_middle_of_a_task(method, digits):
         assert set(learner.predict(digits("0123", 8, test=True)[0])) <= set(learner.classes)
         if learner.needs.boundaries:
             learner.end_task()
-
-
-def test_the_methods_load_without_timm():
-    code = "import sys, budwood.learners.registry; sys.exit('timm' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

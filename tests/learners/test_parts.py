@@ -1,29 +1,15 @@
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 from budwood.learners.parts.augmentation import Augmentation
 from budwood.learners.parts.balanced import BalancedMemory
-from budwood.learners.parts.dense import dense
 from budwood.learners.parts.latent import Gaussian
 
 
 @pytest.fixture
 def generator():
     return torch.Generator().manual_seed(0)
-
-
-@pytest.mark.parametrize("shape", [(0, 7), (1, 7), (20, 7), (3, 4, 7), (5, 1)])
-@pytest.mark.parametrize("outputs", [1, 6])
-def test_dense_is_a_linear_layer(shape, outputs, generator):
-    shapes = shape, (outputs, shape[-1]), (outputs,)
-    given = [torch.randn(each, generator=generator, requires_grad=True) for each in shapes]
-    results = [layer(*given) for layer in (dense, F.linear)]
-    torch.testing.assert_close(*results)
-    for loss in (torch.sum, lambda result: result.sin().sum()):
-        slopes = [torch.autograd.grad(loss(each), given, retain_graph=True) for each in results]
-        torch.testing.assert_close(*slopes)
 
 
 def test_gaussian_divergence_agrees_with_torchs(generator):

@@ -118,3 +118,19 @@ def test_a_folder_of_other_things_is_left_alone(backbones, tmp_path):
     with pytest.raises(ModelError, match=r"holds thesis\.txt"):
         Model(tmp_path, backbone=backbones["vit"], image_size=32).learn(*digits("01", 3))
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+def test_only_its_own_files_are_pruned(backbones, tmp_path):
+    (mine := tmp_path / "tensors" / "mine.safetensors").parent.mkdir()
+    mine.write_text("mine")
+    Model(tmp_path, backbone=backbones["vit"], image_size=32).learn(*digits("01", 3))
+    assert mine.read_text() == "mine"
+
+
+def test_a_damaged_old_revision_only_ends_the_history(model):
+    model.rename("0", "zero")
+    (model.path / "revisions" / "1.json").write_text("")
+    assert [each.revision for each in model.info().revisions] == [2, 3]
+    assert model.undo() == 2
+    with pytest.raises(ModelError, match=r"damaged: .*1\.json"):
+        model.undo()

@@ -1,5 +1,6 @@
 """Routing, growth, rehearsal and `unknown`, on the real default backbone at a small size."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -7,8 +8,15 @@ import pytest
 from pictures import digits, joined, scores, textures
 
 from budwood.data import open_labelled
+from budwood.model import streaming
 
 DINO = "facebook/dinov2-small"
+
+
+def some(folder, split, classes, count):
+    source = open_labelled(folder / f"{split}.parquet", purpose="learn")
+    samples = list(islice((s for s in source if s.label in classes), count))
+    return [sample.fetch() for sample in samples], [sample.label for sample in samples]
 
 
 @pytest.fixture(scope="module")
@@ -69,21 +77,28 @@ def test_one_stretch_of_a_stream_is_sorted_into_its_domains(new_model):
     assert [e.classes for e in model.info().experts] == [["0", "1", "2", "3"], ["brick", "grass"]]
 
 
+@pytest.mark.parametrize("stretch", [30, 4096])
+def test_a_stream_grows_for_an_alien_domain_a_class_at_a_time(
+    new_model, benchmark_data, monkeypatch, stretch
+):
+    monkeypatch.setattr(streaming, "MOST_IN_STRETCH", stretch)
+    names = {"mnist": ["2", "3", "4"], "textures": ["banded", "blotchy", "braided"]}
+    parts = [some(benchmark_data / s, "train", [n], 30) for s in names for n in names[s]]
+    model = new_model(DINO, 56)
+    model.stream(*joined(*parts))
+    assert [expert.classes for expert in model.info().experts] == list(names.values())
+
+
 def test_a_far_domain_in_steps_beats_a_frozen_adapter(new_model, benchmark_data):
     signs = [f"{number:05}" for number in range(8)]  # speed limits, which differ in a digit
-
-    def some(split, classes, count):
-        source = open_labelled(benchmark_data / "gtsrb" / f"{split}.parquet", purpose="learn")
-        samples = list(islice((s for s in source if s.label in classes), count))
-        return [sample.fetch() for sample in samples], [sample.label for sample in samples]
-
+    gtsrb = partial(some, benchmark_data / "gtsrb")
     accuracies = {}
     for later in (None, "head"):  # naming `head` leaves the adapter as it is
         model = new_model(DINO, 56)
         model.learn(*digits("01", 5), task="other")
         before = scores(model, digits("01", 3, skip=5)[0], task="other")
-        model.learn(*some("train", signs[:3], 150), task="signs", adapter="sign-rkr")
-        model.learn(*some("train", signs[3:], 300), task="signs", adapter=later)
-        accuracies[later] = model.evaluate(*some("test", signs, 300), task="signs").accuracy
+        model.learn(*gtsrb("train", signs[:3], 150), task="signs", adapter="sign-rkr")
+        model.learn(*gtsrb("train", signs[3:], 300), task="signs", adapter=later)
+        accuracies[later] = model.evaluate(*gtsrb("test", signs, 300), task="signs").accuracy
         assert np.array_equal(scores(model, digits("01", 3, skip=5)[0], task="other"), before)
     assert accuracies[None] > accuracies["head"] + 0.03

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pictures import digits, joined, scores, snapshot, textures
@@ -10,6 +11,7 @@ from tiny_backbones import FAMILIES
 
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.adapters import ADAPTERS
+from budwood.backbones import precision
 from budwood.learners.experts import ledger
 
 PROBES = digits("0123", 4, skip=100)[0]
@@ -190,3 +192,46 @@ def test_the_backbone_may_move_but_not_change(new_model, backbones, tmp_path):
         Model(model.path).predict(PROBES)
     Model(model.path, backbone=moved).learn(*digits("012", 5))
     assert np.array_equal(scores(Model(model.path), PROBES), before)
+
+
+def test_an_image_corrected_to_another_experts_class_moves_there(new_model):
+    model, (bricks, _) = new_model(), textures(["brick"], 1)
+    model.learn(*digits("01", 10), task="digits")
+    model.learn(*textures(count=10), task="textures")
+    update = model.learn(bricks, ["0"])
+    assert (update.images, update.relabelled) == (0, 1)
+    assert [(len(e.classes), e.images) for e in model.info().experts] == [(2, 21), (3, 29)]
+    assert model.learn(bricks, ["0"]).already_learned == 1
+
+
+def test_sketches_follow_classes_that_are_relabelled_whole(new_model):
+    (images, labels), models = digits("01", 10), (new_model(), new_model())
+    models[0].learn(images, labels[::-1])
+    for model in models:
+        model.learn(images, labels)
+    corrected, right = (m._keeper.read().method.experts["expert-1"].sketches() for m in models)
+    assert right.keys() == {"0", "1"}
+    torch.testing.assert_close(corrected, right)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("has_bfloat16", [False, precision.has_bfloat16(torch.device("cpu"))])
+def test_every_adapter_predicts_fast(new_model, adapter, has_bfloat16, monkeypatch):
+    model = new_model()
+    model.learn(*digits("012", 10), adapter=adapter, epochs=1)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: has_bfloat16)
+    fast, exact = (scores(Model(model.path), PROBES, fast=fast) for fast in (True, False))
+    assert np.abs(fast - exact).mean() < 0.05
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+@pytest.mark.parametrize("method", ["experts", "dssae"])
+def test_a_model_made_on_a_card_answers_alike_on_the_cpu(new_model, method):
+    model = new_model(method=method, device="cuda")
+    model.stream(*digits("012", 50))
+    if method == "experts":
+        model.learn(*textures(count=10), task="textures", adapter="sign-rkr", epochs=2)
+    exact = scores(model, PROBES, task="expert-1")
+    on_cpu = scores(Model(model.path, device="cpu"), PROBES, task="expert-1")
+    np.testing.assert_allclose(exact, on_cpu, atol=5e-3)
+    assert np.abs(scores(model, PROBES, task="expert-1", fast=True) - exact).mean() < 0.05

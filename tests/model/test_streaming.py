@@ -1,10 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pictures import digits, joined, snapshot
 from PIL import Image
 
-from budwood import DataError, Model, ModelError
+from budwood import BackboneError, DataError, Model, ModelError
 from budwood.model import dssae, streaming
 
 METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "dscnne"}}
@@ -22,11 +23,17 @@ def fresh(request, new_model):
     return lambda **options: new_model(image_size=size, **METHODS[request.param], **options)
 
 
+@pytest.fixture
+def time_to_learn(short_stretches, monkeypatch):
+    """A DSSAE expert's training is as long as its buffer."""
+    monkeypatch.setattr(dssae, "BUFFER", 400)
+
+
 def contents(model):
     return model._keeper.folder.current().contents.model_dump_json()
 
 
-def test_a_stream_is_one_revision_and_running_it_again_changes_nothing(fresh):
+def test_a_stream_is_one_revision_and_running_it_again_changes_nothing(fresh, time_to_learn):
     model = fresh()
     update = model.stream(*digits("012", 30))
     assert (update.revision, update.images, update.classes_added) == (1, 90, ["0", "1", "2"])
@@ -85,7 +92,7 @@ def test_a_repeat_under_another_label_is_a_correction(new_model):
     assert (update.images, update.relabelled) == (60, 2)
 
 
-def test_observe_learns_when_its_buffer_fills_or_the_model_is_asked(fresh):
+def test_observe_learns_when_its_buffer_fills_or_the_model_is_asked(fresh, time_to_learn):
     with fresh() as model:
         assert model.observe(*digits("0", 30)) == []
         assert [update.images for update in model.observe(*digits("1", 30))] == [40]
@@ -129,3 +136,44 @@ def test_dssae_edits_its_classes_but_learns_from_streams_only(new_model):
         model.learn(*digits("3", 5))
     with pytest.raises(ModelError, match="method is dssae"):
         Model(model.path, method="experts").stream(*digits("3", 5))
+
+
+def test_another_stream_after_a_bad_row_keeps_what_came_before_it(fresh):
+    model = fresh()
+    images, labels = digits("01", 10)
+    with pytest.raises(DataError):
+        model.stream([*images, b"junk"], [*labels, "1"])
+    model.stream(*digits("23", 10))
+    assert model.info().classes == ["0", "1", "2", "3"]
+
+
+def test_a_stream_that_ends_in_a_skipped_row_is_finished(fresh):
+    model = fresh()
+    images, labels = joined(digits("01", 10), ([b"junk"], ["1"]))
+    with pytest.raises(DataError):
+        model.stream(images, labels)
+    model.stream(images, labels, skip_bad=True)
+    assert model.stream(images, labels, skip_bad=True).images == 0
+
+
+def test_a_stream_remarks_on_its_classes_as_learn_does(new_model):
+    images, labels = digits("01", 3)[0], ["cat"] * 3 + ["Cat"] * 3
+    notes = new_model().stream(images, labels).notes
+    assert notes == new_model().learn(images, labels).notes != []
+
+
+def test_threads_that_predict_learn_the_observed_images_once(new_model):
+    model = new_model(image_size=8, method="dssae")
+    model.observe(*digits("01", 5))
+    with ThreadPoolExecutor(2) as pool:
+        exact, fast = pool.map(lambda f: model.predict(digits("1", 1)[0], fast=f), (False, True))
+    assert (model.info().experts[0].images, fast) == (10, exact)
+
+
+def test_observe_refuses_a_wrong_backbone_at_once(new_model, backbones):
+    model = new_model()
+    model.learn(*digits("01", 3))
+    other = Model(model.path, backbone=backbones["resnet"])
+    with pytest.raises(BackboneError):
+        other.observe(*digits("2", 3))
+    assert other.info().revision == 1

@@ -1,4 +1,5 @@
 import json
+import shutil
 import struct
 from dataclasses import replace
 from itertools import count
@@ -241,3 +242,11 @@ def test_a_bad_header_under_a_good_checksum_is_refused(donor, host, fields):
     task = TaskFile.read(file := packed(donor))
     file.write_bytes(replace(task, header=task.header.model_copy(update=fields)).to_bytes())
     refuses(host, file, "damaged")
+
+
+def test_adding_follows_a_backbone_that_has_moved(donor, backbones, tmp_path):
+    first = shutil.copytree(backbones["vit"], tmp_path / "first")
+    Model(tmp_path / "model", backbone=first).add(packed(donor))
+    second = first.rename(tmp_path / "second")
+    Model(tmp_path / "model", backbone=second).add(packed(donor), task="again")
+    assert Model(tmp_path / "model").predict(PROBES, task="digits") == donor.predict(PROBES)

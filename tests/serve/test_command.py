@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -16,7 +17,11 @@ from budwood.serve import listen
 def process(folder):
     command = [sys.executable, "-m", "budwood", "serve", folder, "--port", "0", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*command, "--threads", "1"], text=True, **pipes) as process:
+    # A test run in the background inherits a SIGINT that is ignored.
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [*command, "--threads", "1"], text=True, preexec_fn=hearing, **pipes
+    ) as process:
         yield process
         process.kill()
 
@@ -73,4 +78,4 @@ def test_a_server_that_cannot_start_says_why(folder, tmp_path, capsys, monkeypat
         assert "no host name" in refusal(folder, "--allow-host", "https://garden.example")
         assert "no spaces" in refusal(folder, "--token", "two words")
         monkeypatch.setitem(sys.modules, "uvicorn", None)
-        assert "pip install fastapi" in refusal(folder)
+        assert "budwood[serve]" in refusal(folder)

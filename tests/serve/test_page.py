@@ -119,9 +119,28 @@ def test_a_class_is_added_with_progress_then_a_correction_and_both_are_undone(
     expect(page.locator("#summary")).to_contain_text("revision 4")
     job.get_by_role("button", name="Undo").click()
     expect(page.locator("#summary")).to_contain_text("revision 3")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Undo the latest").click()
+    page.once("dialog", lambda dialog: dialog.accept() if "revision 3" in dialog.message else None)
     page.get_by_role("button", name="Undo the latest").click()
     expect(chips).to_have_count(5)
     assert Model(folder).info().revision == 2
+
+
+def test_a_dropped_folder_is_searched_and_a_vanished_file_is_named(visit, folder, unseen, tmp_path):
+    (inner := tmp_path / "dropped" / "inner").mkdir(parents=True)
+    for path in (inner / "a.png", inner.parent / "b.png", inner / ".hidden"):
+        path.write_bytes(unseen["brick"][0])
+    page = visit()
+    data = {"items": [], "files": [str(inner.parent)], "dragOperationsMask": 1}
+    session = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 200, "y": 200, "data": data})
+    expect(page.locator(".card .answer")).to_have_count(2)
+
+    (inner / "a.png").unlink()
+    Model(folder).rename("brick", "wall")
+    expect(page.locator(".card .error")).to_contain_text("a.png cannot be read")
 
 
 def test_the_webcam_is_answered_live_and_teaches_with_the_token(visit, folder):

@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import pytest
 from pictures import snapshot
@@ -14,7 +15,7 @@ from budwood.serve.jobs import Teacher
 def test_without_the_flag_no_route_changes_the_model(serve, unseen):
     client = serve()
     assert client.teach(unseen["gravel"], "gravel").status_code == 404
-    assert client.post("/undo?revision=2").status_code == 404
+    assert client.post("/undo?checksum=0").status_code == 404
     assert set(client.get("/openapi.json").json()["paths"]) == {"/predict", "/health", "/info"}
 
 
@@ -34,15 +35,19 @@ def test_a_lesson_makes_the_model_that_learn_would_and_can_be_undone(
 
     corrected = client.finished(client.teach(pictures[:2], ["gravel", "grass"]))["update"]
     assert (corrected["already_learned"], corrected["relabelled"]) == (1, 1)
-    for revision in (4, 3):
-        assert client.finished(client.post(f"/undo?revision={revision}"))["state"] == "done"
+    for revision in client.get("/info").json()["revisions"][:1:-1]:
+        undone = client.finished(client.post(f"/undo?checksum={revision['checksum']}"))
+        assert (undone["state"], undone["checksum"]) == ("done", None)
     assert client.predict(pictures[0]).json() == before
 
 
-def test_undo_spares_a_revision_that_the_caller_has_not_seen(serve, folder):
+def test_undo_spares_a_revision_that_the_caller_has_not_seen(serve, folder, unseen):
     client = serve(teach=True)
-    Model(folder).rename("brick", "wall")
-    job = client.finished(client.post("/undo?revision=2"))
+    lesson = client.finished(client.teach(unseen["gravel"][:2], "gravel"))
+    assert lesson["checksum"] == Model(folder).info().revisions[-1].checksum
+    Model(folder).undo()
+    assert Model(folder).rename("brick", "wall") == lesson["update"]["revision"]
+    job = client.finished(client.post(f"/undo?checksum={lesson['checksum']}"))
     assert job["state"] == "failed"
     assert "at revision 3" in job["error"]
     assert "wall" in client.get("/info").json()["classes"]
@@ -58,18 +63,23 @@ def test_one_job_runs_at_a_time_with_progress_while_predictions_go_on(
     )
     assert client.get("/job").json()["state"] == "running"
     assert client.teach(unseen["0"], "0").status_code == 409
-    assert client.post("/undo?revision=2").status_code == 409
+    assert client.post("/undo?checksum=0").status_code == 409
     assert client.predict(unseen["0"][0]).headers["budwood-revision"] == "2"
     held_lesson.set()
     assert client.finished(started)["state"] == "done"
     assert client.predict(unseen["0"][0]).headers["budwood-revision"] == "3"
 
 
-def test_stopping_ends_a_job_and_changes_nothing(folder, unseen):
+def test_stopping_ends_a_job_and_changes_nothing(folder, unseen, eventually):
     teacher = Teacher(Keeper(folder, None, None, None, "cpu", silent))
-    teacher.stop()
-    teacher.teach([Sample.of("a.png", "gravel", unseen["gravel"][0])], None)
-    teacher.stop()
+
+    def stop_and_read():
+        threading.Thread(target=teacher.stop).start()
+        eventually(lambda: teacher._is_stopping)
+        return unseen["gravel"][0]
+
+    teacher.teach([Sample("a.png", "gravel", stop_and_read)], None)
+    eventually(lambda: teacher.job.state != "running")
     assert (teacher.job.state, teacher.job.error) == ("failed", "The server is stopping.")
     assert Model(folder).info().revision == 2
 
@@ -88,6 +98,22 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
         assert response.status_code == status
         assert cause in response.json()["error"]
     assert snapshot(folder) == before
+
+
+def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(serve, folder, unseen):
+    shutil.rmtree(folder)
+    model = Model(folder, method="dssae")
+    model.stream(unseen["0"][:3] + unseen["1"][:3], list("000111"))
+    client = serve()
+    assert client.predict(unseen["1"][0]).json()["label"] == model.predict(unseen["1"][0])[0].label
+    assert client.head("/health").status_code == 200
+    for refused in (
+        lambda: serve(teach=True),
+        lambda: model.pack(folder.parent / "task", task="expert-1"),
+        lambda: model.export(folder.parent / "exported"),
+    ):
+        with pytest.raises(BudwoodError, match="dssae"):
+            refused()
 
 
 def statuses(client, headers):

@@ -30,7 +30,8 @@ def find(name: str, filename: str) -> Path | None:
         return None
     except HFValidationError as error:
         raise BackboneError(
-            f"The backbone {name!r} is neither a folder nor a Hugging Face id."
+            f"The backbone {name!r} is neither a folder nor a Hugging Face id. "
+            "If its folder has moved, give the new path with --backbone."
         ) from error
     except OSError as error:
         raise BackboneError(

@@ -39,6 +39,12 @@ class Linear(nn.Linear):
     def _bfloat16(self) -> Tensor:
         return self.weight.bfloat16()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may be trained, so it takes neither."""
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_int8", "_bfloat16")
+        }
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, through oneDNN for float32 on a CPU: on AMD's, it is twice as fast as MKL."""

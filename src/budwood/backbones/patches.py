@@ -16,7 +16,7 @@ SIDE = 5
 CELLS = 3  # responses are pooled over a grid this wide
 CONTRAST_FLOOR = 10 / 255**2
 WHITENING_FLOOR = 0.1
-THRESHOLD = 0.25
+THRESHOLD = 0.6
 SAMPLED_PATCHES = 40_000
 SMALLEST_IMAGE, LARGEST_IMAGE = 8, 128
 
@@ -57,6 +57,10 @@ class Patches(Backbone):
         # A filter that sums to zero takes out each patch's brightness by itself.
         level = (filters - filters.mean(dim=1, keepdim=True)).view(-1, 3, SIDE, SIDE)
         return cls({"filters": level, "bias": -filters @ centre}, pixels.shape[-1])
+
+    def freeze(self, device: torch.device) -> Self:
+        """MPS cannot pool to a grid that does not divide its input."""
+        return super().freeze(torch.device("cpu") if device.type == "mps" else device)
 
     def shared(self, pixels: Tensor) -> Tensor:
         # A few images at a time keep the responses in the CPU's cache.

@@ -102,7 +102,7 @@ class Method:
             home = "budwood.adapters" if base is Adapter else "budwood.bench"
             raise BudwoodError(f"For this suite, {name} must subclass {home}.{base.__name__}.")
         if isabstract(kind):
-            missing = ", ".join(sorted(kind.__abstractmethods__))  # type: ignore[attr-defined]
+            missing = ", ".join(sorted(kind.__abstractmethods__))
             raise BudwoodError(f"{name} in {file} must also define: {missing}.")
         return kind
 

@@ -35,6 +35,9 @@ Backbone = Annotated[
         f"Default: {DEFAULT_BACKBONE}.",
     ),
 ]
+MovedBackbone = Annotated[
+    str | None, Option(metavar="PATH", help="Where the model's backbone is, if it has moved.")
+]
 ImageSize = Annotated[
     int | None,
     Option(min=1, metavar="PX", help=f"A new model's image size. Default: {DEFAULT_IMAGE_SIZE}."),

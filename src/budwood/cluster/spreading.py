@@ -1,6 +1,6 @@
 """An ordered `map` over a cluster's workers."""
 
-import math
+import logging
 import os
 import sys
 from collections import deque
@@ -11,36 +11,38 @@ from budwood.cluster.connection import connected
 from budwood.errors import BudwoodError
 from budwood.wording import cause
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 RETRIES = 3
+SECONDS_BETWEEN_WARNINGS = 20
 AHEAD = 1.5  # items in flight for each worker, so that none waits for its next one
 
 
 def spread(
-    address: str, function: Callable[[Item], Result], items: Iterable[Item], *, cpus: int = 1
+    address: str, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """`map(function, items)`, on workers with `cpus` threads each. Items are taken as needed.
+    """`map(function, items)`, on workers of one CPU each. Items are taken as needed.
 
     An item whose worker is lost goes to another, so the function must be safe to run twice.
     """
     with connected(address):
         import ray
 
-        remote = ray.remote(num_cpus=cpus, max_retries=RETRIES)(_work)
+        remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
         shared = ray.put(function)  # sent once to each machine, whatever it holds
         ahead: deque[Any] = deque()
         waiting, fault = iter(items), None
         try:
             while True:
                 try:
-                    ahead.append(remote.remote(shared, next(waiting), cpus))
+                    ahead.append(remote.remote(shared, next(waiting)))
                 except StopIteration:
                     break
                 except BudwoodError as error:  # As with `map`, the earlier results come first.
                     fault = error
                     break
-                while len(ahead) >= _most_in_flight(cpus):
+                while len(ahead) >= max(2, AHEAD * _cpus()):
                     yield _result(ahead.popleft())
             while ahead:
                 yield _result(ahead.popleft())
@@ -51,18 +53,18 @@ def spread(
                 ray.cancel(ahead.pop())
 
 
-def _most_in_flight(cpus: int) -> int:
+def _cpus() -> float:
     """Asked again and again, as a cluster may grow or shrink."""
     import ray
 
-    return max(2, math.ceil(AHEAD * ray.cluster_resources().get("CPU", 0) / cpus))
+    return ray.cluster_resources().get("CPU", 0)
 
 
-def _work(function: Callable[[Item], Result], item: Item, cpus: int) -> Result:
+def _work(function: Callable[[Item], Result], item: Item) -> Result:
     # Ray sets this only where it is unset, and torch reads it only when it is first imported.
-    os.environ["OMP_NUM_THREADS"] = str(cpus)
+    os.environ["OMP_NUM_THREADS"] = "1"
     if torch := sys.modules.get("torch"):
-        torch.set_num_threads(cpus)
+        torch.set_num_threads(1)
     return function(item)
 
 
@@ -71,6 +73,10 @@ def _result(reference: Any) -> Any:
     from ray.exceptions import RayError, RayTaskError
 
     try:
+        # Not an error, as an autoscaler may be starting machines.
+        while not ray.wait([reference], timeout=SECONDS_BETWEEN_WARNINGS)[0]:
+            if not _cpus():
+                logging.getLogger(__name__).warning("Waiting: the Ray cluster has no CPUs.")
         return ray.get(reference)
     except RayTaskError as error:
         if isinstance(error.cause, BudwoodError):

@@ -12,7 +12,7 @@ def class_name(label: object, names: Sequence[object] | None = None) -> str:
     if label is None:
         raise DataError("the label is null")
     if isinstance(label, str):
-        return normal_name(label.strip())
+        return _checked(label.strip())
     if not isinstance(label, int) or isinstance(label, bool):
         raise DataError(f"the label is a {type(label).__name__}, not text or an integer")
     if not names:
@@ -22,7 +22,7 @@ def class_name(label: object, names: Sequence[object] | None = None) -> str:
     return class_name(str(names[label]))
 
 
-def normal_name(text: str) -> str:
+def _checked(text: str) -> str:
     if not text:
         raise DataError("the label is empty")
     limits.LABEL_LENGTH.check(len(text), "the label")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from budwood.data import limits
-from budwood.data.labels import normal_name
+from budwood.data.labels import class_name
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
@@ -93,7 +93,7 @@ def _class_folders(tree: Tree) -> Source:
 
 def _label(name: str, tree: Tree) -> str:
     try:
-        return normal_name(name)
+        return class_name(name)
     except DataError as error:
         raise DataError(f"A folder in {tree.name} cannot name a class: {error}") from None
 

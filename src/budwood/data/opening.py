@@ -10,7 +10,7 @@ from budwood.data.columns import Columns
 from budwood.data.folders import list_folder
 from budwood.data.parquet import read_parquet
 from budwood.data.samples import Sample, Source
-from budwood.data.splits import NoSuchSplitError, Purpose, SplitRequest
+from budwood.data.splits import Purpose, SplitRequest
 from budwood.errors import DataError
 from budwood.wording import cause
 
@@ -36,10 +36,10 @@ def open_labelled(
 
 
 def other_split(data: Any, name: str, *, columns: Columns = FROM_HEADER) -> Source | None:
-    """The split `name` of the same data, or None if it has no such split."""
+    """The split `name` of the same data, or None if it has no such split with labels."""
     try:
         return open_labelled(data, purpose="evaluate", split=name, columns=columns)
-    except NoSuchSplitError:
+    except DataError:
         return None
 
 

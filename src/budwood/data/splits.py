@@ -21,10 +21,6 @@ SPELLINGS = {
 PREFERRED: dict[Purpose, list[str]] = {"learn": ["train"], "evaluate": ["test", "val"]}
 
 
-class NoSuchSplitError(DataError):
-    """The data lacks the split that was asked for."""
-
-
 def is_split(name: str) -> bool:
     return name.casefold() in SPELLINGS
 
@@ -44,7 +40,7 @@ class SplitRequest:
                 raise DataError(f"{where} has rival splits {listed(matches)}: use --split.")
             if matches:
                 return matches[0]
-        raise NoSuchSplitError(
+        raise DataError(
             f"{where} has no {' or '.join(wanted)} split, only {listed(splits)}. "
             "Name the one to read with --split."
         )
@@ -52,7 +48,7 @@ class SplitRequest:
     def accept_whole(self, where: object) -> None:
         """Data without splits is read whole, unless one was asked for by name."""
         if self.name is not None:
-            raise NoSuchSplitError(f"{where} has no splits, so '{self.name}' cannot be chosen.")
+            raise DataError(f"{where} has no splits, so '{self.name}' cannot be chosen.")
 
 
 def split_note(split: str, splits: Collection[str]) -> str:

@@ -79,14 +79,15 @@ def survey(source: Source, size: int, *, skip_bad: bool, progress: Progress = si
     left_out = [skipped for group in conflicts.values() for skipped in group]
     if not usable:
         faults = _lines(bad + left_out)
-        raise DataError(f"There are no usable images, even with --skip-bad:\n{faults}")
+        raise DataError(f"There are no usable images:\n{faults}")
 
     labels = {digest: sighting.label for digest, sighting in usable.items()}
     notes = [
         *source.notes,
-        *_image_notes(len(bad), len(duplicates), multi_frame),
+        *_skip_notes(len(bad), len(duplicates)),
+        *frame_notes(multi_frame),
         *_conflict_notes(list(conflicts.values())),
-        *_class_notes(Counter(labels.values())),
+        *class_notes(Counter(labels.values())),
     ]
     return Survey(labels, bad + duplicates + left_out, notes, source, size, usable)
 
@@ -107,11 +108,14 @@ def _sort_repeats(
     return duplicates, conflicts
 
 
-def _image_notes(bad: int, duplicates: int, multi_frame: int) -> Iterator[str]:
+def _skip_notes(bad: int, duplicates: int) -> Iterator[str]:
     if bad:
         yield f"Skipped {counted(bad, 'bad image')}."
     if duplicates:
         yield f"Skipped {counted(duplicates, 'duplicate')}: identical images count once."
+
+
+def frame_notes(multi_frame: int) -> Iterator[str]:
     if multi_frame:
         yield f"Used the first frame of {counted(multi_frame, 'image')} with several."
 
@@ -123,8 +127,9 @@ def _conflict_notes(conflicts: list[list[Skipped]]) -> Iterator[str]:
         yield f"Left out {counted(len(conflicts) - SHOWN, 'more image')} with conflicting labels."
 
 
-def _class_notes(sizes: Counter[str]) -> Iterator[str]:
-    ranked = sizes.most_common()
+def class_notes(sizes: Counter[str]) -> Iterator[str]:
+    if not (ranked := sizes.most_common()):
+        return
     (largest, most), (smallest, fewest) = ranked[0], ranked[-1]
     if most >= IMBALANCE * fewest:
         yield (

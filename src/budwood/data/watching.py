@@ -11,7 +11,7 @@ from pathlib import Path
 from budwood.data import layout
 from budwood.data.decoding import decode_one
 from budwood.data.folders import list_folder
-from budwood.data.labels import normal_name
+from budwood.data.labels import class_name
 from budwood.data.samples import Sample
 from budwood.data.splits import is_split
 from budwood.data.tree import Tree
@@ -98,7 +98,7 @@ def _samples(tree: Tree) -> Iterator[Sample]:
     for name, folder in tree.filled_folders().items():
         images = [image for image in folder.all_images() if not TEMPORARY.search(image.name)]
         try:
-            label = normal_name(name)
+            label = class_name(name)
         except DataError as error:
             yield from (Sample.bad(image.name, str(error)) for image in images)
         else:

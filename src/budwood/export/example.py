@@ -6,12 +6,18 @@ python example.py IMAGE...
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+
+with suppress(ImportError):  # For HEIC photos: pip install pillow-heif
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
 
 
 def to_pixels(image: Image.Image, size: int) -> NDArray[np.uint8]:
@@ -38,8 +44,14 @@ def main(paths: list[str]) -> None:
     labels = json.loads((folder / "labels.json").read_text())
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     for path in paths:
-        with Image.open(path) as image:
-            batch = to_pixels(image, labels["image_size"])[None]
+        try:
+            with Image.open(path) as image:
+                if image.mode in ("I", "F"):
+                    raise OSError("float or 32-bit pixels have no known range")
+                batch = to_pixels(image, labels["image_size"])[None]
+        except OSError as error:
+            print(json.dumps({"path": path, "error": str(error)}))
+            continue
         outputs = session.run(["task", "label", "scores", "unknown"], {"pixels": batch})
         task, label, scores, unknown = (output[0] for output in outputs)
         answer = {

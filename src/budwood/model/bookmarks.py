@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Iterator
 from itertools import islice
+from typing import Self
 
 from budwood.data import Decoded
 from budwood.errors import DataError
-from budwood.store import Bookmark
+from budwood.store import Bookmark, Rewind
 
 
 class RowReader:
@@ -16,13 +17,13 @@ class RowReader:
         self.images, self.rows = images, 0
         self.hash = hashlib.sha256((task or "").encode())
 
-    def bookmark(self) -> Bookmark:
-        return Bookmark(rows=self.rows, sha256=self.hash.hexdigest())
+    def bookmark(self, rewind: Rewind | None = None) -> Bookmark:
+        return Bookmark(rows=self.rows, sha256=self.hash.hexdigest(), rewind=rewind)
 
-    def skip_to(self, mark: Bookmark) -> bool:
-        for image in islice(self.images, mark.rows):
+    def skip(self, rows: int) -> Self:
+        for image in islice(self.images, rows):
             self._count(image)
-        return self.bookmark().sha256 == mark.sha256
+        return self
 
     def take(self, length: int, skip_bad: bool) -> tuple[list[Decoded], str | None]:
         """The next rows, and the fault that cut them short, if one did."""

@@ -51,7 +51,10 @@ class StoredDSSAE:
 
     def answer(self, pixels: Tensor, task: str | None) -> list[Answer]:
         names = self._names()
-        scores, experts, levels = self.learner.answer(pixels, names.index(task) if task else None)
+        chosen = names.index(task) if task else None
+        # Even with --fast, since errors are compared with those that were measured in float32.
+        with torch.autocast(torch.device(self.learner.setting.device).type, enabled=False):
+            scores, experts, levels = self.learner.answer(pixels, chosen)
         return [
             Answer(names[expert], self.learner.classes, probabilities, level)
             for probabilities, expert, level in zip(

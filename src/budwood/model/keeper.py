@@ -50,7 +50,9 @@ class Draft:
         contents = self.method.contents()
         is_empty_start = not contents.experts and not self.saved.revision
         is_same = contents.same_as(self.saved.contents) and self._backbone() == self.saved.backbone
-        if not is_empty_start and not is_same:
+        was_cut_short = bool(self.saved.bookmark and self.saved.bookmark.rewind)
+        is_mended = was_cut_short and bookmark is not None and not bookmark.rewind
+        if not is_empty_start and (is_mended or not is_same):
             revision = self.basis.revision + 1
             fields = {"revision": revision, "summary": summary, "backbone": self._backbone()}
             manifest = self.basis.model_copy(

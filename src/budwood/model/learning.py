@@ -13,6 +13,7 @@ from budwood.model.keeper import Keeper, Start
 from budwood.model.methods import StoredExperts, pixels_of
 from budwood.model.sharding import SpreadLesson
 from budwood.model.updates import report, summarise
+from budwood.progress import Progress, track
 from budwood.results import Update
 from budwood.wording import counted
 
@@ -35,7 +36,7 @@ def learn(
     keeper.check()
     size = keeper.image_size(source)
     found = survey(source, size, skip_bad=skip_bad, progress=keeper.progress)
-    notes = [*found.notes, *_overlap(found, test, size)]
+    notes = [*found.notes, *(_overlap(found, test, size, keeper.progress) if test else ())]
 
     def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
         return ((image.digest, pixels_of(image)) for image in found.read(wanted))
@@ -56,6 +57,7 @@ def learn(
         return report(draft, task, outcome, len(found.skipped), notes)
 
 
-def _overlap(found: Survey, test: Source | None, size: int) -> Iterator[str]:
-    if shared := {image.digest for image in decode(test or [], size)} & found.labels.keys():
+def _overlap(found: Survey, test: Source, size: int, progress: Progress) -> Iterator[str]:
+    images = track(decode(test, size), "Comparing with the test split", test.count, progress)
+    if shared := {image.digest for image in images if image.digest in found.labels}:
         yield f"The test split holds {counted(len(shared), 'image')} of the training split too."

@@ -56,8 +56,8 @@ class SpreadLesson(Lesson):
         )
         filters = {role: f for role, f in self.manifest.contents.shared.items() if role == PATCHES}
         bare = _portable(self.manifest, Contents(shared=filters), backbone.name)
-        files = [file and file.in_memory() for file in (network.file, network.base)]
-        work = partial(shard_evidence, bare, network.adapter_name, *files)
+        adapter, base = (file and file.in_memory() for file in (network.file, network.base))
+        work = partial(shard_evidence, bare, network.adapter_name, adapter, base)
         return reduce(add, self._tracked(spread(self.address, work, shards)))
 
     def _tracked(self, parts: Iterable[Evidence]) -> Iterator[Evidence]:

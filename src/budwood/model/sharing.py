@@ -83,10 +83,10 @@ def add(keeper: Keeper, path: Path, task: str | None) -> int:
             fields = {"revision": host.revision + 1, "summary": guest.summary, "bookmark": None}
             manifest = host.model_copy(update={**fields, "contents": contents})
         else:
-            # Named as it was found here, which may be another folder than the packer's.
-            found = BackboneRecord(name=backbone.name, fingerprint=_backbone_of(guest).fingerprint)
-            manifest = guest.model_copy(update={"backbone": found})
-        keeper.folder.commit(manifest)
+            manifest = guest
+        # Named as it was found now, which may be another folder than before.
+        found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
+        keeper.folder.commit(manifest.model_copy(update={"backbone": found}))
     return manifest.revision
 
 

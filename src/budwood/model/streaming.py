@@ -1,12 +1,14 @@
 """`stream`: one pass in the data's own order, a bounded stretch at a time, with checkpoints."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from torch import Tensor
 
-from budwood.data import Decoded, Source, decode
+from budwood.data import Decoded, Source, decode, limits
+from budwood.data.surveying import class_notes, frame_notes
 from budwood.errors import DataError
 from budwood.learners.answers import Outcome
 from budwood.model.bookmarks import RowReader
@@ -16,6 +18,7 @@ from budwood.model.methods import batch_of
 from budwood.model.updates import report, summarise
 from budwood.progress import track
 from budwood.results import Update
+from budwood.store import Rewind
 from budwood.wording import counted
 
 STRETCH_BYTES = 64_000_000
@@ -35,6 +38,8 @@ class Stream:
     threshold: float | None = None
     outcome: Outcome = field(default_factory=Outcome)
     skipped: int = 0
+    multi_frame: int = 0
+    sizes: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -56,24 +61,23 @@ class Stream:
             reader = self._resumed(draft, source, size)
             self._fix_threshold(draft)
             while True:
-                mark = reader.bookmark()
+                start = reader.rows
                 stretch, fault = reader.take(length, skip_bad)
-                if fault or reader.rows - mark.rows < length:
+                if fault or len(stretch) < length:
                     break
                 self._take(draft, stretch)
                 draft.save(summarise("streamed", self.outcome), reader.bookmark())
                 del stretch
 
-            if fault:
-                mark = mark.model_copy(update={"contents": draft.method.contents()})
+            rewind = Rewind(rows=start, contents=draft.method.contents()) if fault else None
             self._take(draft, stretch)
             draft.method.finish()
-            draft.save(summarise("streamed", self.outcome), mark if fault else reader.bookmark())
+            draft.save(summarise("streamed", self.outcome), reader.bookmark(rewind))
             if fault:
                 raise DataError(f"{fault} {_advice(reader.rows, draft.saved.revision)}")
             if not draft.saved.revision:
                 raise DataError(" ".join(["There are no usable images.", *self.notes]))
-            return report(draft, self.task, self.outcome, self.skipped, self.notes)
+            return self._report(draft)
 
     def run_once(self, images: Sequence[Decoded], size: int) -> Update:
         """Learn these images as a stream of their own."""
@@ -83,18 +87,19 @@ class Stream:
             self._take(draft, images)
             draft.method.finish()
             draft.save(summarise("streamed", self.outcome))
-            return report(draft, self.task, self.outcome, self.skipped, self.notes)
+            return self._report(draft)
 
     def _resumed(self, draft: Draft, source: Source, size: int) -> RowReader:
         """Past the bookmark, if this is the stream that it was left in."""
-        if mark := draft.basis.bookmark:
-            reader = self._rows(source, size)
-            if reader.skip_to(mark):
-                if mark.contents:
-                    draft.method = self.keeper.restore(draft.basis, mark.contents, learns=True)
-                self.outcome.already_learned = mark.rows
-                return reader
-        return self._rows(source, size)
+        mark = draft.basis.bookmark
+        reader = self._rows(source, size).skip(mark.rows if mark else 0)
+        if mark and reader.bookmark().sha256 != mark.sha256:
+            return self._rows(source, size)
+        if mark and mark.rewind:
+            draft.method = self.keeper.restore(draft.basis, mark.rewind.contents, learns=True)
+            reader = self._rows(source, size).skip(mark.rewind.rows)
+        self.outcome.already_learned = reader.rows
+        return reader
 
     def _rows(self, source: Source, size: int) -> RowReader:
         images = track(decode(source, size), "Streaming", source.count, self.keeper.progress)
@@ -111,9 +116,16 @@ class Stream:
                 if self.skipped <= MOST_NOTES:
                     self.notes.append(f"Passed over {image.name}: {image.error}.")
         if usable := [image for image in stretch if not image.error]:
+            self.multi_frame += sum(image.frames > 1 for image in usable)
+            self.sizes.update(str(image.label) for image in usable)
+            limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
             self.outcome.include(
                 draft.method.take(usable, self.task, self.seed, self.keeper.progress)
             )
+
+    def _report(self, draft: Draft) -> Update:
+        notes = [*self.notes, *frame_notes(self.multi_frame), *class_notes(self.sizes)]
+        return report(draft, self.task, self.outcome, self.skipped, notes)
 
 
 def _advice(rows: int, revision: int) -> str:

@@ -81,7 +81,7 @@ def try_out(expert: Expert) -> None:
         try:
             whole = evidence.whole()
             results += [whole.head(expert.classes).bias, whole.descriptor().costs(summaries)]
-        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        except torch.linalg.LinAlgError:
             raise ValueError("no head can be solved from its sums") from None
     if not all(result.isfinite().all() for result in results):
         raise ValueError("its answers are not finite")

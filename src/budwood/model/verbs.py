@@ -45,6 +45,7 @@ class Model:
         self._keeper = Keeper(path, name, image_size, method, device, progress)
         self._observed: list[Decoded] = []
         self._observed_task: str | None = None
+        self._observing = threading.RLock()
 
     def learn(
         self,
@@ -117,26 +118,29 @@ class Model:
         """
         task = _task_name(task)
         source = open_labelled(images, labels, purpose="learn")
-        size = self._observed_size() if self._observed else self._keeper.image_size(source)
-        arrived = list(decode(source, size))
-        if bad := next((image for image in arrived if image.error), None):
-            raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
-        updates = [self.flush()] if task != self._observed_task else []
-        self._observed_task = task
-        for image in arrived:
-            self._observed.append(image)
-            if len(self._observed) >= stretch_length(size):
-                updates.append(self.flush())
+        with self._observing:
+            self._keeper.check()
+            size = self._observed_size() if self._observed else self._keeper.image_size(source)
+            arrived = list(decode(source, size))
+            if bad := next((image for image in arrived if image.error), None):
+                raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
+            updates = [self.flush()] if task != self._observed_task else []
+            self._observed_task = task
+            for image in arrived:
+                self._observed.append(image)
+                if len(self._observed) >= stretch_length(size):
+                    updates.append(self.flush())
         return [update for update in updates if update]
 
     def flush(self) -> Update | None:
         """Learn and save the images that `observe` holds, if there are any."""
-        if not self._observed:
-            return None
-        stream = Stream(self._keeper, self._observed_task, seed=0)
-        update = stream.run_once(self._observed, self._observed_size())
-        self._observed = []
-        return update
+        with self._observing:
+            if not self._observed:
+                return None
+            stream = Stream(self._keeper, self._observed_task, seed=0)
+            update = stream.run_once(self._observed, self._observed_size())
+            self._observed = []
+            return update
 
     def predict(
         self,

@@ -15,7 +15,7 @@ from budwood.wording import counted
 
 
 class Lesson(BaseModel, extra="forbid"):
-    file: list[UploadFile] = Field(description="An image. Repeat the field for up to 1,000.")
+    file: list[UploadFile] = Field(description="An image. Repeat the field for up to 999.")
     label: list[Name] = Field(description="A class, old or new: one for all files, or one each.")
     task: Name | None = Field(None, description="The expert to make or extend. Default: chosen.")
 
@@ -45,9 +45,9 @@ def changing_routes(keeper: Keeper, teacher: Teacher) -> APIRouter:
         return teacher.teach(samples, lesson.task)
 
     @router.post("/undo", status_code=202, responses=documented(401, 403, 409, 422))
-    def undo(revision: Annotated[int, Query(description="The current revision.")]) -> Job:
+    def undo(checksum: Annotated[str, Query(description="The current revision's.")]) -> Job:
         """Start to step back one revision. The job fails if the model has moved on."""
-        return teacher.undo(revision)
+        return teacher.undo(checksum)
 
     @router.get("/job")
     async def job() -> Job | None:

@@ -30,6 +30,7 @@ class Job:
     done: int = 0
     total: int | None = None
     update: Update | None = None
+    checksum: str | None = None  # of the revision that it saved, if any
     error: str | None = None
 
 
@@ -53,14 +54,17 @@ class Teacher:
 
         return self._start("teach", learn)
 
-    def undo(self, revision: int) -> Job:
+    def undo(self, checksum: str) -> Job:
         """Naming the revision spares one that another writer has saved since."""
 
         def step_back() -> None:
             folder = self._keeper.folder
             with folder.writing(self._report):
-                if (current := folder.current().revision) != revision:
-                    raise ModelError(f"Nothing was undone: the model is at revision {current}.")
+                if (current := folder.current()).checksum != checksum:
+                    raise ModelError(
+                        "Nothing was undone: the model has changed since, and is at revision "
+                        f"{current.revision} ({current.summary})."
+                    )
                 folder.undo()
 
         return self._start("undo", step_back)
@@ -82,8 +86,12 @@ class Teacher:
         return job
 
     def _run(self, job: Job, work: Callable[[], Update | None]) -> None:
+        folder = self._keeper.folder
+        folder.committed = None
         try:
-            self.job = replace(job, state="done", stage="Done", update=work())
+            update = work()
+            checksum = saved.checksum if (saved := folder.committed) else None
+            self.job = replace(job, state="done", stage="Done", update=update, checksum=checksum)
         except Exception as error:
             if not isinstance(error, BudwoodError):
                 log.exception("The job failed.")

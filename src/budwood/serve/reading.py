@@ -88,6 +88,7 @@ def reading_routes(keeper: Keeper, settings: Settings) -> APIRouter:
         revision = str(predictor.opened.manifest.revision)
         return JSONResponse(asdict(record), headers={"Budwood-Revision": revision})
 
+    @router.head("/health", include_in_schema=False)
     @router.get("/health")
     def health() -> Health:
         """The revision in use. It is `stale` while the current one cannot be loaded."""

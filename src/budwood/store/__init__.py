@@ -2,7 +2,14 @@
 
 from budwood.store.description import describe
 from budwood.store.folder import Folder
-from budwood.store.manifest import BackboneRecord, Bookmark, Contents, ExpertRecord, Manifest
+from budwood.store.manifest import (
+    BackboneRecord,
+    Bookmark,
+    Contents,
+    ExpertRecord,
+    Manifest,
+    Rewind,
+)
 from budwood.store.tensors import TensorFile
 
 __all__ = [
@@ -12,6 +19,7 @@ __all__ = [
     "ExpertRecord",
     "Folder",
     "Manifest",
+    "Rewind",
     "TensorFile",
     "describe",
 ]

@@ -11,7 +11,7 @@ def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
     """With `verify`, every file of every kept revision is read and checked against its hash."""
     folder = Folder(path)
     current = folder.current()
-    revisions = [*folder.past(current.revision), current]
+    revisions = [*folder.past(current.revision, strict=verify), current]
     if verify:
         for file in {f.name: f for manifest in revisions for f in manifest.files()}.values():
             file.read()
@@ -25,7 +25,7 @@ def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
         classes=list(dict.fromkeys(name for expert in experts for name in expert.classes)),
         experts=[_describe_expert(expert) for expert in experts],
         shared_bytes=sum(file.size for file in current.contents.shared.values()),
-        revisions=[RevisionInfo(manifest.revision, manifest.summary) for manifest in revisions],
+        revisions=[RevisionInfo(each.revision, each.summary, each.checksum) for each in revisions],
     )
 
 

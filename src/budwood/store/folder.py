@@ -1,6 +1,7 @@
 """A model's folder. Renaming one file over manifest.json is the only step that changes it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from budwood.store.manifest import Manifest
 
 KEPT_REVISIONS = 10  # the current one included
 LOCK = ".lock"
+OURS = re.compile(rf"(\d+\.json|[0-9a-f]{{64}}\.safetensors)({re.escape(atomic.UNFINISHED)})?")
 
 
 class Folder:
@@ -20,6 +22,7 @@ class Folder:
         self.manifest = self.path / "manifest.json"
         self.revisions = self.path / "revisions"
         self.tensors = self.path / "tensors"
+        self.committed: Manifest | None = None  # the last by this object, whoever wrote since
         self._parsed: dict[Path, tuple[bytes, Manifest]] = {}
 
     def exists(self) -> bool:
@@ -31,13 +34,20 @@ class Folder:
             raise ModelError(f"There is no model in {self.path}. Make one with `learn`.")
         return self._read(self.manifest)
 
-    def past(self, revision: int) -> list[Manifest]:
-        """The revisions that `undo` can reach from this one, oldest first."""
+    def past(self, revision: int, *, strict: bool = False) -> list[Manifest]:
+        """The revisions that `undo` can reach from this one, oldest first.
+
+        A damaged one ends them or, with `strict`, is an error.
+        """
         manifests = []
         for number in range(revision - 1, max(0, revision - KEPT_REVISIONS), -1):
             try:
                 manifests.append(self._read(self._past_path(number)))
             except FileNotFoundError:
+                break
+            except ModelError:
+                if strict:
+                    raise
                 break
         return manifests[::-1]
 
@@ -84,12 +94,13 @@ class Folder:
                     self.revisions.mkdir(exist_ok=True)
                     atomic.write(self._past_path(revision), self.manifest.read_bytes())
                 atomic.write(self.manifest, manifest.to_bytes())
+                self.committed = manifest
             finally:
                 self._prune()  # After a fault too, which gives a full disk its space back.
 
     def undo(self) -> Manifest:
         revision = self.current().revision
-        if not self.past(revision):
+        if not self.past(revision) and not self.past(revision, strict=True):
             raise ModelError(f"There is nothing to undo: revision {revision} is the oldest kept.")
         with self._reporting_faults():
             atomic.move(self._past_path(revision - 1), self.manifest)
@@ -101,15 +112,15 @@ class Folder:
         if self.exists():
             current = self.current()
             try:
-                past = self.past(current.revision)
+                past = self.past(current.revision, strict=True)
             except ModelError:
                 return  # There is no telling which files a damaged revision needs.
             kept = {self._past_path(manifest.revision) for manifest in past}
             names = {file.name for manifest in (*past, current) for file in manifest.files()}
             kept |= {self.tensors / name for name in names}
         # Revisions go first, so that none is ever left without its files.
-        for path in (*self.revisions.glob("*.json*"), *self.tensors.glob("*.safetensors*")):
-            if path not in kept:
+        for path in (*self.revisions.glob("*"), *self.tensors.glob("*")):
+            if path not in kept and OURS.fullmatch(path.name):
                 path.unlink()
                 self._parsed.pop(path, None)
 

@@ -53,14 +53,19 @@ class Contents(Record, frozen=True):
         return self.model_dump_json() == other.model_dump_json()
 
 
+class Rewind(Record, frozen=True):
+    """What the model held after a stream's last whole stretch."""
+
+    rows: int = Field(ge=0)
+    contents: Contents
+
+
 class Bookmark(Record, frozen=True):
     """Where a stream goes on: after `rows` rows, if they still hash to `sha256`."""
 
     rows: int = Field(ge=0)
     sha256: str
-    # After a stop in mid-buffer, the model has learned more than these rows. This is what it
-    # held at the bookmark, so that the stream can go on as if it had never stopped.
-    contents: Contents | None = None
+    rewind: Rewind | None = None  # after a bad row, so that the stream can end as if unbroken
 
 
 class Manifest(Record, frozen=True):
@@ -75,12 +80,17 @@ class Manifest(Record, frozen=True):
 
     def files(self) -> Iterator[TensorFile]:
         yield from self.contents.files()
-        if self.bookmark and self.bookmark.contents:
-            yield from self.bookmark.contents.files()
+        if self.bookmark and self.bookmark.rewind:
+            yield from self.bookmark.rewind.contents.files()
+
+    @property
+    def checksum(self) -> str:
+        """Tells this revision from another of its number, as may follow an `undo`."""
+        return _checksum(self.model_dump(mode="json"))
 
     def to_bytes(self) -> bytes:
-        fields = self.model_dump(mode="json")
-        return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
+        fields = self.model_dump(mode="json") | {"checksum": self.checksum}
+        return json.dumps(fields, indent=1).encode()
 
     @classmethod
     def from_bytes(cls, content: bytes, origin: Path, tensors: Path) -> Self:

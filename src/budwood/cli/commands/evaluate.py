@@ -32,6 +32,7 @@ def evaluate(
     separator: options.Separator = None,
     device: options.Device = None,
     threads: options.Threads = None,
+    backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
@@ -44,7 +45,7 @@ def evaluate(
     use_threads(threads)
     warn_if_fast(fast)
     with showing_progress() as progress:
-        model = Model(folder, device=device, progress=progress)
+        model = Model(folder, backbone=backbone, device=device, progress=progress)
         evaluation = model.evaluate(
             data,
             task=task,

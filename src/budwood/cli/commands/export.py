@@ -17,13 +17,14 @@ def export(
     task: Annotated[
         str | None, Option(metavar="NAME", help="The one expert to export. Default: all of them.")
     ] = None,
+    backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
     """Write the model as ONNX, with its labels and an example that needs no budwood."""
     from budwood import Model
 
     with showing_progress() as progress:
-        Model(folder, progress=progress).export(out, task=task)
+        Model(folder, backbone=backbone, progress=progress).export(out, task=task)
 
     from budwood.export import EXAMPLE, FILES
 

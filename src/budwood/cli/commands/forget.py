@@ -16,6 +16,7 @@ def forget(
             help="The expert, when several hold the class. Without CLASS, the task to drop.",
         ),
     ] = None,
+    backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
     """Drop a class, or a whole task.
@@ -28,7 +29,7 @@ def forget(
 
     from budwood import Model
 
-    revision = Model(folder).forget(label, task=task)
+    revision = Model(folder, backbone=backbone).forget(label, task=task)
     what = f"the task '{task}'" if label is None else f"the class '{label}'"
     summary = f"Forgot {what}. Saved revision {revision}; `budwood undo` brings it back."
     show({"revision": revision}, [summary], as_json=as_json)

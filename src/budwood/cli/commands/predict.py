@@ -50,6 +50,7 @@ def predict(
     device: options.Device = None,
     threads: options.Threads = None,
     ray: options.Ray = None,
+    backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
     """Label images, one line each.
@@ -70,7 +71,9 @@ def predict(
     images = unreadable = 0
     with ExitStack() as stack:
         progress = silent if scrolls else stack.enter_context(showing_progress())
-        results = Model(folder, device=device, progress=progress).iter_predictions(
+        results = Model(
+            folder, backbone=backbone, device=device, progress=progress
+        ).iter_predictions(
             paths,
             task=task,
             top=top or (DEFAULT_TOP if as_json else 1),

@@ -13,11 +13,12 @@ def rename(
     task: Annotated[
         str | None, Option(metavar="NAME", help="The expert, when several hold the class.")
     ] = None,
+    backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
     """Give a class another name."""
     from budwood import Model
 
-    revision = Model(folder).rename(old, new, task=task)
+    revision = Model(folder, backbone=backbone).rename(old, new, task=task)
     summary = f"Renamed '{old}' to '{new}'. Saved revision {revision}."
     show({"revision": revision}, [summary], as_json=as_json)

@@ -47,10 +47,7 @@ def serve(
     It follows the model as other commands update it, and runs until Ctrl-C.
     """
     if not all(map(find_spec, ("fastapi", "python_multipart", "uvicorn"))):
-        raise BudwoodError(
-            "The server comes with budwood's `serve` extra. "
-            "Install it with: pip install fastapi python-multipart uvicorn"
-        )
+        raise BudwoodError("Serving needs FastAPI. Install it with: pip install 'budwood[serve]'")
 
     from budwood.serve import Settings, address_of, create_app, listen, server_for
 

@@ -16,6 +16,7 @@ from budwood.learners.experts.evidence import Exam
 from budwood.learners.experts.expert import Expert
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.network import Network
+from budwood.learners.experts.relabelling import relabelled
 from budwood.learners.experts.teaching import Recipe, Teaching
 from budwood.results import Decision
 from budwood.routing import route
@@ -71,6 +72,7 @@ class Experts:
         outcome = Outcome()
         consulted = [name for name in self.experts if task in (None, name)]
         lesson = self._correct_known_images(lesson, consulted, outcome)
+        outcome.images = len(lesson)
         if lesson and task is not None:
             self._teach(task, lesson, recipe, "The task was named.", outcome)
         elif lesson:
@@ -94,7 +96,7 @@ class Experts:
             )
         if recipe.adapter is None and not expert.record.tunable:
             recipe = replace(recipe, adapter=expert.record.adapter)  # type: ignore[arg-type]
-        outcome = Outcome()
+        outcome = Outcome(images=len(lesson))
         self._teach(expert.name, lesson, recipe, "A refit was asked for.", outcome, afresh=True)
         return outcome
 
@@ -108,7 +110,7 @@ class Experts:
             self.experts[holder] = expert.narrowed(staying)
         elif staying:
             evidence = expert.evidence().only(staying)
-            self.experts[holder] = expert.rebuilt(evidence, expert.learned())
+            self.experts[holder] = expert.rebuilt(evidence, expert.learned(), expert.sketches())
         else:
             del self.experts[holder]
 
@@ -129,23 +131,25 @@ class Experts:
         outcome.already_learned = len(agreed)
         unmoved = {d: label for d, label in lesson.labels.items() if d in seen and d not in agreed}
         outcome.relabelled = len(unmoved)
+        held = {label for e in self._learners() if e.name in consulted for label in e.classes}
+        emigrants: list[bytes] = []
         for name, learned in ledgers.items():
-            if moves := {
-                digest: unmoved.pop(digest) for digest in list(unmoved) if digest in learned
-            }:
-                self._relabel(self.experts[name], lesson.only(moves), learned, outcome)
+            if moves := {d: unmoved.pop(d) for d in list(unmoved) if d in learned}:
+                elsewhere = held.difference(self.experts[name].classes)
+                self._relabel(name, lesson.only(moves), elsewhere, outcome)
+                emigrants += [digest for digest, label in moves.items() if label in elsewhere]
+        if emigrants:
+            strays = self._extend_known_classes(lesson.only(emigrants), Recipe(), outcome)
+            self._place_new_classes(strays, Recipe(), False, outcome)
         return lesson.only(digest for digest in lesson.labels if digest not in seen)
 
-    def _relabel(
-        self, expert: Expert, moves: Lesson, learned: dict[bytes, str], outcome: Outcome
-    ) -> None:
-        rows = moves.rows(expert.network)
-        before = replace(rows, labels=[learned[digest] for digest in rows.digests])
-        evidence = expert.evidence().relabelled(before, moves.labels)
-        evidence = evidence.only([name for name, images in evidence.counts.items() if images])
-        self.experts[expert.name] = expert.rebuilt(evidence, learned | dict(moves.labels))
+    def _relabel(self, name: str, moves: Lesson, elsewhere: set[str], outcome: Outcome) -> None:
+        if (corrected := relabelled(self.experts[name], moves, elsewhere)) is None:
+            del self.experts[name]
+            return
+        self.experts[name], exam = corrected
         reason = "Images that it had learned came back under other labels, and were moved."
-        self._record(expert.name, moves, False, reason, evidence.exam, outcome)
+        self._record(name, moves, False, reason, exam, outcome)
 
     def _extend_known_classes(self, lesson: Lesson, recipe: Recipe, outcome: Outcome) -> Lesson:
         """Teach each known class to the expert that holds it, and return the new classes."""
@@ -167,7 +171,7 @@ class Experts:
         if not lesson:
             return
         for part in growth.domains(lesson, self.plain) if in_order else [lesson]:
-            host, reason = growth.place(part, self._learners(), self.plain)
+            host, reason = growth.place(part, self._learners(), self.plain, in_order)
             unused = (name for n in count(1) if (name := f"expert-{n}") not in self.experts)
             self._teach(host.name if host else next(unused), part, recipe, reason, outcome)
 
@@ -187,7 +191,6 @@ class Experts:
         if (base := self.experts[name].network.base) and "base" not in self.shared:
             self.shared["base"] = base
             self.plain = Network(self.backbone, base=base.in_memory())
-        outcome.images += len(lesson)
         self._record(name, lesson, grew, " ".join([reason, *teaching.remarks]), exam, outcome)
 
     def _record(

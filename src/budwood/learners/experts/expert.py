@@ -125,7 +125,9 @@ class Expert:
             self.record.model_copy(update=update), self.network.backbone, self.network.base
         )
 
-    def rebuilt(self, evidence: Evidence, labels: Mapping[bytes, str]) -> "Expert":
+    def rebuilt(
+        self, evidence: Evidence, labels: Mapping[bytes, str], sketches: Mapping[str, Tensor]
+    ) -> "Expert":
         """Solved again after classes have gone or images have moved, under the same adapter."""
         classes = evidence.classes
         staying = {digest: label for digest, label in labels.items() if label in evidence.counts}
@@ -135,7 +137,7 @@ class Expert:
             evidence,
             tunable=self.record.tunable,
             pages=ledger.extended([], staying, classes),
-            sketches=sketch_file(self.sketches(), classes),
+            sketches=sketch_file(sketches, classes),
         )
 
 

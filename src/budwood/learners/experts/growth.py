@@ -9,8 +9,11 @@ from budwood.backbones import batch_size_for
 from budwood.learners.experts.expert import Expert
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.network import Network
-from budwood.learners.experts.novelty import ALIEN, FAMILIAR, are_different_domains, novelty
-from budwood.learners.experts.teaching import SIGNIFICANT
+from budwood.learners.experts.novelty import (
+    ALIEN,
+    are_different_domains,
+    novelty,
+)
 
 FEWEST_TO_GROW = 20
 WELL_SERVED = 0.95
@@ -21,13 +24,15 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def place(lesson: Lesson, experts: Sequence[Expert], plain: Network) -> Verdict:
+def place(lesson: Lesson, experts: Sequence[Expert], plain: Network, in_order: bool) -> Verdict:
+    """`in_order` is for a stream, whose domains may well arrive one class at a time."""
     if not experts:
         return Verdict(None, "The model had no expert to take them.")
     host = nearest(lesson, experts)
     if not plain.backbone.layers("later"):
         return Verdict(host, "A backbone that takes no adapter gains nothing from another expert.")
-    if not _could_stand_alone(lesson):
+    is_lone = len(lesson.counts) == 1
+    if not _can_be_judged(lesson) or (is_lone and not (in_order and len(host.classes) > 1)):
         return Verdict(host, "Too few images or classes to tell a new domain, so the nearest one.")
     hosted, own = lesson.evidence(host.network).exam, host.evidence().exam
     if not own.questions:
@@ -35,22 +40,14 @@ def place(lesson: Lesson, experts: Sequence[Expert], plain: Network) -> Verdict:
 
     distance = novelty(hosted, own)
     measure = f"novelty {distance:.2f} against '{host.name}'"
-    known, new = Verdict(host, f"A known domain: {measure}."), f"A new domain: {measure}"
-    if distance <= FAMILIAR:
-        return known
-    if distance >= ALIEN:
-        return Verdict(None, f"{new}.")
-    served = f"which gets {hosted.accuracy:.0%} of these held-out images right"
-    if (hosted.accuracy or 0) >= WELL_SERVED:
+    if not are_different_domains(hosted, own):
+        return Verdict(host, f"A known domain: {measure}.")
+    if distance >= ALIEN or hosted.accuracy is None:
+        return Verdict(None, f"A new domain: {measure}.")
+    served = f"whose features get {hosted.accuracy:.0%} of these held-out images right"
+    if hosted.accuracy >= WELL_SERVED:
         return Verdict(host, f"Served well: {measure}, {served}.")
-    if host.network.file is None:
-        return Verdict(None, f"{new}, {served}.") if are_different_domains(hosted, own) else known
-    # An adapter helps in its own domain only. The stranger the images, the more it must help.
-    alone = lesson.evidence(plain).exam
-    served += f", where the plain backbone gets {alone.accuracy:.0%}"
-    if hosted.lead_over(alone) > SIGNIFICANT * distance / ALIEN:
-        return Verdict(host, f"A known domain: {measure}, {served}.")
-    return Verdict(None, f"{new}, {served}.")
+    return Verdict(None, f"A new domain: {measure}, {served}.")
 
 
 @torch.no_grad()
@@ -65,35 +62,50 @@ def nearest(lesson: Lesson, experts: Sequence[Expert]) -> Expert:
 
 def domains(lesson: Lesson, plain: Network) -> list[Lesson]:
     """A stretch of a stream, sorted into lessons of one domain each."""
-    runs = list(_runs(lesson))
-    if len(runs) == 1 or not plain.backbone.layers("later"):
+    pieces = list(_pieces(lesson))
+    if len(pieces) == 1 or not plain.backbone.layers("later"):
         return [lesson]
-    groups: list[Lesson] = []
-    for run in runs:
+    runs = _runs(pieces, plain)
+    groups, latest = [runs[0]], 0
+    for run in runs[1:]:
         exam = run.evidence(plain).exam
         others = [group.evidence(plain).exam for group in groups]
-        closest = min(range(len(others)), key=lambda i: novelty(exam, others[i]), default=None)
-        if closest is None or are_different_domains(exam, others[closest]):
+        # A stream mostly stays in its domain, though a broad one may look nearer.
+        if are_different_domains(exam, others[latest]):
+            alike = [i for i, other in enumerate(others) if not are_different_domains(exam, other)]
+            latest = min(alike, key=lambda i: novelty(exam, others[i]), default=len(groups))
+        if latest == len(groups):
             groups.append(run)
         else:
-            groups[closest] += run
+            groups[latest] += run
     return groups
 
 
-def _runs(lesson: Lesson) -> Iterator[Lesson]:
-    """Cut the images, in their order, wherever no class goes on, into parts that could grow."""
+def _runs(pieces: Sequence[Lesson], plain: Network) -> list[Lesson]:
+    """A lone class shows its domain badly, so it takes in the next, unless that is alien."""
+    runs = [pieces[0]]
+    for piece in pieces[1:]:
+        exams = runs[-1].evidence(plain).exam, piece.evidence(plain).exam
+        if len(runs[-1].counts) == 1 and not are_different_domains(*exams):
+            runs[-1] += piece
+        else:
+            runs.append(piece)
+    return runs
+
+
+def _pieces(lesson: Lesson) -> Iterator[Lesson]:
+    """Cut the images, in their order, wherever no class goes on."""
     digests, labels = list(lesson.labels), list(lesson.labels.values())
     last_seen = {label: position for position, label in enumerate(labels)}
     start = reach = 0
     for position, label in enumerate(labels):
         reach = max(reach, last_seen[label])
         if position == reach:
-            run, rest = lesson.only(digests[start : reach + 1]), lesson.only(digests[reach + 1 :])
-            if not rest or (_could_stand_alone(run) and _could_stand_alone(rest)):
-                yield run
+            piece, rest = lesson.only(digests[start : reach + 1]), lesson.only(digests[reach + 1 :])
+            if not rest or (_can_be_judged(piece) and _can_be_judged(rest)):
+                yield piece
                 start = reach + 1
 
 
-def _could_stand_alone(lesson: Lesson) -> bool:
-    counts = lesson.counts
-    return len(lesson) >= FEWEST_TO_GROW and len(counts) >= 2 and max(counts.values()) >= 2
+def _can_be_judged(lesson: Lesson) -> bool:
+    return len(lesson) >= FEWEST_TO_GROW and max(lesson.counts.values()) >= 2

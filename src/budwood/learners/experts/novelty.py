@@ -1,11 +1,14 @@
 """Whether two lots of images are of one domain, by how they look and by what they show."""
 
+from torch import Tensor
+
 from budwood.learners.experts.evidence import Exam
+from budwood.routing import Descriptor
 
 # Novelty is in nats a dimension. Between these two it cannot tell a new domain from new classes
 # or a new camera, and other evidence decides.
 FAMILIAR, ALIEN = 0.15, 0.6
-LARGEST_STRETCH = 3
+ALIEN_ALONE = 0.9  # for one class, which is unlike even the rest of its domain
 
 
 def novelty(a: Exam, b: Exam) -> float:
@@ -17,15 +20,11 @@ def novelty(a: Exam, b: Exam) -> float:
 
 
 def are_different_domains(a: Exam, b: Exam) -> bool:
-    """For two exams under the plain backbone."""
-    looks = novelty(a, b)
-    if looks <= FAMILIAR:
-        return False
-    # A few classes make a narrow descriptor, which differs even from the rest of its domain.
-    if looks > 0.3 + 0.3 / min(len(a.classes), len(b.classes)):
-        return True
-    # The last blocks see through a camera, which the first ones do not.
-    return max(_stretch(a, b), _stretch(b, a)) > LARGEST_STRETCH
+    """For two exams under one network."""
+    distance = novelty(a, b)
+    if min(len(a.classes), len(b.classes)) == 1:
+        return distance >= ALIEN_ALONE
+    return distance >= ALIEN or (distance > FAMILIAR and (_is_far(a, b) or _is_far(b, a)))
 
 
 def _home_advantage(home: Exam, away: Exam) -> float:
@@ -33,8 +32,17 @@ def _home_advantage(home: Exam, away: Exam) -> float:
     return float((away.descriptor.costs(summaries) - home.descriptor.costs(summaries)).median())
 
 
-def _stretch(home: Exam, away: Exam) -> float:
-    """How many times further from one side's features the other's lie than its own."""
-    distances = home.feature_descriptor.distances
-    own, others = (distances(exam.questions.features).median() for exam in (home, away))
-    return float(others / own)
+def _is_far(home: Exam, away: Exam) -> bool:
+    """Whether the other side lies too far off for new classes or a new camera to explain."""
+    ours, theirs = home.questions, away.questions
+    in_looks = _stretch(home.descriptor, ours.summaries, theirs.summaries)
+    in_content = _stretch(home.feature_descriptor, ours.features, theirs.features)
+    # A few classes are unlike even the rest of their domain.
+    narrowness = max(1, 4 / len(home.classes))
+    # A camera changes an image's looks nearly as much as its final features.
+    return in_looks > 1.9 * narrowness or in_content > max(3 * narrowness, 2.3 * in_looks)
+
+
+def _stretch(descriptor: Descriptor, own: Tensor, others: Tensor) -> float:
+    """How many times further off the others lie than its own held-out images."""
+    return float(descriptor.distances(others).median() / descriptor.distances(own).median())

@@ -97,9 +97,9 @@ class Teaching:
         return before + evidence if before else evidence
 
     def _has_room_to_gain(self, evidence: Evidence) -> bool:
-        if not self.tunable or self.recipe.adapter not in (None, self.network.adapter_name):
+        if not self.tunable or self.recipe.adapter not in (None, TUNABLE):
             return False
-        if self.recipe.adapter == PLAIN or not self._can_rehearse():
+        if not self._can_rehearse():
             return False
         lesson, known = self.lesson, self.before.counts if self.before else {}
         if len(lesson) < FEWEST_TO_TRAIN or len(lesson.counts) < 2:

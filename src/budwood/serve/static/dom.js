@@ -39,10 +39,26 @@ export function onDrop(zone, take) {
     zone.classList.add("dragging");
   };
   zone.ondragleave = () => zone.classList.remove("dragging");
-  zone.ondrop = (event) => {
+  zone.ondrop = async (event) => {
     event.preventDefault();
     event.stopPropagation();
     zone.classList.remove("dragging");
-    take([...event.dataTransfer.files]);
+    const items = [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
+    const found = items.map((item) => {
+      const entry = item.webkitGetAsEntry();
+      return entry?.isDirectory ? filesIn(entry) : item.getAsFile();
+    });
+    take((await Promise.all(found)).flat());
   };
+}
+
+async function filesIn(entry) {
+  if (entry.name.startsWith(".")) return [];
+  if (entry.isFile) return [await new Promise((got, failed) => entry.file(got, failed))];
+  const [reader, files] = [entry.createReader(), []];
+  for (;;) {
+    const entries = await new Promise((got, failed) => reader.readEntries(got, failed));
+    if (!entries.length) return files;
+    files.push(...(await Promise.all(entries.map(filesIn))).flat());
+  }
 }

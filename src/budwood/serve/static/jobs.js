@@ -13,7 +13,7 @@ export function teach(files, label, task) {
   return change("teach", body);
 }
 
-export const undo = (revision) => change(`undo?revision=${revision}`);
+export const undo = (checksum) => change(`undo?checksum=${checksum}`);
 
 // Resolves to whether the job was done.
 async function change(path, body) {
@@ -65,11 +65,11 @@ function outcome({ images, relabelled, already_learned, classes_added, grew, exp
     .join(" ");
 }
 
-function show(state, text, { done, total, update } = {}) {
+function show(state, text, { done, total, checksum } = {}) {
   Object.assign($("#job"), { hidden: false, className: state });
   $("#job p").textContent = text;
   if (total) $("#job progress").value = done / total;
   else $("#job progress").removeAttribute("value");
-  $("#undo-job").hidden = !(update?.images || update?.relabelled);
-  $("#undo-job").onclick = () => undo(update.revision);
+  $("#undo-job").hidden = !checksum;
+  $("#undo-job").onclick = () => undo(checksum);
 }

@@ -16,7 +16,9 @@ export function drawModel({ revision, backbone, method, image_size, classes, exp
   $("#classes").replaceChildren(...classes.map((value) => make("option", { value })));
   $("#tasks").replaceChildren(...experts.map(({ name }) => make("option", { value: name })));
   $("#undo").disabled = revisions.length < 2;
-  $("#undo").onclick = () => undo(revision);
+  const { summary, checksum } = revisions.at(-1);
+  const question = `Undo revision ${revision} (${summary})? It cannot be brought back.`;
+  $("#undo").onclick = () => confirm(question) && undo(checksum);
 }
 
 function expertView({ name, adapter, classes, images, inference_bytes }) {

@@ -15,7 +15,7 @@ async function refresh() {
   let trouble = null;
   try {
     const { teach, needs_token, fault, revision } = await call("health");
-    if (fault) throw new Error(`Still answering from revision ${revision}. ${fault}`);
+    if (fault) trouble = `Still answering from revision ${revision}. ${fault}`;
     if (teach && !drawn) rejoin();
     document.body.classList.toggle("can-teach", teach);
     $("#token-field").hidden = !needs_token;
@@ -26,7 +26,7 @@ async function refresh() {
       drawn = JSON.stringify(model);
     }
   } catch (error) {
-    trouble = error.message;
+    trouble ??= error.message;
   }
   Object.assign($("#trouble"), { hidden: !trouble, textContent: trouble });
 }
