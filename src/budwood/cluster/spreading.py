@@ -29,7 +29,7 @@ def spread(
     with connected(address):
         import ray
 
-        remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
+        remote: Any = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
         shared = ray.put(function)  # sent once to each machine, whatever it holds
         ahead: deque[Any] = deque()
         waiting, fault = iter(items), None
