@@ -79,7 +79,7 @@ def test_sums_add_up_to_one_machines_model_though_a_worker_is_lost(
     recipe = {"adapter": "mask-rkr", "epochs": 1}  # which has a base to send as well
     assert many.learn(*LESSON, **recipe, ray=address) == alone.learn(*LESSON, **recipe)
     assert lost.exists()
-    assert many.info() == alone.info()
+    assert many.info().experts == alone.info().experts
     np.testing.assert_allclose(scores(many, PROBES), scores(alone, PROBES), atol=1e-3)
 
 

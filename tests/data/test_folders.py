@@ -111,7 +111,7 @@ def test_empty_and_nested_folders_are_reported(data):
 
 
 def test_names_stay_text(data):
-    source = learn(data("1/a.JPG", "10/a b.Png", "2/猫.jpeg", "007/a.png", " ねこ 2/a.png"))
+    source = learn(data("1/a.JPG", "10/a b.Png", "2/猫.jpeg", "007/a.png", "ねこ 2 /a.png"))
     assert labels(source) == ["007", "1", "10", "2", "ねこ 2"]
 
 

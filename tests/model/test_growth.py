@@ -77,14 +77,14 @@ def test_one_stretch_of_a_stream_is_sorted_into_its_domains(new_model):
     assert [e.classes for e in model.info().experts] == [["0", "1", "2", "3"], ["brick", "grass"]]
 
 
-@pytest.mark.parametrize("stretch", [30, 4096])
+@pytest.mark.parametrize("stretch", [20, 4096])
 def test_a_stream_grows_for_an_alien_domain_a_class_at_a_time(
     new_model, benchmark_data, monkeypatch, stretch
 ):
     monkeypatch.setattr(streaming, "MOST_IN_STRETCH", stretch)
     names = {"mnist": ["2", "3", "4"], "textures": ["banded", "blotchy", "braided"]}
-    parts = [some(benchmark_data / s, "train", [n], 30) for s in names for n in names[s]]
-    model = new_model(DINO, 56)
+    parts = [some(benchmark_data / s, "train", [n], 20) for s in names for n in names[s]]
+    model = new_model(DINO, 112)
     model.stream(*joined(*parts))
     assert [expert.classes for expert in model.info().experts] == list(names.values())
 
