@@ -3,6 +3,8 @@
 import argparse
 import io
 import json
+import subprocess
+import sys
 import tempfile
 import time
 from functools import partial
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from sets import Set, load, pixels_of
 
 from budwood import Model
@@ -149,6 +151,27 @@ def patches(run, name, classes):
     return {"seconds": round(time.perf_counter() - start)} | score(model, test)
 
 
+def exported(run):
+    """The export's example beside `predict`, on 200 photographs cut to other shapes than square."""
+    model, random, paths = run.model("model", 112), np.random.default_rng(run.seed), []
+    for name, adapter in (("textures", "sign-rkr"), ("tiny-imagenet", "head")):
+        train, test = run.data(name, 300, 100)
+        run.learn(model, [train], task=name, adapter=adapter)
+        for image in test.images:
+            size = (640, int(random.integers(300, 560)))[:: random.choice((1, -1))]
+            paths.append(str(run.folder / f"{len(paths)}.jpg"))
+            ImageOps.fit(Image.open(io.BytesIO(image)).convert("RGB"), size).save(paths[-1])
+    model.export(run.folder / "export")
+    lines = subprocess.check_output([sys.executable, run.folder / "export" / "example.py", *paths])
+    pairs = list(zip(map(json.loads, lines.splitlines()), model.predict(paths), strict=True))
+    return {
+        "photos": len(pairs),
+        **{f: sum(a[f] == getattr(b, f) for a, b in pairs) for f in ("label", "task", "unknown")},
+        "largest score difference": max(abs(a["score"] - b.score) for a, b in pairs),
+        "bytes": (run.folder / "export" / "model.onnx").stat().st_size,
+    }
+
+
 gtsrb = partial(in_updates, name="gtsrb", images=43 * 60, size=84)
 cifar100 = partial(in_updates, name="cifar100", images=100 * 50, size=168, test_images=3000)
 SCENARIOS = {
@@ -164,6 +187,7 @@ SCENARIOS = {
     "domain-stream": domain_stream,
     "unknown": unknown,
     "later-camera": later_camera,
+    "exported": exported,
     "patches-mnist": partial(patches, name="mnist", classes=2),
     "patches-cifar10": partial(patches, name="cifar10", classes=2),
     "patches-cifar100": partial(patches, name="cifar100", classes=5),

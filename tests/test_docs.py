@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,28 @@ from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
 from budwood import Model, config
+from budwood.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_python_examples_run(tmp_path, monkeypatch):
+def examples(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
     backbone = save_tiny_backbone("vit", tmp_path / "backbone")
     monkeypatch.setattr(config, "DEFAULT_BACKBONE", str(backbone))
     monkeypatch.chdir(tmp_path)
     folders = {
         "today": digits("01", 10),
         "tomorrow": textures(count=10),
+        "more": digits("2", 10),
+        "signs": digits("01", 10),
+        "textures": textures(count=10),
         "photos": digits("01", 2, skip=10),
         "test": digits("01", 5, skip=20),
     }
@@ -29,8 +40,20 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
             Path(folder, label).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(Path(folder, label, f"{number}.png"))
 
-    manual = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_commands_run(readers_folder, page):
+    lines = [line for example in examples(page, "sh") for line in example.splitlines()]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("budwood ")]
+    # Those that run until Ctrl-C are tested with their commands.
+    for command in (each for each in commands if not {"serve", "--watch"} & set(each)):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(command[1:])
+    assert len(Model("my-model").info().experts) == 2
+
+
+def test_the_python_examples_run(readers_folder):
+    for example in examples("docs/python.md", "python"):
         exec(example, {})
     assert Model("my-model").info().classes == Model("camera-model").info().classes == ["0", "1"]
 
