@@ -25,6 +25,7 @@ def examples(page, language):
 def readers_folder(tmp_path, monkeypatch):
     backbone = save_tiny_backbone("vit", tmp_path / "backbone")
     monkeypatch.setattr(config, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(config, "DEFAULT_IMAGE_SIZE", 32)
     monkeypatch.chdir(tmp_path)
     folders = {
         "today": digits("01", 10),
