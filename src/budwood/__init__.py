@@ -4,7 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from budwood.errors import BackboneError, BudwoodError, DataError, ModelError
-from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
+from budwood.results import (
+    Candidate,
+    ClassResult,
+    Decision,
+    Evaluation,
+    ExpertInfo,
+    Info,
+    Mistake,
+    Prediction,
+    RevisionInfo,
+    Unreadable,
+    Update,
+)
 
 if TYPE_CHECKING:
     from budwood.data import Columns
@@ -13,13 +25,19 @@ if TYPE_CHECKING:
 __all__ = [
     "BackboneError",
     "BudwoodError",
+    "Candidate",
+    "ClassResult",
     "Columns",
     "DataError",
+    "Decision",
     "Evaluation",
+    "ExpertInfo",
     "Info",
+    "Mistake",
     "Model",
     "ModelError",
     "Prediction",
+    "RevisionInfo",
     "Unreadable",
     "Update",
 ]

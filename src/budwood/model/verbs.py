@@ -45,6 +45,7 @@ class Model:
         self._keeper = Keeper(path, name, image_size, method, device, progress)
         self._observed: list[Decoded] = []
         self._observed_task: str | None = None
+        self._observed_seed = 0
         self._observing = threading.RLock()
 
     def learn(
@@ -111,7 +112,9 @@ class Model:
         stop = stop or threading.Event()
         return watching.watch(self._keeper, folder, _task_name(task), seed, threshold, stop)
 
-    def observe(self, images: Any, labels: Any, *, task: str | None = None) -> list[Update]:
+    def observe(
+        self, images: Any, labels: Any, *, task: str | None = None, seed: int = 0
+    ) -> list[Update]:
         """Take the next images of a stream, and return the updates that they set off, often none.
 
         They wait in a bounded buffer until it fills, another verb is called, or a `with` ends.
@@ -125,7 +128,7 @@ class Model:
             if bad := next((image for image in arrived if image.error), None):
                 raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
             updates = [self.flush()] if task != self._observed_task else []
-            self._observed_task = task
+            self._observed_task, self._observed_seed = task, seed
             for image in arrived:
                 self._observed.append(image)
                 if len(self._observed) >= stretch_length(size):
@@ -137,7 +140,7 @@ class Model:
         with self._observing:
             if not self._observed:
                 return None
-            stream = Stream(self._keeper, self._observed_task, seed=0)
+            stream = Stream(self._keeper, self._observed_task, self._observed_seed)
             update = stream.run_once(self._observed, self._observed_size())
             self._observed = []
             return update
@@ -208,9 +211,10 @@ class Model:
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         return evaluation.evaluate(predictor, source, skip_bad, self._keeper.progress)
 
-    def info(self) -> Info:
+    def info(self, *, verify: bool = False) -> Info:
+        """With `verify`, every stored file is also checked against its hash."""
         self.flush()
-        return describe(self._keeper.folder.path)
+        return describe(self._keeper.folder.path, verify=verify)
 
     def rename(self, old: str, new: str, *, task: str | None = None) -> int:
         """Give a class another name, and return the revision."""

@@ -21,9 +21,14 @@ from budwood.serve.settings import Settings
 LESSONS_ARRIVING = 2
 
 
-def create_app(folder: str | os.PathLike[str], settings: Settings, device: str | None) -> FastAPI:
+def create_app(
+    folder: str | os.PathLike[str],
+    settings: Settings,
+    device: str | None,
+    backbone: str | None = None,
+) -> FastAPI:
     """Loads the model now, so that a missing or damaged one is refused before anything listens."""
-    keeper = Keeper(folder, None, None, None, device, silent)
+    keeper = Keeper(folder, backbone, None, None, device, silent)
     teacher = Teacher(keeper) if settings.teach else None
 
     @asynccontextmanager

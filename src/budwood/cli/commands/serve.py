@@ -38,6 +38,7 @@ def serve(
     queue: Annotated[
         int, Option(min=1, metavar="N", help="Predictions under way before the next gets 503.")
     ] = 64,
+    backbone: options.MovedBackbone = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -53,7 +54,7 @@ def serve(
 
     settings = Settings(host, max_upload * MEGABYTE, queue, teach, token, tuple(allow_host or ()))
     use_threads(threads)
-    app = create_app(folder, settings, device)
+    app = create_app(folder, settings, device, backbone)
     with listen(host, port) as listener:
         url = address_of(listener)
         lines = [
