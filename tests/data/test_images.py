@@ -101,11 +101,63 @@ def test_hidden_colours_have_no_effect(mode):
     assert hiding(RED).pixels[8, [0, -1]].tolist() == [[0, 0, 0], [255, 255, 255]]
 
 
-@pytest.mark.parametrize(("kind", "order"), [("PNG", "<"), ("TIFF", "<"), ("TIFF", ">")])
+@pytest.mark.parametrize(
+    ("kind", "order"), [("PNG", "<"), ("PPM", "<"), ("TIFF", "<"), ("TIFF", ">")]
+)
 def test_sixteen_bits_are_scaled(kind, order):
     grey = np.array([[0, 200], [0x8000, 0xFFFF]], f"{order}u2")
     pixels = read(saved(Image.fromarray(grey), kind), size=2).pixels
     assert pixels[..., 0].tolist() == [[0, 0], [128, 255]]
+
+
+def tiff_row(bits, photometric, strip):
+    """Two grey pixels, in layouts that Pillow does not write."""
+    tags = {256: 2, 257: 1, 258: bits, 262: photometric, 273: 8, 279: len(strip)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0\x0c\0\0\0" + strip.ljust(4) + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    "content", [tiff_row(12, 1, b"\x40\x0f\xff"), tiff_row(16, 0, b"\xff\xbf\0\0")], ids=[12, 16]
+)
+def test_twelve_bits_and_white_as_zero_look_like_the_original(content):
+    assert read(content, 2).pixels[0, :, 0].tolist() == [64, 255]
+
+
+@pytest.mark.parametrize(
+    ("bits", "colour_type", "row", "hidden"),
+    [
+        (2, 0, b"\x60", b"\0\1"),
+        (4, 0, b"\x3a", b"\0\3"),
+        (16, 2, b"\x12\xaa" * 3 + b"\xaa\0" * 3, b"\x12\xaa" * 3),
+    ],
+)
+def test_a_transparent_colour_is_hidden_at_any_depth(bits, colour_type, row, hidden):
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBxxx", 2, 1, bits, colour_type),
+        b"tRNS" + hidden,
+        b"IDAT" + zlib.compress(b"\0" + row),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    assert read(content, 2).pixels[0, :, 0].tolist() == [255, 170]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_an_unreadable_exif_block_does_not_lose_the_photo(kind):
+    content = saved(halves(), kind, dpi=(72, 72), exif=b"Exif\0\0garbage!")
+    assert read(content).digest == read(saved(halves(), kind)).digest
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_phones_200_megapixel_photo_is_read():
+    """Every block of a flat JPEG is coded alike, so a small one's scan can be repeated."""
+    small = saved(Image.new("RGB", (16, 16), (128, 128, 128)), "JPEG")
+    size, scan = small.index(b"\xff\xc0") + 5, small.index(b"\xff\xda") + 14
+    header = small[:size] + struct.pack(">HH", 12_240, 16_320) + small[size + 4 : scan]
+    image = read(header + small[scan:-2] * (12_240 * 16_320 // 16**2) + small[-2:])
+    assert (image.error, np.unique(image.pixels).tolist()) == (None, [128])
 
 
 def test_sixteen_bit_transparency_is_white():
@@ -156,7 +208,7 @@ def test_truncated_files_are_errors(kind, png):
         (b"<html>Not found</html>", "not an image"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
         (png_claiming(13_000, 13_000), "limit is 150,000,000"),
-        (png_claiming(100_000, 100_000), "limit of 150,000,000"),
+        (png_claiming(100_000, 100_000), "more than 250,000,000 pixels"),
         (png_claiming(1, 100_000_000), "on one side"),
     ],
 )

@@ -153,3 +153,11 @@ def test_real_benchmark_files(benchmark_data):
     source = open_labelled(benchmark_data / "cifar10", purpose="evaluate")
     assert (source.count, source.split, native_size(source)) == (10_000, "test", 32)
     assert {"airplane", "truck"} < set(results(islice(source, 200)))
+
+
+def test_a_files_own_checksums_are_checked(png, tmp_path):
+    table, path = pa.table({"image": [png()], "label": ["kitten"]}), tmp_path / "a.parquet"
+    pq.write_table(table, path, compression="none", write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"kitten", b"mitten"))
+    with pytest.raises(DataError, match=r"damaged.*checksum"):
+        results(learn(path))

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from budwood.data import limits
 from budwood.data.text import read_text
@@ -62,6 +62,8 @@ def _folder(root: Tree, parts: tuple[str, ...]) -> Tree:
 
 def _read(archive: ZipFile, entry: ZipInfo) -> bytes:
     limits.ENTRY_BYTES.check(entry.file_size, "the entry")
+    if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile bounds no other's output
+        raise DataError("the zip uses another method than Deflate: unpack it and give the folder")
     try:
         with archive.open(entry) as file:
             return file.read(entry.file_size + 1)  # Bounded, as the declared size may be false.

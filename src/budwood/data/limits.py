@@ -15,13 +15,15 @@ class Limit:
             raise DataError(f"{subject} has {amount:,} {self.unit}; the limit is {self.most:,}")
 
 
-# Below the 179 million at which Pillow refuses an image by itself.
 PIXELS = Limit(150_000_000, "pixels")
+# Phones take 200 million. With no transparency to lay on white, they need no more memory.
+PHOTO_PIXELS = Limit(250_000_000, "pixels")
 # Resizing takes memory in proportion to a side, however thin the image.
 SIDE = Limit(1_000_000, "pixels on one side")
 ARCHIVE_BYTES = Limit(500_000_000_000, "bytes when unpacked")
 ARCHIVE_ENTRIES = Limit(2_000_000, "entries")
 ENTRY_BYTES = Limit(500_000_000, "bytes when unpacked")
+ROW_BYTES = Limit(500_000_000, "bytes a row when unpacked")
 MANIFEST_BYTES = Limit(500_000_000, "bytes")
 NESTING = Limit(32, "levels of folders")
 CLASSES = Limit(50_000, "classes")

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from budwood.data import limits
 from budwood.data.columns import Columns
 from budwood.data.labels import class_name
 from budwood.data.references import locate
@@ -25,7 +26,8 @@ BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 def read_parquet(path: Path, columns: Columns, *, labelled: bool) -> Source:
     with _reading(path) as file:
-        schema, count, batch_rows = file.schema_arrow, file.metadata.num_rows, _batch_rows(file)
+        schema, count = file.schema_arrow, file.metadata.num_rows
+        batch_rows = _batch_rows(file, path)
     image = _image_column(schema.field(columns.find_path(schema.names, path)), path)
     label, names = None, None
     if labelled:
@@ -55,14 +57,20 @@ def read_parquet(path: Path, columns: Columns, *, labelled: bool) -> Source:
 def _reading(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         # By default pyarrow reads whole row groups ahead, and keeps them until the file is closed.
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+        # It also ignores the checksums that a file may have.
+        with pq.ParquetFile(
+            path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+        ) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"{path} is damaged or not a Parquet file: {cause(error)}") from error
 
 
-def _batch_rows(file: pq.ParquetFile) -> int:
-    size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
+def _batch_rows(file: pq.ParquetFile, path: Path) -> int:
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    for group in groups:
+        limits.ROW_BYTES.check(group.total_byte_size // max(group.num_rows, 1), str(path))
+    size = sum(group.total_byte_size for group in groups)
     return max(1, min(BATCH_ROWS, BATCH_BYTES * file.metadata.num_rows // max(size, 1)))
 
 
