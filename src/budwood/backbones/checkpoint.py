@@ -47,9 +47,8 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str, supported: Collection[type]) -> Checkpoint:
-    name = files.full_name(name)
     try:
-        return _read(name, supported)
+        return _read(files.full_name(name), supported)
     except _FAULTS as error:
         raise BackboneError(f"The backbone {name} cannot be used: {error}") from error
 
@@ -100,6 +99,9 @@ def _build_timm(config: dict[str, Any]) -> nn.Module | None:
     settings = config.get("pretrained_cfg", config)
     return timm.create_model(
         config["architecture"],
+        # Named, so that `model_args` cannot make timm download or unpickle other weights.
+        pretrained=False,
+        checkpoint_path=None,
         pretrained_cfg_overlay={
             key: settings[key] for key in ("input_size", "mean", "std") if key in settings
         },

@@ -33,7 +33,7 @@ def find(name: str, filename: str) -> Path | None:
             f"The backbone {name!r} is neither a folder nor a Hugging Face id. "
             "If its folder has moved, give the new path with --backbone."
         ) from error
-    except OSError as error:
+    except Exception as error:  # A proxy's refusal or a broken download is no OSError.
         raise BackboneError(
             f"The backbone {name} is not a folder, and its {filename} is not cached and could not "
             f"be downloaded ({type(error).__name__}). Check the name, then, with a network, run: "
