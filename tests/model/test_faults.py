@@ -4,15 +4,17 @@ import errno
 import json
 import os
 import shutil
+import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import count
 
-import numpy as np
 import pytest
-from pictures import digits, scores, snapshot
+from pictures import digits, snapshot
 
 from budwood import Model, ModelError
-from budwood.store import describe
+from budwood.model import dssae, streaming
+from budwood.store import Folder, TensorFile, describe
 
 PROBES = digits("012", 2, skip=100)[0]
 CHANGES = {
@@ -32,31 +34,159 @@ def model(new_model):
     return model
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_kill_at_any_write_leaves_a_whole_model(model, change, tmp_path, monkeypatch):
-    """A kill runs no clean-up, so it leaves the folder as a copy taken at that moment finds it."""
-    old, numbers, moments = model.info().classes, count(), []
+@pytest.fixture(scope="module")
+def task_file(new_model):
+    donor = new_model()
+    donor.learn(*digits("45", 3), task="more", adapter="head")
+    donor.pack(file := donor.path.with_name("more.safetensors"), task="more")
+    return file
 
-    def copying(function):
+
+@contextmanager
+def before_each_write(action):
+    def preceded(function):
         def step(*arguments, **options):
-            moments.append(shutil.copytree(model.path, tmp_path / str(next(numbers))))
+            action()
             return function(*arguments, **options)
 
         return step
 
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         for name in ("fsync", "replace", "unlink"):
-            patch.setattr(os, name, copying(getattr(os, name)))
-        CHANGES[change](model)
-    new = model.info().classes
+            patch.setattr(os, name, preceded(getattr(os, name)))
+        yield
 
-    found = [describe(moment, verify=True).classes for moment in moments]
-    assert {tuple(classes) for classes in found} == {tuple(old), tuple(new)}
-    for moment, classes in zip(moments, found, strict=True):
+
+@pytest.fixture
+def kills(tmp_path):
+    """A kill runs no clean-up, so it leaves the folder as a copy taken at that moment finds it."""
+
+    def during(work, folder):
+        copies = {}
+
+        def copy():
+            # Steps between which nothing changed would only repeat the test.
+            state = frozenset((path, path.stat().st_size) for path in folder.rglob("*"))
+            state = state, tuple(path.read_bytes() for path in folder.glob("manifest.json"))
+            if state not in copies:
+                copies[state] = shutil.copytree(folder, tmp_path / f"killed-{len(copies)}")
+
+        with before_each_write(copy):
+            work()
+        return list(copies.values())
+
+    return during
+
+
+def classes_in(folder):
+    return tuple(describe(folder, verify=True).classes) if Folder(folder).exists() else None
+
+
+@pytest.mark.parametrize("name", [*CHANGES, "add"])
+def test_a_kill_at_any_write_leaves_a_whole_model(model, name, task_file, kills):
+    change, old = CHANGES.get(name, lambda model: model.add(task_file)), classes_in(model.path)
+    moments = kills(lambda: change(model), model.path)
+    assert {classes_in(moment) for moment in moments} == {old, classes_in(model.path)}
+    for moment in moments:
         survivor = Model(moment)
-        if classes == old:
-            CHANGES[change](survivor)
-        assert np.array_equal(scores(survivor, PROBES), scores(model, PROBES))
+        if classes_in(moment) == old:
+            change(survivor)
+        assert survivor.predict(PROBES) == model.predict(PROBES)
+
+
+@pytest.mark.parametrize("verb", ["learn", "add"])
+def test_a_kill_before_the_first_revision_leaves_room_for_it(
+    new_model, backbones, task_file, verb, kills
+):
+    def start(model):
+        return model.learn(*digits("45", 3)) if verb == "learn" else model.add(task_file)
+
+    model = new_model()
+    moments = kills(lambda: start(model), model.path)
+    assert {classes_in(moment) for moment in moments} == {None, ("4", "5")}
+    for moment in moments:
+        survivor = Model(moment, backbone=backbones["vit"], image_size=32)
+        if not classes_in(moment):
+            with pytest.raises(ModelError, match="no model"):
+                survivor.predict(PROBES)
+            start(survivor)
+        assert survivor.predict(PROBES) == model.predict(PROBES)
+
+
+def test_a_dssae_stream_killed_at_any_checkpoint_ends_the_same(new_model, kills, monkeypatch):
+    monkeypatch.setattr(streaming, "MOST_IN_STRETCH", 12)
+    monkeypatch.setattr(dssae, "BUFFER", 20)
+    model, data = new_model(image_size=8, method="dssae"), digits("012", 11)
+    moments = kills(lambda: model.stream(*data), model.path)
+    assert {classes_in(moment) for moment in moments} == {None, ("0",), ("0", "1"), ("0", "1", "2")}
+    for moment in moments:
+        Model(moment, image_size=8, method="dssae").stream(*data)
+        assert Folder(moment).current().contents.same_as(Folder(model.path).current().contents)
+        describe(moment, verify=True)
+
+
+def test_a_kill_during_pack_leaves_the_old_file_or_the_new(model, task_file, tmp_path, kills):
+    (folder := tmp_path / "shared").mkdir()
+    file = shutil.copyfile(task_file, folder / "task")
+    moments = kills(lambda: model.pack(file, task="expert-1"), folder)
+    found = {(moment / "task").read_bytes() for moment in moments}
+    assert found == {task_file.read_bytes(), file.read_bytes()}
+    for moment in moments:
+        model.pack(moment / "task", task="expert-1")
+        assert [path.read_bytes() for path in moment.iterdir()] == [file.read_bytes()]
+
+
+def test_ctrl_c_at_any_write_leaves_a_whole_model_that_is_still_usable(model):
+    old, found = classes_in(model.path), set()
+    for last in count():
+        steps = count()
+
+        def interrupt(steps=steps, last=last):
+            if next(steps) == last:
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt), before_each_write(interrupt):
+            model.forget("0")
+            break
+        found.add(classes := classes_in(model.path))
+        if classes != old:
+            model.undo()
+    assert found == {old, ("1", "2")}
+
+
+@pytest.mark.parametrize("read", ["predict", "verify"])
+def test_a_reader_whose_files_are_pruned_goes_on_to_the_next_revision(model, read, monkeypatch):
+    original = TensorFile.read
+
+    def overtaken(file):
+        monkeypatch.undo()
+        model.undo()
+        return original(file)
+
+    monkeypatch.setattr(TensorFile, "read", overtaken)
+    if read == "predict":
+        classes = sorted(c.label for c in Model(model.path).predict(PROBES)[0].top)
+    else:
+        classes = describe(model.path, verify=True).classes
+    assert classes == ["0", "1"]
+
+
+def test_a_drive_that_cannot_flush_a_folder_still_saves(model, monkeypatch):
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(os, "fsync", files_only)
+    assert model.rename("0", "zero") == 3
+
+
+def test_saving_a_file_again_mends_it(model, task_file):
+    model.add(task_file)
+    model.forget(task="more")
+    head = Folder(model.path).past(4)[-1].contents.experts[-1].inference["head"]
+    (model.path / "tensors" / head.name).write_bytes(bytes(head.size))
+    model.add(task_file)
+    assert classes_in(model.path) == ("0", "1", "2", "4", "5")
 
 
 def test_a_full_disk_is_named_and_gets_its_space_back(model, monkeypatch):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, get_args
 
 import torch
@@ -18,8 +19,18 @@ from budwood.data import Source, native_size
 from budwood.errors import BackboneError, BudwoodError, ModelError
 from budwood.model.dssae import StoredDSSAE
 from budwood.model.methods import Method, StoredExperts
+from budwood.model.task_checks import SHARED, sizes_of
 from budwood.progress import Progress
-from budwood.store import BackboneRecord, Bookmark, Contents, Folder, Manifest, TensorFile
+from budwood.store import (
+    BackboneRecord,
+    Bookmark,
+    Contents,
+    Folder,
+    Manifest,
+    TensorFile,
+    dssae_forms,
+    forms,
+)
 
 SMALLEST_NATIVE_SIZE = 8
 
@@ -90,6 +101,7 @@ class Keeper:
         self.folder, self.device, self.progress = Folder(path), choose_device(device), progress
         self._backbone_name, self._image_size, self._method = backbone, image_size, method
         self._backbones: dict[tuple[str, int], Backbone] = {}
+        self._sizes: dict[Backbone, forms.Sizes] = {}
         self._opened: Opened | None = None
         self._lock = threading.Lock()
 
@@ -125,15 +137,13 @@ class Keeper:
     def read(self) -> Opened:
         """The current revision. It is never changed, so any number of threads may use it."""
         with self._lock:
-            while True:
-                manifest = self._current()
-                if self._opened and self._opened.manifest is manifest:
-                    return self._opened
-                try:
-                    self._opened = Opened(manifest, self.restore(manifest, manifest.contents))
-                except ModelError:
-                    if self._current() is manifest:  # Else a writer pruned it as we read.
-                        raise
+            return self.folder.reading(self._open)
+
+    def _open(self, manifest: Manifest) -> Opened:
+        if not self._opened or self._opened.manifest is not manifest:
+            method = self.restore(self.as_wished(manifest), manifest.contents)
+            self._opened = Opened(manifest, method)
+        return self._opened
 
     @contextmanager
     def draft(self, start: Start | None = None) -> Iterator[Draft]:
@@ -153,8 +163,15 @@ class Keeper:
 
     def restore(self, manifest: Manifest, contents: Contents, learns: bool = False) -> Method:
         if manifest.backbone is None:
+            dssae_forms.expect(contents, manifest.image_size)
             return StoredDSSAE.restore(manifest.method, contents, self.device, learns)
+        for role in SHARED.keys() & contents.shared.keys():
+            contents.shared[role].expect(partial(forms.check, forms=SHARED[role]))
         backbone = self._backbone(manifest.backbone, manifest.image_size, contents)
+        for expert in contents.experts:
+            if backbone not in self._sizes:
+                self._sizes[backbone] = sizes_of(backbone)
+            forms.expect(expert, self._sizes[backbone])
         last = self._opened.method if self._opened else None
         is_reusable = isinstance(last, StoredExperts) and last.backbone is backbone
         loaded = last.experts.values() if is_reusable else ()  # type: ignore[union-attr]

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from pydantic import ValidationError
 
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
-from budwood.errors import BackboneError, ModelError
+from budwood.errors import BackboneError, DataError, ModelError
 from budwood.learners.experts.expert import Expert
 from budwood.model import task_checks
 from budwood.model.keeper import Keeper
@@ -16,6 +17,7 @@ from budwood.model.methods import StoredExperts
 from budwood.model.prediction import require_task
 from budwood.model.task_file import Header, TaskFile, damaged, is_task_file
 from budwood.store import BackboneRecord, Contents, ExpertRecord, Manifest, TensorFile, atomic
+from budwood.store.manifest import first_fault
 from budwood.wording import cause
 
 
@@ -42,10 +44,14 @@ def pack(manifest: Manifest, path: Path, task: str | None, with_sums: bool) -> N
         for group, files in groups.items()
         for role, file in files.items()
     }
-    header = Header.model_validate(
-        record.model_dump(include={"name", "adapter", "tunable", "classes"})
-        | {"backbone": manifest.backbone, "image_size": manifest.image_size}
-    )
+    try:
+        header = Header.model_validate(
+            record.model_dump(include={"name", "adapter", "tunable", "classes"})
+            | {"backbone": manifest.backbone, "image_size": manifest.image_size}
+        )
+    except (DataError, ValidationError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise ModelError(f"The task '{task}' cannot be packed: {fault}.") from error
     try:
         atomic.write(path, TaskFile(header, parts).to_bytes())
     except OSError as error:

@@ -19,7 +19,7 @@ from budwood.data import limits
 from budwood.data.labels import class_name
 from budwood.errors import DataError, ModelError
 from budwood.store import BackboneRecord
-from budwood.store.manifest import Record
+from budwood.store.manifest import Record, first_fault
 from budwood.wording import cause
 
 FORMAT = 1
@@ -79,8 +79,7 @@ class TaskFile:
         except OSError as error:
             raise ModelError(f"Cannot read {path}: {cause(error)}.") from error
         except ValidationError as error:
-            first = error.errors()[0]
-            fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            fault = first_fault(error)
         except (KeyError, TypeError, RuntimeError):
             fault = "its header cannot be understood"
         except (SafetensorError, DataError, ValueError) as error:

@@ -4,13 +4,16 @@ import os
 
 from budwood.results import ExpertInfo, Info, RevisionInfo
 from budwood.store.folder import Folder
-from budwood.store.manifest import ExpertRecord
+from budwood.store.manifest import ExpertRecord, Manifest
 
 
 def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
     """With `verify`, every file of every kept revision is read and checked against its hash."""
     folder = Folder(path)
-    current = folder.current()
+    return folder.reading(lambda current: _describe(folder, current, verify))
+
+
+def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
     revisions = [*folder.past(current.revision, strict=verify), current]
     if verify:
         for file in {f.name: f for manifest in revisions for f in manifest.files()}.values():

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISREG
+from typing import TypeVar
 
 from budwood.errors import ModelError
 from budwood.progress import Progress, silent
@@ -12,8 +14,11 @@ from budwood.store import atomic
 from budwood.store.manifest import Manifest
 
 KEPT_REVISIONS = 10  # the current one included
+MOST_MANIFEST_BYTES = 100_000_000
 LOCK = ".lock"
 OURS = re.compile(rf"(\d+\.json|[0-9a-f]{{64}}\.safetensors)({re.escape(atomic.UNFINISHED)})?")
+
+Result = TypeVar("Result")
 
 
 class Folder:
@@ -33,6 +38,16 @@ class Folder:
         if not self.exists():
             raise ModelError(f"There is no model in {self.path}. Make one with `learn`.")
         return self._read(self.manifest)
+
+    def reading(self, read: Callable[[Manifest], Result]) -> Result:
+        """`read` of the current revision, and of the next if a writer prunes it meanwhile."""
+        while True:
+            manifest = self.current()
+            try:
+                return read(manifest)
+            except ModelError:
+                if self.current() is manifest:
+                    raise
 
     def past(self, revision: int, *, strict: bool = False) -> list[Manifest]:
         """The revisions that `undo` can reach from this one, oldest first.
@@ -71,6 +86,11 @@ class Folder:
         from filelock import FileLock, Timeout  # slow to import, and `info` has no use for it
 
         self.require_room()
+        for part in (self.tensors, self.revisions):
+            if part.is_symlink():  # Pruning would remove files that are not this model's.
+                raise ModelError(
+                    f"{part} is a link. Put the folder itself there to change the model."
+                )
         lock = FileLock(self.path / LOCK)
         with self._reporting_faults():
             self.tensors.mkdir(parents=True, exist_ok=True)
@@ -128,6 +148,11 @@ class Folder:
         return self.revisions / f"{revision}.json"
 
     def _read(self, path: Path) -> Manifest:
+        status = path.stat()
+        if not S_ISREG(status.st_mode) or status.st_size > MOST_MANIFEST_BYTES:
+            raise ModelError(
+                f"The model is damaged: {path} is no file of at most {MOST_MANIFEST_BYTES:,} bytes."
+            )
         content = path.read_bytes()
         parsed = self._parsed.get(path)
         if parsed is None or parsed[0] != content:

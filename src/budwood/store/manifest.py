@@ -4,15 +4,17 @@ import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
-from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
-from budwood.config import MethodName
+from budwood.config import PATCHES, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.store.tensors import TensorFile
 
 FORMAT = 1
+INFERENCE = {"head", "descriptor", "unknown"}
+LEARNING = {"features", "summaries", "held"}
 
 
 class Record(BaseModel, frozen=True, extra="forbid"):
@@ -69,7 +71,7 @@ class Bookmark(Record, frozen=True):
 
 
 class Manifest(Record, frozen=True):
-    format: int = FORMAT
+    format: int = Field(default=FORMAT, ge=1)
     revision: PositiveInt
     summary: str
     method: MethodName
@@ -77,6 +79,28 @@ class Manifest(Record, frozen=True):
     image_size: int = Field(ge=1, le=1024)
     contents: Contents
     bookmark: Bookmark | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.backbone is None) == (self.method == "experts"):
+            raise ValueError(f"its backbone does not go with the method {self.method}")
+        rewind = self.bookmark and self.bookmark.rewind
+        for contents in [self.contents, *([rewind.contents] if rewind else [])]:
+            if len({expert.name for expert in contents.experts}) < len(contents.experts):
+                raise ValueError("two experts have one name")
+            for expert in contents.experts:
+                if not _has_its_files(expert, self.method):
+                    raise ValueError(f"the expert {expert.name!r} has not the files of its kind")
+            if missing := sorted(self._shared_roles(contents) - contents.shared.keys()):
+                raise ValueError(f"it lacks the shared file {missing[0]!r}")
+        return self
+
+    def _shared_roles(self, contents: Contents) -> set[str]:
+        if self.backbone is None:
+            return {"checkpoint"}
+        needs_base = any(expert.adapter == "mask-rkr" for expert in contents.experts)
+        needs = {PATCHES: self.backbone.name == PATCHES, "base": needs_base}
+        return {role for role, is_needed in needs.items() if is_needed}
 
     def files(self) -> Iterator[TensorFile]:
         yield from self.contents.files()
@@ -105,13 +129,29 @@ class Manifest(Record, frozen=True):
                 raise ValueError("it does not match its checksum")
             return cls.model_validate(fields, context=tensors)
         except ValidationError as error:
-            fault = error.errors()[0]
-            cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            cause = first_fault(error)
         except (KeyError, TypeError, RecursionError):
             cause = "it is no budwood manifest"
         except ValueError as error:
             cause = str(error)
         raise ModelError(f"The model is damaged: {origin}: {cause}.")
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    place, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message
+
+
+def _has_its_files(expert: ExpertRecord, method: MethodName) -> bool:
+    if method != "experts":
+        return expert.inference.keys() == {"network"} and not expert.learning_files()
+    return (
+        expert.adapter in get_args(AdapterName)
+        and expert.inference.keys() - {"adapter"} == INFERENCE
+        and ("adapter" in expert.inference or expert.adapter == "head")
+        and (not expert.learning or expert.learning.keys() - {"sketches"} == LEARNING)
+    )
 
 
 def _checksum(fields: dict[str, JsonValue]) -> str:

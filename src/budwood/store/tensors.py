@@ -1,7 +1,7 @@
 """A safetensors file named by its content. torch is imported late, so that `info` is quick."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -20,6 +20,7 @@ class TensorFile(BaseModel, extra="forbid"):
     sha256: str = Field(pattern="^[0-9a-f]{64}$")  # so no name can point outside the folder
     size: int = Field(ge=0)
     _source: bytes | Path = PrivateAttr()
+    _check: "Callable[[Mapping[str, Tensor]], None] | None" = PrivateAttr(None)
 
     @classmethod
     def of(cls, tensors: "Mapping[str, Tensor]") -> Self:
@@ -41,14 +42,25 @@ class TensorFile(BaseModel, extra="forbid"):
     def name(self) -> str:
         return f"{self.sha256}.safetensors"
 
+    def expect(self, check: "Callable[[Mapping[str, Tensor]], None]") -> None:
+        """Have `load` check the tensors, so that no file is read only for that."""
+        self._check = check
+
     def load(self) -> "dict[str, Tensor]":
         from safetensors import SafetensorError
         from safetensors.torch import load
 
         try:
-            return load(self.read())
-        except SafetensorError as error:
-            raise ModelError(f"{self.name} is no tensor file: {error}") from error
+            tensors = load(self.read())
+        # safetensors passes types that torch lacks, and empty tensors of any shape.
+        except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise ModelError(f"The model is damaged: {self.name} is no tensor file.") from error
+        try:
+            if self._check:
+                self._check(tensors)
+        except ValueError as error:
+            raise ModelError(f"The model is damaged: in {self.name}, {error}.") from error
+        return tensors
 
     def in_memory(self) -> Self:
         """A copy that can still be loaded after a later revision has pruned the file."""
@@ -60,6 +72,9 @@ class TensorFile(BaseModel, extra="forbid"):
         if isinstance(source := self._source, bytes):
             return source
         try:
+            # Before reading, as a link may lead to a pipe, a device or something vast.
+            if source.stat().st_size != self.size or not source.is_file():
+                raise ModelError(f"The model is damaged: {source} is not of its stated size.")
             content = source.read_bytes()
         except OSError as error:
             raise ModelError(f"The model is damaged: {source}: {error.strerror}.") from error
@@ -69,6 +84,11 @@ class TensorFile(BaseModel, extra="forbid"):
 
     def save(self, folder: Path) -> None:
         path = folder / self.name
-        if path != self._source and not path.exists():
-            atomic.write(path, self.read())
+        if path != self._source and not _holds(path, content := self.read()):
+            atomic.write(path, content)
         self._source = path
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    """A file of the right name may have been damaged since it was written."""
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
