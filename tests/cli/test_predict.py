@@ -21,6 +21,11 @@ def test_json_has_a_line_for_each_image(budwood, model, digits):
     assert {len(each["top"]) for each in records} == {3}
 
 
+def test_skipped_files_are_counted(budwood, model, tmp_path, write_pictures):
+    (write_pictures(tmp_path / "photos", ["zero"], range(2)) / "notes.txt").write_text("mine")
+    assert "Note: Skipped 1 " in budwood("predict", model, tmp_path / "photos").err
+
+
 def test_text_shows_as_many_candidates_as_asked(budwood, model, digits):
     picture = next(digits.glob("test/zero/*.png"))
     best = budwood("predict", model, picture, "--json").record

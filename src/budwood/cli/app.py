@@ -1,6 +1,7 @@
 """Gathers the commands, and turns a refusal into a message and an exit code."""
 
 import io
+import logging
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -39,15 +40,25 @@ def budwood(
     """Image classifiers that keep learning, without the old pictures and without forgetting."""
 
 
+class Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"Note: {record.getMessage()}")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. typer sees to usage errors, Ctrl-C and a closed pipe."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has every script.
+    log, notes = logging.getLogger("budwood"), Notes()
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
     try:
         app(arguments, prog_name="budwood")
     except (BudwoodError, OSError) as error:
         warn(*f"Error: {_message(error)}".split("\n"))
         sys.exit(1)
+    finally:
+        log.removeHandler(notes)
 
 
 def _message(error: Exception) -> str:

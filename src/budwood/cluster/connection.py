@@ -63,9 +63,10 @@ def _knock(address: str) -> None:
 
 def _connect(address: str) -> None:
     import ray
+    from ray.exceptions import RayError
 
     try:
         # The workers' output would otherwise be mixed into ours, which may be JSON.
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RayError, RuntimeError, ValueError) as error:
         raise BudwoodError(f"Cannot join the Ray cluster at {address}: {cause(error)}") from error

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from budwood.cluster.connection import connected
@@ -26,7 +27,7 @@ def spread(
 
     An item whose worker is lost goes to another, so the function must be safe to run twice.
     """
-    with connected(address):
+    with connected(address), _explaining():
         import ray
 
         remote: Any = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
@@ -70,14 +71,20 @@ def _work(function: Callable[[Item], Result], item: Item) -> Result:
 
 def _result(reference: Any) -> Any:
     import ray
+
+    # Not an error, as an autoscaler may be starting machines.
+    while not ray.wait([reference], timeout=SECONDS_BETWEEN_WARNINGS)[0]:
+        if not _cpus():
+            logging.getLogger("budwood").warning("Waiting: the Ray cluster has no CPUs.")
+    return ray.get(reference)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
     from ray.exceptions import RayError, RayTaskError
 
     try:
-        # Not an error, as an autoscaler may be starting machines.
-        while not ray.wait([reference], timeout=SECONDS_BETWEEN_WARNINGS)[0]:
-            if not _cpus():
-                logging.getLogger(__name__).warning("Waiting: the Ray cluster has no CPUs.")
-        return ray.get(reference)
+        yield
     except RayTaskError as error:
         if isinstance(error.cause, BudwoodError):
             raise type(error.cause)(f"On a Ray worker: {error.cause}") from None

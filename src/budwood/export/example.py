@@ -49,7 +49,7 @@ def main(paths: list[str]) -> None:
                 if image.mode in ("I", "F"):
                     raise OSError("float or 32-bit pixels have no known range")
                 batch = to_pixels(image, labels["image_size"])[None]
-        except OSError as error:
+        except (OSError, Image.DecompressionBombError) as error:
             print(json.dumps({"path": path, "error": str(error)}))
             continue
         outputs = session.run(["task", "label", "scores", "unknown"], {"pixels": batch})

@@ -18,14 +18,14 @@ WORST_MISTAKES = 24
 
 
 def evaluate(
-    predictor: Predictor, source: Source, skip_bad: bool, progress: Progress
+    predictor: Predictor, source: Source, taught: set[bytes], skip_bad: bool, progress: Progress
 ) -> Evaluation:
     manifest = predictor.opened.manifest
     found = survey(source, manifest.image_size, skip_bad=skip_bad, progress=progress)
     learned = set(classes_of(manifest, predictor.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)
-    if overlap := _count_learned(manifest, asked):
+    if overlap := len(asked & taught):
         notes.append(
             f"The model was taught {counted(overlap, 'image')} of these, which flatters it."
         )
@@ -58,6 +58,6 @@ def evaluate(
     )
 
 
-def _count_learned(manifest: Manifest, digests: set[bytes]) -> int:
+def taught_images(manifest: Manifest) -> set[bytes]:
     ledgers = (ledger.read(e.ledger, list(e.classes)) for e in manifest.contents.experts)
-    return len({digest for learned in ledgers for digest in digests & learned.keys()})
+    return {digest for learned in ledgers for digest in learned}

@@ -1,5 +1,6 @@
 """The `Model` class: the whole Python interface, and what the command line calls."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -186,6 +187,8 @@ class Model:
         """As `predict`, but each record comes as soon as its batch is done."""
         predictor = self._predictor(task, top, batch_size, fast, unknown_rate)
         source = open_unlabelled(inputs, columns=columns)
+        for note in source.notes:
+            logging.getLogger("budwood").info(note)
         images = decode(source, predictor.opened.manifest.image_size)
         records = (
             (record for _, record in predictor.predict(images))
@@ -209,7 +212,8 @@ class Model:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
         predictor = self._predictor(task, 1, None, fast, unknown_rate)
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
-        return evaluation.evaluate(predictor, source, skip_bad, self._keeper.progress)
+        taught = self._keeper.folder.reading(evaluation.taught_images)
+        return evaluation.evaluate(predictor, source, taught, skip_bad, self._keeper.progress)
 
     def info(self, *, verify: bool = False) -> Info:
         """With `verify`, every stored file is also checked against its hash."""
@@ -238,7 +242,8 @@ class Model:
     def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
         """Write one task as one file. Only with its sums can it learn more in another model."""
         self.flush()
-        sharing.pack(self._keeper.folder.current(), Path(file), _task_name(task), with_sums)
+        name = _task_name(task)
+        self._keeper.folder.reading(lambda model: sharing.pack(model, Path(file), name, with_sums))
 
     def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
         """Take in a packed task, under the name `task` if given, and return the revision.
