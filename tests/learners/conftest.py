@@ -1,6 +1,9 @@
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from tiny_backbones import save_tiny_backbone
+
+from budwood.backbones import load_backbone
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +21,16 @@ def digits():
         return images[rows], [labels[row] for row in rows]
 
     return choose
+
+
+@pytest.fixture(scope="session")
+def vit_folder(tmp_path_factory):
+    return save_tiny_backbone("vit", tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def vit(vit_folder):
+    return load_backbone(str(vit_folder), 16, torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""L2P, RanPAC and budwood's experts: the promises of `Learner`, and what sets each apart."""
+"""What sets L2P, RanPAC and budwood's experts apart."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from tiny_backbones import save_tiny_backbone
 
 from budwood import Model
 from budwood.backbones import load_backbone, patches
-from budwood.errors import BackboneError, DataError, ModelError
+from budwood.errors import BackboneError
 from budwood.learners.base import Setting
 from budwood.learners.experts.learner import PretrainedExperts, StreamingExperts
 from budwood.learners.l2p import L2P
@@ -17,16 +17,6 @@ from budwood.learners.parts.class_token import published_features
 from budwood.learners.ranpac import RIDGES, RanPAC, best_ridge
 
 SETTING = Setting(image_size=16, memory_size=100)
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return save_tiny_backbone("vit", tmp_path_factory.mktemp("vit"))
-
-
-@pytest.fixture(scope="module")
-def vit(folder):
-    return load_backbone(str(folder), 16, torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -38,18 +28,6 @@ def digits(digits):
     return enlarged
 
 
-@pytest.fixture(params=["l2p", "ranpac", "experts", "experts on patches"])
-def method(request, vit, monkeypatch):
-    monkeypatch.setattr(patches, "FILTERS", 8)
-    monkeypatch.setattr(patches, "SAMPLED_PATCHES", 2000)
-    return {
-        "l2p": lambda setting: L2P(setting, backbone=vit, prompt_length=1, learning_rate=0.03),
-        "ranpac": lambda setting: RanPAC(setting, backbone=vit, width=200, epochs=1),
-        "experts": lambda setting: PretrainedExperts(setting, backbone=vit),
-        "experts on patches": StreamingExperts,
-    }[request.param]
-
-
 def task(learner, images, labels):
     learner.observe(images, labels)
     if learner.needs.boundaries:
@@ -58,54 +36,7 @@ def task(learner, images, labels):
 
 
 def learned(learner):
-    """All that decides the answers, as values that can be compared."""
-    if isinstance(learner, StreamingExperts):
-        return learner.ensemble.contents().model_dump()
-    if isinstance(learner, RanPAC):
-        return learner.weights.tolist()
-    return [tensor.tolist() for tensor in (*learner.pool.parameters(), learner.head.weight)]
-
-
-def test_learns_real_digits_and_leaves_the_backbone_alone(method, vit, digits, accuracy):
-    images, labels = digits("012", test=True)
-    features = vit(images)
-    learner = task(method(SETTING), *digits("012", 150))
-    learner.finish()
-    assert accuracy(learner, images, labels) > 0.8
-    assert [learner.predict(image[None])[0] for image in images[:9]] == learner.predict(images[:9])
-    assert learner.stored_bytes > 0
-    assert torch.equal(vit(images), features)
-
-
-def test_only_the_seed_decides_and_predicting_has_no_effect(method, digits):
-    def run(global_seed, *, asks):
-        torch.manual_seed(global_seed)
-        before, learner = torch.get_rng_state(), method(replace(SETTING, channels=1))
-        for classes in ("71", "0"):
-            learner.observe(*digits(classes, 8))
-            if asks:
-                assert set(learner.predict(digits("345", 4)[0])) <= set(learner.classes)
-            task(learner, *digits(classes, 8, test=True))
-        learner.finish()
-        assert torch.equal(torch.get_rng_state(), before)
-        assert sorted(learner.classes) == ["0", "1", "7"]
-        return learned(learner)
-
-    assert run(1, asks=True) == run(2, asks=False)
-
-
-def test_refuses_bad_input_and_takes_the_smallest(method, digits):
-    learner, (images, labels) = method(SETTING), digits("4", 2)
-    with pytest.raises(DataError, match="uint8 images shaped"):
-        learner.observe(images.float(), labels)
-    with pytest.raises(DataError, match="2 images but 1 labels"):
-        learner.observe(images, labels[:1])
-    task(learner, images[:0], [])
-    with pytest.raises(ModelError, match="Nothing has been learned"):
-        learner.predict(images)
-    task(learner, images[:1], labels[:1]).finish()
-    assert learner.predict(images) == labels
-    assert learner.predict(images[:0]) == []
+    return learner.ensemble.contents().model_dump()
 
 
 def test_published_methods_read_the_last_class_token(vit, digits):
@@ -172,6 +103,25 @@ def test_experts_hold_no_more_than_the_memory_however_the_stream_is_cut(vit, dig
     assert learned(whole) == learned(cut)
 
 
+@pytest.mark.parametrize("is_pretrained", [True, False])
+def test_experts_learn_the_same_if_asked_in_mid_buffer(is_pretrained, vit, digits, monkeypatch):
+    monkeypatch.setattr(patches, "FILTERS", 8)
+    monkeypatch.setattr(patches, "SAMPLED_PATCHES", 2000)
+
+    def run(*, asks):
+        new = (
+            PretrainedExperts(SETTING, backbone=vit) if is_pretrained else StreamingExperts(SETTING)
+        )
+        for classes in ("71", "0"):
+            new.observe(*digits(classes, 16))
+            if asks:
+                new.predict(digits("345", 4)[0])
+        new.finish()
+        return learned(new)
+
+    assert run(asks=True) == run(asks=False)
+
+
 def test_experts_answer_for_a_class_that_is_still_in_the_buffer(vit, digits, teach, accuracy):
     learner = teach(PretrainedExperts(SETTING, backbone=vit), *digits("01", 100))
     sevens = digits("7", test=True)
@@ -179,11 +129,11 @@ def test_experts_answer_for_a_class_that_is_still_in_the_buffer(vit, digits, tea
     assert accuracy(teach(learner, *digits("7", 30)), *sevens) > 0.8
 
 
-def test_experts_learn_what_the_stream_verb_learns(folder, vit, digits, teach, tmp_path):
+def test_experts_learn_what_the_stream_verb_learns(vit_folder, vit, digits, teach, tmp_path):
     (images, labels), (test, _) = digits("0123456789", 60), digits("0123456789", 60, test=True)
     learner = teach(PretrainedExperts(SETTING, backbone=vit), images, labels)
     learner.finish()
-    model = Model(tmp_path / "model", backbone=str(folder), image_size=16, device="cpu")
+    model = Model(tmp_path / "model", backbone=str(vit_folder), image_size=16, device="cpu")
     model.stream(list(zip(images.permute(0, 2, 3, 1).numpy(), labels, strict=True)))
     answers = model.predict(list(test.permute(0, 2, 3, 1).numpy()))
     assert learner.predict(test) == [answer.label for answer in answers]

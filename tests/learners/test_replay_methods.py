@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,9 @@ from torch.nn.utils import parameters_to_vector
 
 from budwood.learners.base import Setting
 from budwood.learners.cope import CoPE, CoPECE, proxy_loss
+from budwood.learners.er import ExperienceReplay
 from budwood.learners.er_augmented import AugmentedReplay
+from budwood.learners.finetune import Finetune
 from budwood.learners.gem import GEM, nonnegative_minimum
 from budwood.learners.gmed import GMED, MIRGMED, AugmentedGMED
 from budwood.learners.gss import GSS
@@ -44,6 +47,50 @@ def last_input(learner, images, labels):
     return inputs[-1]
 
 
+def test_finetune_takes_its_steps_on_the_same_batch(digits):
+    learner = Finetune(SETTING, steps=3)
+    new, expected = grey(*digits("01", 10), learner), learner.classifier
+    for _ in range(3):
+        expected = after_sgd(expected, new)
+    learner.observe(*digits("01", 10))
+    assert torch.equal(weights_of(learner.classifier), weights_of(expected))
+
+
+@pytest.mark.parametrize(
+    ("method", "is_summed", "replayed"),
+    [
+        (ExperienceReplay, False, 10),
+        (partial(ExperienceReplay, summed=True), True, 10),
+        (AugmentedReplay, True, 20),
+        (MIR, True, 10),
+        (GMED, True, 10),
+        (AugmentedGMED, True, 20),
+        (MIRGMED, True, 10),
+    ],
+)
+def test_each_step_is_on_one_joined_batch_with_the_sources_loss(
+    method, is_summed, replayed, digits, teach
+):
+    """The memory holds one class, so the targets of whatever is replayed are known."""
+    learner = teach(method(replace(SETTING, network="resnet"), steps=2), *digits("0", 10))
+    _, targets = grey(*digits("12", 4), learner)
+    expected, batches, replay = copy.deepcopy(learner.classifier), [], learner.replay
+
+    def recording(pixels, targets, old_pixels, old_targets):
+        batches.append(torch.cat([pixels, old_pixels]))
+        replay(pixels, targets, old_pixels, old_targets)
+
+    learner.replay = recording
+    learner.observe(*digits("12", 4))
+    assert [len(batch) for batch in batches] == [4 + replayed] * 2
+    for batch in batches:
+        losses = F.cross_entropy(expected(batch), F.pad(targets, (0, replayed)), reduction="none")
+        loss = losses[:4].mean() + losses[4:].mean() if is_summed else losses.mean()
+        expected.descend(loss, SETTING.learning_rate)
+    # This covers BatchNorm's statistics, which a virtual step must leave alone.
+    torch.testing.assert_close(learner.classifier.state_dict(), expected.state_dict())
+
+
 @pytest.mark.parametrize("method", [AugmentedReplay, AugmentedGMED])
 def test_augmented_replay_adds_a_shifted_copy_of_each_replayed_image(method, digits, teach):
     learner = teach(method(SETTING, padding=1), *digits("01", 30))
@@ -71,8 +118,8 @@ def test_mir_steps_on_the_images_that_the_new_batch_harms_most(method, digits, t
 
 
 @pytest.mark.parametrize("method", [GMED, AugmentedGMED, MIRGMED])
-def test_gmed_writes_the_papers_edit_back_to_memory(method, digits, teach):
-    learner = teach(method(SETTING, stride=50, penalty=0.1), *digits("012", 10))
+def test_gmed_writes_the_papers_edit_back_in_its_first_step_only(method, digits, teach):
+    learner = teach(method(SETTING, steps=3, stride=50, penalty=0.1), *digits("012", 10))
     before = learner.classifier
     ahead = after_sgd(before, grey(*digits("2", 10), learner))
     images, targets = learner.memory.pixels[:10] / 255, learner.memory.targets[:10]
@@ -139,6 +186,16 @@ def test_icarl_distillation_holds_the_old_outputs(digits, teach):
     assert drift(1) < drift(0) / 2
 
 
+def test_icarl_weighs_distillation_as_a_mean_over_ten_outputs(digits, teach):
+    learner = teach(ICaRL(replace(SETTING, memory_size=2)), *digits("01", 20))
+    learner.end_task()
+    stored = F.pad(torch.cat(learner.outputs), (0, 8))
+    teach(learner, *digits("23456789", 80))
+    current = learner.classifier(torch.cat(learner.exemplars.of_class)).log_softmax(dim=1)
+    expected = F.kl_div(current, stored, reduction="none").mean()
+    torch.testing.assert_close(learner.distillation * learner.drift(), expected)
+
+
 def test_gss_admits_a_new_class_but_not_more_of_the_same(digits, teach):
     learner = teach(GSS(SETTING), *digits("01", 30))
     images, labels = digits("01", 30)
@@ -148,7 +205,7 @@ def test_gss_admits_a_new_class_but_not_more_of_the_same(digits, teach):
     teach(learner, *digits("2", 30))
     admitted = learner.memory.targets == 2
     assert 0 < admitted.sum() < 30
-    assert learner.scores[admitted].mean() < learner.scores[~admitted].mean()
+    assert learner.kept_scores[admitted].mean() < learner.kept_scores[~admitted].mean()
 
 
 def test_cope_loss_is_the_papers_sum():

@@ -1,1 +1,1 @@
-"""Methods that learn from a stream of images. `registry.LEARNERS` finds them by name."""
+"""Methods that learn from a stream of images."""

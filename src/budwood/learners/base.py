@@ -8,15 +8,14 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from budwood.errors import DataError
-
 
 @dataclass(frozen=True)
 class Needs:
     """What a method asks for beyond labelled images. It is given nothing else."""
 
+    # No id is passed. The method is told of each boundary, and a task's id is their count so far.
     task_ids: bool = False
-    boundaries: bool = False
+    boundaries: bool = False  # told through `Learner.end_task`
     stored_images: bool = False
     pretraining: bool = False
 
@@ -47,13 +46,10 @@ class Learner(ABC):
     """
 
     needs: ClassVar[Needs] = Needs()
-    # Keywords under which the conformance suite's few hundred 8×8 digits are learned quickly.
-    test_settings: ClassVar[dict[str, float]] = {}
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.generator = torch.Generator().manual_seed(setting.seed)
-        self.classes: list[str] = []  # in order of first sight
 
     @abstractmethod
     def observe(self, images: Tensor, labels: Sequence[str]) -> None:
@@ -73,22 +69,3 @@ class Learner(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """The stream has ended."""
-
-    def accept(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
-        """The setting's channels of `images`, on its device. Call it before changing any state."""
-        size = self.setting.image_size
-        if images.dtype != torch.uint8 or images.shape[1:] != (3, size, size):
-            raise DataError(
-                f"Expected uint8 images shaped (N, 3, {size}, {size}), "
-                f"but got {images.dtype} shaped {tuple(images.shape)}."
-            )
-        if labels is not None and len(labels) != len(images):
-            raise DataError(f"Got {len(images)} images but {len(labels)} labels.")
-        return images[:, : self.setting.channels].to(self.setting.device)
-
-    def class_indices(self, labels: Sequence[str]) -> Tensor:
-        """Each label's place in `classes`, which takes in the names that are new."""
-        places = {name: place for place, name in enumerate(self.classes)}
-        indices = [places.setdefault(label, len(places)) for label in labels]
-        self.classes = list(places)
-        return torch.tensor(indices, dtype=torch.long, device=self.setting.device)

@@ -113,7 +113,7 @@ class CoPECE(Finetune):
         self.memory = BalancedMemory(setting.memory_size, self.generator)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
-        super().step(*self.memory.joined_with(pixels, targets, self.replay_size))
+        self.descend(*self.memory.joined_with(pixels, targets, self.replay_size))
         self.memory.add(pixels, targets)
 
     @property

@@ -1,7 +1,6 @@
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.learners.base import Setting
@@ -26,14 +25,12 @@ class AugmentedReplay(ExperienceReplay):
         padding: int = 4,
         flip: bool = False,
     ) -> None:
-        super().__init__(setting, replay_size=replay_size)
-        self.steps = steps
+        super().__init__(setting, replay_size=replay_size, steps=steps, summed=True)
         self.augment = Augmentation(padding, flip, self.generator)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         for _ in range(self.steps):
             old_pixels, old_targets = self.memory.draw(self.replay_size)
-            logits = self.classifier(torch.cat([pixels, old_pixels, self.augment(old_pixels)]))
-            loss = F.cross_entropy(logits, torch.cat([targets, old_targets, old_targets]))
-            self.classifier.descend(loss, self.setting.learning_rate)
+            with_copy = torch.cat([old_pixels, self.augment(old_pixels)])
+            self.replay(pixels, targets, with_copy, old_targets.repeat(2))
         self.memory.add(pixels, targets)

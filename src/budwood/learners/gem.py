@@ -18,8 +18,7 @@ class GEM(Finetune):
     def __init__(
         self, setting: Setting, *, task_memory: int = 400, steps: int = 1, margin: float = 0.5
     ) -> None:
-        super().__init__(setting)
-        self.steps = steps
+        super().__init__(setting, steps=steps)
         self.margin = margin
         self.current_task = Pile(limit=task_memory)
         self.past_tasks: list[tuple[Tensor, Tensor]] = []

@@ -16,6 +16,7 @@ class GMED(ExperienceReplay):
     """Edits stored images so that the new batch would harm them more, and replays them.
 
     The edit is x ← x + α·∇ₓ[ℓ(x;θ′) − ℓ(x;θ) − β·ℓ(x;θ)], with α the stride and β the penalty.
+    Only the first of a batch's steps makes one.
     Reading: ℓ is a batch mean over pixels in [0, 1], as in the code; β has the paper's sign.
     """
 
@@ -28,8 +29,7 @@ class GMED(ExperienceReplay):
         stride: float = 0.1,
         penalty: float = 0.01,
     ) -> None:
-        super().__init__(setting, replay_size=replay_size)
-        self.steps = steps
+        super().__init__(setting, replay_size=replay_size, steps=steps, summed=True)
         self.stride = stride
         self.penalty = penalty
         self.memory.pixels = self.memory.pixels.float()  # most edits are below one grey level
@@ -38,13 +38,17 @@ class GMED(ExperienceReplay):
         if not self.memory:
             super().step(pixels, targets)
             return
-        for _ in range(self.steps):
-            lookahead = Lookahead(self.classifier, pixels, targets, self.setting.learning_rate)
-            lookahead.descend(*self.replayed(lookahead))
+        for number in range(self.steps):
+            self.replay(pixels, targets, *self.replayed(pixels, targets, edits=number == 0))
         self.memory.add(pixels.float(), targets)
 
-    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
-        return self.edit(lookahead)
+    def replayed(self, pixels: Tensor, targets: Tensor, *, edits: bool) -> tuple[Tensor, Tensor]:
+        if edits:
+            return self.edit(self.look_ahead(pixels, targets))
+        return self.memory.draw(self.replay_size)
+
+    def look_ahead(self, pixels: Tensor, targets: Tensor) -> Lookahead:
+        return Lookahead(self.classifier, pixels, targets, self.setting.learning_rate)
 
     def edit(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
         """Edit a random batch in memory, and return it."""
@@ -77,9 +81,9 @@ class AugmentedGMED(GMED):
         )
         self.augment = Augmentation(padding, flip, self.generator)
 
-    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
-        pixels, targets = self.edit(lookahead)
-        return torch.cat([pixels, self.augment(pixels)]), targets.repeat(2)
+    def replayed(self, pixels: Tensor, targets: Tensor, *, edits: bool) -> tuple[Tensor, Tensor]:
+        old_pixels, old_targets = super().replayed(pixels, targets, edits=edits)
+        return torch.cat([old_pixels, self.augment(old_pixels)]), old_targets.repeat(2)
 
 
 class MIRGMED(GMED):
@@ -100,7 +104,9 @@ class MIRGMED(GMED):
         )
         self.candidates = candidates
 
-    def replayed(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
+    def replayed(self, pixels: Tensor, targets: Tensor, *, edits: bool) -> tuple[Tensor, Tensor]:
+        lookahead = self.look_ahead(pixels, targets)
         chosen = most_interfered(lookahead, *self.memory.draw(self.candidates), self.replay_size)
-        self.edit(lookahead)
+        if edits:
+            self.edit(lookahead)
         return chosen

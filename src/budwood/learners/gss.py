@@ -25,18 +25,17 @@ class GSS(Finetune):
     def __init__(
         self, setting: Setting, *, replay_size: int = 10, steps: int = 1, comparisons: int = 10
     ) -> None:
-        super().__init__(setting)
+        super().__init__(setting, steps=steps)
         self.replay_size = replay_size
-        self.steps = steps
         self.comparisons = comparisons
         self.memory = Reservoir(setting, self.generator)  # added to only while it has room
-        self.scores = torch.zeros(0)
+        self.kept_scores = torch.zeros(0)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         for _ in range(self.steps):
-            super().step(pixels, targets)
+            self.descend(pixels, targets)
             if self.memory:
-                super().step(*self.memory.draw(self.replay_size))
+                self.descend(*self.memory.draw(self.replay_size))
         room = self.memory.capacity - len(self.memory)
         with evaluating(self.classifier):
             if room:
@@ -48,7 +47,7 @@ class GSS(Finetune):
         scores = torch.full((len(pixels),), FIRST_SCORE)
         if self.memory:
             scores = self.score(singly(pixels, targets), self.memory_directions())
-        self.scores = torch.cat([self.scores, scores])
+        self.kept_scores = torch.cat([self.kept_scores, scores])
         self.memory.add(pixels, targets)
 
     def compete(self, pixels: Tensor, targets: Tensor) -> None:
@@ -56,14 +55,16 @@ class GSS(Finetune):
         if self.score([(pixels, targets)], directions) >= 0:
             return
         scores = self.score(singly(pixels, targets), directions)
-        redundancy = self.scores - self.scores.min() + 1e-9  # so that equal scores can be drawn
+        redundancy = (
+            self.kept_scores - self.kept_scores.min() + 1e-9
+        )  # so that equal scores can be drawn
         count = min(len(pixels), len(self.memory))
         victims = torch.multinomial(redundancy, count, generator=self.generator)
         chances = torch.rand(count, generator=self.generator)
         for row, (slot, chance) in enumerate(zip(victims, chances, strict=True)):
-            if chance < (self.scores[slot] + 1) / (self.scores[slot] + scores[row] + 2):
+            if chance < (self.kept_scores[slot] + 1) / (self.kept_scores[slot] + scores[row] + 2):
                 self.memory.pixels[slot], self.memory.targets[slot] = pixels[row], targets[row]
-                self.scores[slot] = scores[row]
+                self.kept_scores[slot] = scores[row]
 
     def memory_directions(self) -> Tensor:
         pixels, targets = self.memory.draw(self.comparisons * self.replay_size)
@@ -79,7 +80,7 @@ class GSS(Finetune):
 
     @property
     def stored_bytes(self) -> int:
-        return super().stored_bytes + self.memory.nbytes + self.scores.nbytes
+        return super().stored_bytes + self.memory.nbytes + self.kept_scores.nbytes
 
 
 def singly(pixels: Tensor, targets: Tensor) -> list[tuple[Tensor, Tensor]]:

@@ -3,36 +3,31 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.learners.base import Needs, Setting
-from budwood.learners.parts.classifier import Classifier, protocol_network
+from budwood.learners.finetune import Finetune
 from budwood.learners.parts.exemplars import Exemplars
-from budwood.learners.parts.modules import bytes_of
 from budwood.learners.parts.pile import Pile
-from budwood.learners.parts.seeding import weights_from
-from budwood.learners.stepwise import Stepwise
 
 
-class ICaRL(Stepwise):
+class ICaRL(Finetune):
     """Distils on herded exemplars, and predicts their nearest mean (Rebuffi et al., 2017).
 
     This is the online form, which herds and predicts in logit space. Readings: stored outputs give
     later classes no probability; until a task ends, its latest images stand in for exemplars.
+
+    The source's weight of 1 is on a mean over exemplars and outputs. Here the outputs grow, so
+    `distillation` takes that division: it is 1 over the number of classes in the whole stream.
     """
 
     needs = Needs(boundaries=True, stored_images=True)
 
-    def __init__(self, setting: Setting, *, steps: int = 1, distillation: float = 1.0) -> None:
-        super().__init__(setting)
-        self.steps = steps
+    def __init__(self, setting: Setting, *, steps: int = 1, distillation: float = 0.1) -> None:
+        super().__init__(setting, steps=steps)
         self.distillation = distillation
-        with weights_from(self.generator):
-            network = protocol_network(setting)
-        self.classifier = Classifier(network, network.features).to(setting.device)
         self.task = Pile()
         self.exemplars = Exemplars(setting.memory_size)
         self.outputs: list[Tensor] = []  # the exemplars' softmax at the last boundary, by class
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
-        self.classifier.head.grow_to(len(self.classes))
         self.task.add(pixels, targets)
         for _ in range(self.steps):
             loss = F.cross_entropy(self.classifier(pixels), targets)
@@ -68,4 +63,4 @@ class ICaRL(Stepwise):
     @property
     def stored_bytes(self) -> int:
         outputs = sum(rows.nbytes for rows in self.outputs)
-        return bytes_of(self.classifier) + self.task.nbytes + self.exemplars.nbytes + outputs
+        return super().stored_bytes + self.task.nbytes + self.exemplars.nbytes + outputs

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -42,6 +44,7 @@ class L2P(Stepwise):
     """
 
     needs = Needs(boundaries=True, stored_images=True, pretraining=True)
+    test_settings: ClassVar[dict[str, float]] = {"prompt_length": 1, "learning_rate": 0.03}
 
     def __init__(
         self,

@@ -9,15 +9,13 @@ from budwood.learners.parts.lookahead import Lookahead
 class MIR(ExperienceReplay):
     """Replays the stored images that the new batch would harm most (Aljundi et al., 2019).
 
-    Readings: candidates come from the whole memory, since leaving out the current task would need
-    its id; the real step is on the mean new loss plus the mean replay loss.
+    Candidates come from the whole memory, since leaving out the current task would need its id.
     """
 
     def __init__(
         self, setting: Setting, *, replay_size: int = 10, steps: int = 1, candidates: int = 50
     ) -> None:
-        super().__init__(setting, replay_size=replay_size)
-        self.steps = steps
+        super().__init__(setting, replay_size=replay_size, steps=steps, summed=True)
         self.candidates = candidates
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
@@ -27,7 +25,7 @@ class MIR(ExperienceReplay):
         for _ in range(self.steps):
             lookahead = Lookahead(self.classifier, pixels, targets, self.setting.learning_rate)
             candidates = self.memory.draw(self.candidates)
-            lookahead.descend(*most_interfered(lookahead, *candidates, self.replay_size))
+            self.replay(pixels, targets, *most_interfered(lookahead, *candidates, self.replay_size))
         self.memory.add(pixels, targets)
 
 

@@ -1,4 +1,5 @@
 import math
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -57,6 +58,7 @@ class RanPAC(Stepwise):
     """
 
     needs = Needs(boundaries=True, stored_images=True, pretraining=True)
+    test_settings: ClassVar[dict[str, float]] = {"width": 200, "epochs": 1}
 
     def __init__(
         self,

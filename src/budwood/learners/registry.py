@@ -1,6 +1,6 @@
-"""Every stream method, by its name on the command line."""
+"""The published methods that need no backbone, by name. `bench.methods` adds the others."""
 
-from budwood.learners.base import Learner
+from budwood.learners.built_in import BuiltIn
 from budwood.learners.cn_dpm import CNDPM
 from budwood.learners.cope import CoPE, CoPECE
 from budwood.learners.curl import CURL
@@ -16,7 +16,7 @@ from budwood.learners.gss import GSS
 from budwood.learners.icarl import ICaRL
 from budwood.learners.mir import MIR
 
-LEARNERS: dict[str, type[Learner]] = {
+LEARNERS: dict[str, type[BuiltIn]] = {
     "dssae": DSSAE,
     "dscnne": DSCNNE,
     "finetune": Finetune,

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from budwood.errors import ModelError
-from budwood.learners.base import Learner
+from budwood.learners.built_in import BuiltIn
 
 
-class Stepwise(Learner):
+class Stepwise(BuiltIn):
     """A method written in class indices: a `step` for each batch, and a score for each class."""
 
     @abstractmethod

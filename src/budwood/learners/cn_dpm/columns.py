@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from budwood.learners.base import Setting
 from budwood.learners.parts.dense import Dense
+from budwood.learners.parts.resnet import Residual, convolution, margin
 
 
 class Width(NamedTuple):
@@ -67,8 +69,8 @@ def mlp_decoder(setting: Setting, latent: int, width: int = 64) -> nn.Sequential
 
 def cnn_column(setting: Setting, position: int) -> Column:
     def halve(inputs: int, outputs: int) -> nn.Module:
-        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
-        return nn.Sequential(convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU())
+        layer = nn.Conv2d(inputs, outputs, 3, padding=1)
+        return nn.Sequential(layer, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU())
 
     own, total = Width.of(position, first=32, later=4)
     area = math.ceil(setting.image_size / 4) ** 2
@@ -93,36 +95,16 @@ def cnn_decoder(setting: Setting, latent: int, width: int = 32) -> nn.Sequential
     )
 
 
-def convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    """Normalised image by image, since an expert judges batches that are mostly not its own."""
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
-        nn.InstanceNorm2d(outputs),
-    )
-
-
-class Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.branch = nn.Sequential(
-            convolution(inputs, outputs, 3, stride), nn.ReLU(), convolution(outputs, outputs, 3)
-        )
-        fits = (inputs, stride) == (outputs, 1)
-        self.shortcut = nn.Identity() if fits else convolution(inputs, outputs, 1, stride)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return (self.branch(maps) + self.shortcut(maps)).relu()
-
-
 def resnet_column(setting: Setting, position: int) -> Column:
+    """Normalised image by image, since an expert judges batches that are mostly not its own."""
     own, total = Width.of(position, first=20, later=4)
-    margin = max(9 - setting.image_size, 0)  # a 1×1 map cannot be normalised
-    pad = nn.ZeroPad2d((0, margin, 0, margin))
+    stem = convolution(setting.channels, own, 3, norm=nn.InstanceNorm2d)
+    block = partial(Residual, norm=nn.InstanceNorm2d)
     return Column(
         8 * total,
-        nn.Sequential(pad, convolution(setting.channels, own, 3), nn.ReLU()),
-        Residual(total, own, stride=1),
-        Residual(total, 2 * own, stride=2),
-        Residual(2 * total, 4 * own, stride=2),
-        nn.Sequential(Residual(4 * total, 8 * own, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        nn.Sequential(margin(setting.image_size), stem, nn.ReLU()),
+        block(total, own, stride=1),
+        block(total, 2 * own, stride=2),
+        block(2 * total, 4 * own, stride=2),
+        nn.Sequential(block(4 * total, 8 * own, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
     )

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from budwood.errors import BudwoodError, ModelError
-from budwood.learners.base import Learner, Needs, Setting
+from budwood.learners.base import Needs, Setting
+from budwood.learners.built_in import BuiltIn
 from budwood.learners.dssae.batcher import BATCH_SIZE, Batcher
 from budwood.learners.dssae.buffer import Buffer
 from budwood.learners.dssae.expert import Expert
@@ -27,7 +28,7 @@ class Answer(NamedTuple):
     unknown_levels: Tensor  # (N,), from 0 to 1
 
 
-class DSSAE(Learner):
+class DSSAE(BuiltIn):
     """Trains one ViT expert at a time, and freezes it when the stream turns novel.
 
     `threshold` is the paper's λ; without one it is calibrated from the stream. The buffer holds

@@ -8,7 +8,8 @@ from torch import Tensor
 from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.patches import Patches
 from budwood.errors import ModelError
-from budwood.learners.base import Learner, Needs, Setting
+from budwood.learners.base import Needs, Setting
+from budwood.learners.built_in import BuiltIn
 from budwood.learners.experts.ensemble import Experts
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
@@ -16,7 +17,7 @@ from budwood.learners.experts.teaching import Recipe
 BUFFER_BYTES = 64_000_000
 
 
-class StreamingExperts(Learner):
+class StreamingExperts(BuiltIn):
     """Learns a buffer at a time, as `stream` does, on `patches` fitted to the first buffer.
 
     The buffer is no larger than the setting's memory. How the stream is cut into calls of

@@ -4,7 +4,11 @@ from torch import Tensor, nn
 
 
 class GrowingHead(nn.Module):
-    """A linear layer with a row per class. Changing the rows replaces its parameters."""
+    """A linear layer with a row per class. Changing the rows replaces its parameters.
+
+    Reading: a row starts at zero when its class first appears. The sources know all classes ahead,
+    and draw every row at random at the start.
+    """
 
     def __init__(self, features: int) -> None:
         super().__init__()
