@@ -1,7 +1,6 @@
 """budwood beside its peers, in one run, on the same backbone, images and threads."""
 
 import io
-import shutil
 import subprocess
 import sys
 from functools import partial
@@ -28,7 +27,7 @@ from budwood.learners.experts.practice import BATCH, Practice
 CPU, SIZE = torch.device("cpu"), 224
 RANK = ADAPTERS["sign-rkr"].default_rank
 SHARED_BLOCKS = 3
-PEER_BATCH = 8  # the quickest of 1, 8 and 32 for transformers on 2 cores
+PEER_BATCH = 8  # as ours at this size
 
 
 def predict(folder):
@@ -114,17 +113,21 @@ def training(folder):
 
 
 def replay(folder):
-    """Images a second over 5,000 of Split MNIST, and the accuracy that each reaches."""
+    """Images a second over 5,000 of Split MNIST, and the accuracy with each round's seed."""
     stream = sum(load("mnist", "train").at_most(5000).in_groups(2), Set([], []))
     test = load("mnist", "test").at_most(2000)
     images, test_images = pixels_of(stream.images, 28), pixels_of(test.images, 28)
-    setting, accuracies = Setting(28, channels=1), {}
+    accuracies = {"avalanche": [], "ours": []}
+
+    def setting_for(name):
+        torch.manual_seed(seed := len(accuracies[name]))
+        return Setting(28, channels=1, seed=seed)
 
     def score(name, predicted):
-        accuracies[name] = sum(map(str.__eq__, predicted, test.labels)) / len(predicted)
+        accuracies[name].append(sum(map(str.__eq__, predicted, test.labels)) / len(predicted))
 
     def ours():
-        learner = ExperienceReplay(setting)
+        learner = ExperienceReplay(setting_for("ours"))
         for start in range(0, len(images), 10):
             learner.observe(images[start : start + 10], stream.labels[start : start + 10])
         score("ours", learner.predict(test_images))
@@ -132,27 +135,23 @@ def replay(folder):
     def avalanche():
         classes = stream.classes
         targets = torch.tensor([classes.index(label) for label in stream.labels])
-        logits = peers.avalanche_replay(images, targets, setting)(test_images[:, :1] / 255)
-        score("avalanche", [classes[index] for index in logits.argmax(dim=1)])
+        network = peers.avalanche_replay(images, targets, setting_for("avalanche"))
+        score("avalanche", [classes[i] for i in network(test_images[:, :1] / 255).argmax(dim=1)])
 
     return rates(len(images), {"avalanche": avalanche, "ours": ours}) | {"accuracy": accuracies}
 
 
 def adding(folder):
     """Seconds to add 10 classes to 90, and to learn all 100: 50 images a class at 112 px."""
-    data, results = load("cifar100", "train").per_class(50), {}
+    data = load("cifar100", "train").per_class(50)
     first, last = data.in_groups(90)
-    for adapter in ("head", None):
-        models = [Model(folder / name, image_size=112) for name in ("all", "added")]
-        models[0]._keeper.check()  # loads the backbone, which is start-up
-        models[1].learn(*first, adapter=adapter)
-        results[adapter or "default"] = {
-            "all 100": round(seconds(partial(models[0].learn, *data, adapter=adapter)), 1),
-            "10 more": round(seconds(partial(models[1].learn, *last, adapter=adapter)), 1),
-        }
-        for name in ("all", "added"):
-            shutil.rmtree(folder / name)
-    return results
+    whole, added = (Model(folder / name, image_size=112) for name in ("whole", "added"))
+    whole._keeper.check()  # loads the backbone, which is start-up
+    added.learn(*first, adapter="head")
+    return {
+        "all 100": round(seconds(partial(whole.learn, *data, adapter="head")), 1),
+        "10 more": round(seconds(partial(added.learn, *last, adapter="head")), 1),
+    }
 
 
 def photos(folder):
