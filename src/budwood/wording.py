@@ -1,4 +1,4 @@
-"""Counts and lists as they read in notes and refusals."""
+"""Counts, lists and sizes as they read in notes and refusals."""
 
 from collections.abc import Iterable
 
@@ -15,6 +15,13 @@ def listed(names: Iterable[str]) -> str:
     quoted = [f"'{name}'" for name in names]
     more = f" and {len(quoted) - SHOWN:,} more" if len(quoted) > SHOWN else ""
     return ", ".join(quoted[:SHOWN]) + more
+
+
+def sized(count: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
 
 
 def cause(error: Exception) -> str:

@@ -54,6 +54,7 @@ class MaskRKR(Adapter):
     masks_lm: ClassVar[bool] = True
     masks_rm: ClassVar[bool] = True
     masks_f: ClassVar[bool] = True
+    masked_change: ClassVar[type[Change]] = MaskedFactors
 
     @classmethod
     def start(
@@ -62,7 +63,7 @@ class MaskRKR(Adapter):
         if base is None:
             return RKR.start(backbone, rank, generator, None)
         return {
-            path: MaskedFactors(factors, cls._same_as(factors))
+            path: cls.masked_change(factors, cls._same_as(factors))
             for path, factors in cls._read_base(backbone, base).items()
         }
 
@@ -74,11 +75,12 @@ class MaskRKR(Adapter):
             )
         if stored.rank != _reader(base).rank:
             raise ModelError("This mask-rkr adapter was made for a base of another rank.")
-        readers = [stored.bits if masks else stored.floats for masks in cls._masks()]
+
+        def read(like: Tensor) -> Tensor:
+            return (stored.bits if like.dtype == torch.bool else stored.floats)(like.shape)
+
         return {
-            path: MaskedFactors(
-                factors, [read(factor.shape) for read, factor in zip(readers, factors, strict=True)]
-            )
+            path: cls.masked_change(factors, [read(own) for own in cls._same_as(factors)])
             for path, factors in cls._read_base(backbone, base).items()
         }
 

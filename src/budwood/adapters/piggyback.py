@@ -51,7 +51,7 @@ class Piggyback(Adapter):
     name = "piggyback"
     learning_rate = 1e-4
     own_statistics = False
-    staggered: ClassVar[bool] = True  # as published, every score starts at 0.01
+    staggered: ClassVar[bool] = True  # False starts every score at 0.01, as published
 
     @classmethod
     def start(

@@ -7,11 +7,9 @@ just before BatchNorm, would be cancelled by statistics of the task's own.
 import torch
 from torch import Tensor
 
-from budwood.adapters.base import Changes
 from budwood.adapters.change import Change, run_with
 from budwood.adapters.mask_rkr import Factor, MaskRKR
 from budwood.adapters.masks import all_on
-from budwood.adapters.packing import Packed, Reader
 from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
 from budwood.adapters.sign_rkr import SignRKR
@@ -74,24 +72,7 @@ class MaskedProduct(Change):
 class ProductMaskRKR(PublishedMaskRKR):
     """Table 6's "R w/ PB": W + (LM₀·RM₀) ⊙ m, with a bit for every weight. F is masked too."""
 
-    @classmethod
-    def start(
-        cls, backbone: Backbone, rank: int, generator: torch.Generator, base: Packed | None
-    ) -> Changes:
-        if base is None:
-            return RKR.start(backbone, rank, generator, None)
-        return {
-            path: MaskedProduct(factors, cls._same_as(factors))
-            for path, factors in cls._read_base(backbone, base).items()
-        }
-
-    @classmethod
-    def restore(cls, backbone: Backbone, stored: Reader, base: Packed | None) -> Changes:
-        assert base is not None
-        return {
-            path: MaskedProduct(factors, [stored.bits(on.shape) for on in cls._same_as(factors)])
-            for path, factors in cls._read_base(backbone, base).items()
-        }
+    masked_change = MaskedProduct
 
     @classmethod
     def _same_as(cls, factors: list[Tensor]) -> list[Tensor]:
