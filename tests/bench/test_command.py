@@ -11,10 +11,11 @@ import pictures
 import pytest
 from PIL import Image
 
-from budwood.bench import running
+from budwood.bench import running, runs
 from budwood.bench.suites import SUITES
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "bench.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "bench.md").read_text(encoding="utf-8")
 (EXAMPLE,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 MINE = "mine.py:NearestMean"
 
@@ -90,6 +91,8 @@ def test_every_row_of_the_mask_rkr_tables_runs_and_forgets_nothing(bench, resnet
     by_size = ["head", "mask-rkr", "mask-lm-rm", "rkr", "full"]
     assert sorted(by_size, key=lambda name: results[name]["parameters"]) == by_size
     assert results["mask-rkr-k+"]["rank"] > results["mask-rkr"]["rank"] == 2
+    assert results["rkr"]["gain"] == results["rkr"]["accuracy"] - results["head"]["accuracy"]
+    assert results["head"]["gain"] is None
 
 
 def test_a_base_can_be_trained_on_other_data_first(bench, vit, photos):
@@ -97,6 +100,8 @@ def test_a_base_can_be_trained_on_other_data_first(bench, vit, photos):
     plain, based = bench(*command, "--json").results, bench(*command, "--base", photos, "--json")
     assert based.results["head"] == plain["head"]
     assert len(plain["head"]["matrix"]) == 2
+    assert "task 1 is plain RKR" in str(plain["mask-rkr"]["differences"])
+    assert "task 1" not in str(based.results["mask-rkr"]["differences"])
     floats = (plain["mask-rkr"]["parameters"] - plain["head"]["parameters"]) / (1 + 1 / 32)
     assert based.results["mask-rkr"]["parameters"] - plain["mask-rkr"]["parameters"] == floats / 32
 
@@ -110,6 +115,8 @@ def test_only_pretrained_methods_get_the_backbone(bench, vit):
     }
     assert "tasks: 2 (not 20)" in results["l2p"]["differences"]
     assert "pretraining" in results["experts"]["needs"]
+    assert "three class tokens" in str(results["experts"]["differences"])
+    assert "no augmentation" in str(results["ranpac"]["differences"])
 
 
 def test_own_data_is_split_into_tasks_and_has_no_published_figure(bench, mine, photos, resnet):
@@ -126,7 +133,7 @@ def test_own_data_is_split_into_tasks_and_has_no_published_figure(bench, mine, p
 def test_a_stopped_suite_goes_on_and_ends_as_an_unbroken_one(bench, monkeypatch):
     command = "fuzzy-mnist", "--methods", "finetune,er", "--seeds", 2, "--json"
     unbroken = bench(*command, "--out", "unbroken").results
-    perform, performed = running.perform, []
+    perform, performed = runs.perform, []
 
     def stopping(run, *others):
         performed.append((run.method.name, run.seed))
@@ -134,7 +141,7 @@ def test_a_stopped_suite_goes_on_and_ends_as_an_unbroken_one(bench, monkeypatch)
             raise KeyboardInterrupt
         return perform(run, *others)
 
-    monkeypatch.setattr(running, "perform", stopping)
+    monkeypatch.setattr(runs, "perform", stopping)
     bench(*command, code=130)
     resumed = bench(*command).results
     assert performed[2:] == [("er", 0), ("er", 0), ("er", 1)]
@@ -142,6 +149,41 @@ def test_a_stopped_suite_goes_on_and_ends_as_an_unbroken_one(bench, monkeypatch)
 
     next(Path("bench-results/runs").iterdir()).write_text("{")
     assert "is damaged. Delete it" in bench(*command, code=1).err
+
+
+def test_a_failed_run_is_reported_beside_the_others_and_not_kept(bench, mine):
+    Path("flaky.py").write_text(
+        f"{EXAMPLE}\n"
+        "class Flaky(NearestMean):\n"
+        "    def finish(self): 1 / self.setting.seed\n"
+        "class Diverging(NearestMean):\n"
+        "    def finish(self): self.layer = torch.nn.PReLU(init=torch.nan)\n"
+    )
+    methods = f"flaky.py:Diverging,flaky.py:Flaky,{MINE}"
+    finished = bench("split-mnist", "--methods", methods, "--seeds", 2, "--json", code=1)
+    seeds = {name: len(result["accuracies"]) for name, result in finished.results.items()}
+    assert seeds == {"flaky.py:Flaky": 1, MINE: 2} and len(run_files()) == 3
+    assert "1 failed seed left out" in finished.results["flaky.py:Flaky"]["differences"]
+    assert [each["seed"] for each in json.loads(finished.out)["failures"]] == [0, 1, 0]
+    assert re.search(r"Flaky, seed 0: ZeroDivisionError.*\(flaky.py, line \d+\)", finished.err)
+    assert "Training diverged" in Path("bench-results/split-mnist.html").read_text(encoding="utf-8")
+    alone = bench("split-mnist", "--methods", "flaky.py:Diverging", code=1, plots=True)
+    assert "1 run failed" in alone.err
+
+
+def test_the_manuals_adapter_runs_and_each_backbone_has_its_own_report(bench, resnet, vit):
+    page = (DOCS / "adapters.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    Path("mine.py").write_text(example)
+    for name, backbone in {"resnet": resnet, "vit": vit}.items():
+        shutil.copytree(backbone, f"my/{name}")
+        options = "--backbone", f"my/{name}", "--image-size", 16, "--epochs", 1
+        out = bench("cifar100-tasks", "--methods", "head,mine.py:Shifts", *options).out
+        assert re.search(r" Gain .* Time +CPU\n", out) and f"cifar100-tasks.my-{name}.html" in out
+    assert sorted(file.name for file in Path("bench-results").glob("*.json")) == [
+        "cifar100-tasks.my-resnet.json",
+        "cifar100-tasks.my-vit.json",
+    ]
 
 
 def test_a_run_is_repeated_when_anything_that_decides_it_changes(bench, mine, photos):
@@ -199,7 +241,7 @@ def test_lists_the_suites_and_what_each_method_needs(bench):
         ("split-mnist --methods mine.py:Other", "defines no 'Other'"),
         ("split-mnist --methods mine.py:Learner", "must also define: observe, predict"),
         ("split-mnist --methods mine.py:torch", "must subclass budwood.bench.Learner"),
-        (f"cifar100-tasks --methods {MINE}", "must subclass budwood.adapters.Adapter"),
+        (f"cifar100-tasks --methods {MINE}", "must subclass budwood.bench.Adapter"),
         ("split-mnist --methods broken.py:A", "fails to load: SyntaxError"),
         ("cifar100-tasks --backbone patches", "needs a pretrained backbone"),
     ],

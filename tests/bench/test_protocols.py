@@ -1,5 +1,6 @@
 """What the runner tells a method, how it scores one, and that the suites are well formed."""
 
+from collections import Counter
 from dataclasses import replace
 from inspect import signature
 
@@ -9,7 +10,7 @@ import torch
 from budwood.adapters import ADAPTERS
 from budwood.adapters.mask_rkr import MaskRKR
 from budwood.backbones import load_backbone
-from budwood.bench import Learner, Needs, Setting, descent
+from budwood.bench import Learner, Needs, Setting, descent, measurement
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
@@ -23,6 +24,10 @@ from budwood.bench.suites.mask_rkr import CIFAR, RESNET
 from budwood.bench.variants import ProductMaskRKR
 from budwood.data import Columns
 from budwood.errors import BudwoodError
+from budwood.learners.cn_dpm import CNDPM
+from budwood.learners.dssae import DSSAE
+from budwood.learners.dynamic_ocm import DynamicOCM
+from budwood.learners.finetune import Finetune
 from budwood.progress import silent
 
 THREE_TASKS = replace(COPE["mnist"], tasks=3)
@@ -94,17 +99,136 @@ def test_forgetting_is_the_fall_from_the_best():
     assert Measurement(matrix=[[0.8]]).forgetting is None
 
 
-def test_a_fuzzy_boundary_is_a_linear_fade_that_moves_an_eighth():
-    images, tasks = blank_images(["a", "b", "c", "d"] * 4000), {"a": 0, "b": 1, "c": 2, "d": 3}
+def test_a_fuzzy_task_swaps_an_eighth_with_the_next_and_is_then_shuffled():
+    images, tasks = blank_images(["a", "b", "c"] * 4000), {"a": 0, "b": 1, "c": 2}
 
     def labels(fuzziness):
         return in_order(images, tasks, fuzziness, torch.Generator().manual_seed(0)).labels
 
-    assert labels(0) == sorted(labels(1)) == sorted(images.labels)
-    shares = [
-        labels(1)[start : start + 1000].count("c") / 1000 for start in range(5000, 10000, 1000)
+    fuzzy = labels(SUITES["fuzzy-mnist"].protocol.fuzziness)
+    assert labels(0) == sorted(fuzzy) == sorted(images.labels)
+    assert Counter(fuzzy[:4000]) == {"a": 3500, "b": 500}
+    assert fuzzy[4000:8000].count("c") == 500
+    earlier = [
+        1 - fuzzy[start : start + 1000].count("c") / 1000 for start in range(8000, 12000, 1000)
     ]
-    assert shares == pytest.approx([0, 1 / 8, 3 / 8, 5 / 8, 7 / 8], abs=0.04)
+    assert earlier == pytest.approx([1 / 8] * 4, abs=0.03)
+
+
+def drafted(suite, method, profile="paper", **chosen):
+    request = Request(suite, profile, **chosen)
+    return Draft(method, SUITES[suite], SUITES[suite].profiles[profile], request)
+
+
+@pytest.mark.parametrize(
+    ("suite", "method", "protocol", "options"),
+    [
+        ("split-mnist", "er", "CoPE", {}),
+        ("fuzzy-mnist", "er", "GMED", {"summed": True}),
+        ("fuzzy-cifar10", "er", "GMED", {"summed": True}),
+        ("split-mini-imagenet", "er", "GMED", {"summed": True, "steps": 3}),
+        ("fuzzy-mini-imagenet", "er", "GMED", {"summed": True, "steps": 3}),
+        ("fuzzy-mini-imagenet", "finetune", "GMED", {"steps": 3}),
+        ("split-mnist", "er-augmented", "GMED", {}),
+        ("split-cifar10", "mir-gmed", "GMED", {}),
+        ("split-mnist", "icarl", "CoPE", {"distillation": 0.1}),
+        ("split-cifar10", "icarl", "CoPE", {"distillation": 0.1}),
+        ("split-cifar100", "icarl", "CoPE", {"distillation": 0.01, "steps": 5}),
+    ],
+)
+def test_a_row_has_its_sources_protocol_and_settings(suite, method, protocol, options):
+    row = drafted(suite, method)
+    assert (row.protocol.name, row.method.options) == (protocol, options)
+
+
+@pytest.mark.parametrize(
+    ("suite", "method", "note", "is_marked"),
+    [
+        ("split-mnist", "curl", "many passes", True),
+        ("split-mnist", "dynamic-ocm", "100 epochs", True),
+        ("dssae-lambda", "dssae@30", "sigmoid", True),
+        ("split-mnist", "cope", "for MNIST", False),
+        ("split-mini-imagenet", "cope", "for MNIST", True),
+        ("split-mnist", "mir", "whole memory", True),
+        ("fuzzy-mnist", "mir", "whole memory", False),
+        ("fuzzy-mnist", "finetune", "only copies", True),
+    ],
+)
+def test_a_known_departure_is_marked_even_at_full_scale(suite, method, note, is_marked):
+    row = drafted(suite, method).row(Inputs(Columns(), "cpu"))
+    assert any(note in each for each in row.differences) == is_marked
+
+
+def test_l2p_is_under_mos_only_with_that_protocols_tasks():
+    rows = [drafted("cifar100-classes", "l2p", profile).protocol for profile in ("paper", "laptop")]
+    assert [(row.name, row.tasks) for row in rows] == [("MOS", 20), ("RanPAC", 10)]
+
+
+def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(
+    resnet, monkeypatch
+):
+    inputs, rates = Inputs(Columns(), "cpu"), []
+
+    def row(method, **chosen):
+        planned = drafted("cifar100-tasks", method, backbone=str(resnet), image_size=16, **chosen)
+        planned.source = replace(planned.source, batch_size=8)
+        planned.protocol = replace(planned.protocol, batch_size=8)
+        return planned.row(inputs)
+
+    def adam(groups, **keywords):
+        rates.append(groups[0]["lr"])
+        return torch.optim.SGD(groups)
+
+    # A task has 24 images: 30 epochs of 3 steps, against 2 epochs of 1.
+    short = row("piggyback", epochs=2, per_class=4)
+    monkeypatch.setattr(torch.optim, "Adam", adam)
+    perform(short.runs[0], inputs, "")
+    assert rates == pytest.approx([45**0.5 * 1e-4] * 3)
+    assert any("rate: 6.71 times 1e-4" in note for note in short.differences)
+    assert row("mask-rkr", epochs=5).runs[0].protocol.score_boosts == pytest.approx([6**0.5] * 3)
+    for unboosted in (row("mask-rkr"), row("mask-rkr", epochs=60), row("sign-rkr", epochs=5)):
+        assert unboosted.runs[0].protocol.score_boosts == ()
+
+
+@pytest.mark.parametrize("kind", [Finetune, DSSAE, CNDPM])
+def test_a_diverged_stream_gives_no_accuracy(kind):
+    class Diverging(kind):
+        def observe(self, images, labels):
+            super().observe(images, labels)
+            for network in getattr(self, "experts", None) or [getattr(self, "classifier", None)]:
+                if network:
+                    next(network.parameters()).data.fill_(torch.nan)
+
+    learner = Diverging(Setting(image_size=28), **kind.test_settings)
+    with pytest.raises(BudwoodError, match="diverged"):
+        run_stream(learner, read(THREE_TASKS), THREE_TASKS, "", silent)
+
+
+def test_a_diverged_task_gives_no_accuracy(resnet):
+    row = drafted("cifar100-tasks", "rkr", backbone=str(resnet), image_size=16, tasks=3)
+    run = Run(row.method, replace(row.protocol, learning_rate=1e30), 0, "cpu", ())
+    with pytest.raises(BudwoodError, match="diverged"):
+        perform(run, Inputs(Columns(), "cpu"), "")
+
+
+@pytest.mark.parametrize(("kind", "held"), [(CNDPM, "experts"), (DynamicOCM, "components")])
+def test_counts_the_experts_of_a_growing_method(kind, held):
+    learner = kind(Setting(image_size=28), **kind.test_settings)
+    result = run_stream(learner, read(THREE_TASKS), THREE_TASKS, "", silent)
+    assert result.experts == len(getattr(learner, held)) > 0
+
+
+def test_the_papers_gain_is_over_its_multi_head():
+    assert SUITES["cifar100-tasks"].published["mask-rkr"][RESNET].gain == 0.054
+    assert SUITES["domain-tasks"].published["piggyback"][RESNET].gain == 0.156
+    assert SUITES["mask-placement"].published["mask-product"][RESNET].gain == 0.078
+
+
+def test_names_the_processor(tmp_path, monkeypatch):
+    monkeypatch.setattr(measurement, "CPU_INFO", tmp_path / "cpuinfo")
+    assert measurement.hardware(torch.device("cpu"))
+    measurement.CPU_INFO.write_text("model\t: 2\nmodel name\t: Abacus 9\n")
+    assert measurement.hardware(torch.device("cpu")).startswith("Abacus 9, threads: ")
 
 
 @pytest.mark.parametrize("name", SUITES)

@@ -1,5 +1,8 @@
 """The papers' experiments, behind `budwood bench`. These names are for writing a method."""
 
+from budwood.adapters import Adapter
+from budwood.adapters.change import Change
+from budwood.backbones import Backbone
 from budwood.learners.base import Learner, Needs, Setting
 
-__all__ = ["Learner", "Needs", "Setting"]
+__all__ = ["Adapter", "Backbone", "Change", "Learner", "Needs", "Setting"]

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from budwood.bench.catalogue import ORIGINALS, locate
 from budwood.bench.images import Images
-from budwood.bench.protocols import Protocol
+from budwood.bench.protocols import BaseProtocol
 from budwood.data import Columns, Decoded, Sample, Source, decode, open_labelled, other_split
 from budwood.data.images import opened
 from budwood.errors import DataError
@@ -31,7 +31,7 @@ class Selection:
     columns: Columns
 
     @classmethod
-    def of(cls, name: str, protocol: Protocol, columns: Columns) -> "Selection":
+    def of(cls, name: str, protocol: BaseProtocol, columns: Columns) -> "Selection":
         limits = protocol.classes, protocol.train_per_class, protocol.test_per_class
         return cls(name, protocol.image_size, *limits, columns)
 
@@ -41,11 +41,20 @@ class DataSet:
     train: Images
     test: Images
     differences: list[str]  # from the original, or whatever else qualifies a result
+    left_out: Counter[str] = field(default_factory=Counter)  # training images, by class
 
     def split(self, tasks: int) -> list["DataSet"]:
         """Classes in name order, as evenly as they go."""
         groups = map(set, np.array_split(np.array(self.train.classes, dtype=object), tasks))
-        return [DataSet(self.train.of_classes(g), self.test.of_classes(g), []) for g in groups]
+        return [
+            DataSet(self.train.of_classes(g), self.test.of_classes(g), [], self.left_out)
+            for g in groups
+        ]
+
+    @property
+    def full_size(self) -> int:
+        """The training images that these classes would have with no limit."""
+        return len(self.train) + sum(self.left_out[name] for name in self.train.classes)
 
 
 def read(selection: Selection, progress: Progress) -> DataSet:
@@ -57,8 +66,11 @@ def read(selection: Selection, progress: Progress) -> DataSet:
     if len(classes) < 2:
         raise DataError(f"{name} has {counted(len(classes), 'class')}. A benchmark needs two.")
 
+    offered: Counter[str | None] = Counter()
+
     def load(source: Source, per_class: int | None) -> Images:
-        samples = _first_of_each(source, classes, per_class)
+        seen = offered if source is train else Counter()
+        samples = _first_of_each(source, classes, per_class, seen)
         images = track(decode(samples, selection.image_size), f"Reading {name}", None, progress)
         return Images.of(_readable(images, name), selection.image_size)
 
@@ -69,6 +81,10 @@ def read(selection: Selection, progress: Progress) -> DataSet:
     else:
         limits = selection.train_per_class, selection.test_per_class
         data = _hold_out(load(train, None if None in limits else sum(limits)), *limits)  # type: ignore[arg-type]
+    if most := selection.train_per_class:
+        for label in classes:
+            held = 0 if test else max(1, offered[label] // HELD_OUT)
+            data.left_out[label] = max(0, offered[label] - held - most)
     if untested := classes - set(data.test.labels):
         raise DataError(f"{name} has no test images of {listed(sorted(untested))}.")
     if original:
@@ -83,9 +99,10 @@ def _test_split(path: Path, columns: Columns, preferred: str) -> Source | None:
     return next(filter(None, found), None)
 
 
-def _first_of_each(source: Source, classes: set[str], most: int | None) -> Iterator[Sample]:
+def _first_of_each(
+    source: Source, classes: set[str], most: int | None, seen: Counter[str | None]
+) -> Iterator[Sample]:
     """Samples with no label are faults, and are passed on to be reported."""
-    seen: Counter[str | None] = Counter()
     for sample in source:
         seen[sample.label] += 1
         is_wanted = sample.label in classes and (most is None or seen[sample.label] <= most)

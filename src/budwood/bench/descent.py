@@ -1,6 +1,7 @@
 """How Takeda and Yanai train a task: SGD on its adapter and its own linear head."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,16 +12,20 @@ from torch import nn
 from budwood.adapters import Adapter
 from budwood.adapters.full import Full
 from budwood.adapters.mask_rkr import MaskRKR
+from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
 from budwood.backbones import Backbone, mixed_precision
 from budwood.backbones.linear import Linear
 from budwood.bench.images import Images
+from budwood.bench.measurement import require_finite
 from budwood.bench.protocols import NamedTasks
 from budwood.learners.parts.class_token import published_features, published_width
 from budwood.progress import Progress, track
 
 MOMENTUM = 0.9
 WARM_UP = 0.1  # of the steps
+# Up to this size a ResNet strides over 1×1 maps, where a CPU's bfloat16 gradients are garbage.
+TINY = 16
 
 
 def train(
@@ -31,13 +36,14 @@ def train(
     generator: torch.Generator,
     stage: str,
     progress: Progress,
+    score_boost: float = 1,
 ) -> nn.Linear:
     """Trains the adapter in place, and returns its head, with classes in name order."""
     device, places = backbone.device, {name: i for i, name in enumerate(images.classes)}
     head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
-    optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate)
-    steps = protocol.epochs * math.ceil(len(images) / protocol.batch_size)
+    optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate, score_boost)
+    steps = protocol.steps(len(images))
     rate = partial(warm_cosine, steps=steps)
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
 
@@ -45,13 +51,16 @@ def train(
     batches = (batch for epoch in epochs for batch in epoch.batches(protocol.batch_size))
     for batch in track(batches, stage, steps, progress):
         targets = torch.tensor([places[label] for label in batch.labels], device=device)
-        with mixed_precision(device):
+        with mixed_precision(device) if protocol.image_size > TINY else nullcontext():
             features = published_features(network, batch.pixels)
-        F.cross_entropy(head(features), targets).backward()
+        loss = F.cross_entropy(head(features), targets)
+        require_finite([loss])
+        loss.backward()
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
+    require_finite([*adapter.parameters(), *head.parameters()])  # after the last step
     adapter.eval()
     return head.requires_grad_(False)
 
@@ -63,7 +72,9 @@ def warm_cosine(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * (step - rise + 1) / (steps - rise + 1))) / 2
 
 
-def optimisers_for(adapter: Adapter, head: nn.Linear, rate: float) -> list[torch.optim.Optimizer]:
+def optimisers_for(
+    adapter: Adapter, head: nn.Linear, rate: float, score_boost: float = 1
+) -> list[torch.optim.Optimizer]:
     """The head and the paper's floats take SGD.
 
     Mask scores take Adam, as in Piggyback: their gradients scale with the values they mask, so
@@ -72,6 +83,8 @@ def optimisers_for(adapter: Adapter, head: nn.Linear, rate: float) -> list[torch
     groups: list[dict[str, Any]] = adapter.parameter_groups()
     if isinstance(adapter, Full | RKR | MaskRKR):
         groups = groups[:-1]  # the last holds the floats
+    if isinstance(adapter, Piggyback | MaskRKR):
+        groups[0]["lr"] *= score_boost
     by_adam = {parameter for group in groups for parameter in group["params"]}
     floats = [p for p in (*adapter.parameters(), *head.parameters()) if p not in by_adam]
     sgd = torch.optim.SGD(floats, rate, momentum=MOMENTUM)

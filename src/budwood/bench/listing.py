@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from budwood.bench.methods import FOR_STREAMS, FOR_TASKS, Method
+from budwood.bench.methods import FOR_STREAMS, FOR_TASKS, MethodSpec
 from budwood.bench.suites import SUITES
 from budwood.bench.summary import declared
 
@@ -36,7 +36,7 @@ def listing() -> Listing:
     return Listing(
         [ListedSuite(name, s.title, s.protocol.data, s.methods) for name, s in SUITES.items()],
         [
-            ListedMethod(name, family, declared(Method(name).needs(protocol)))
+            ListedMethod(name, family, declared(MethodSpec(name).needs(protocol)))
             for family, names, protocol in families
             for name in names
         ],

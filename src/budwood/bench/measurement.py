@@ -1,13 +1,20 @@
 """What one run measures, and the metrics that follow from it."""
 
 import platform
+import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from statistics import fmean
 
 import torch
 from pydantic import BaseModel
+from torch import Tensor
+
+from budwood.errors import BudwoodError
+
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 class Measurement(BaseModel, extra="forbid"):
@@ -49,10 +56,24 @@ class Measurement(BaseModel, extra="forbid"):
         self.cpu_seconds += time.process_time() - cpu
 
 
+def require_finite(tensors: Iterable[Tensor]) -> None:
+    """A diverged network still answers, and its chance accuracy would pass for a result."""
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise BudwoodError("Training diverged: the loss or the weights are not finite.")
+
+
 def hardware(device: torch.device) -> str:
+    host = f"{_processor()}, threads: {torch.get_num_threads()}"
     if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} {device.type}, threads: {torch.get_num_threads()}"
+        return f"{torch.cuda.get_device_name(device)} with {host}"
+    return host if device.type == "cpu" else f"{device.type} with {host}"
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if named := re.search(r"^model name\s*: (.+)", CPU_INFO.read_text(), re.MULTILINE):
+            return named[1].strip()
+    return platform.processor() or platform.machine()
 
 
 def _measured(values: Sequence[float | None]) -> list[float]:

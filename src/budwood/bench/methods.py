@@ -11,7 +11,7 @@ from types import ModuleType
 
 from budwood.adapters import ADAPTERS, Adapter
 from budwood.bench import variants
-from budwood.bench.protocols import NamedTasks, Protocol
+from budwood.bench.protocols import BaseProtocol, NamedTasks
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner, Needs
 from budwood.learners.experts.learner import PretrainedExperts, StreamingExperts
@@ -47,7 +47,7 @@ TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True)
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     """Plain data, so that it can be hashed and sent to another machine."""
 
     name: str
@@ -55,7 +55,7 @@ class Method:
     source: bytes | None = None  # of a user's file
 
     @classmethod
-    def named(cls, name: str) -> "Method":
+    def named(cls, name: str) -> "MethodSpec":
         """`er`, `dssae@30` for DSSAE with λ = 30, or `mine.py:MyLearner`."""
         file, _, _ = name.rpartition(":")
         if file:
@@ -70,7 +70,7 @@ class Method:
             return cls(family, {"threshold": _threshold(threshold)})
         return cls(name)
 
-    def kind(self, protocol: Protocol) -> Kind:
+    def kind(self, protocol: BaseProtocol) -> Kind:
         for_tasks = isinstance(protocol, NamedTasks)
         if self.source is not None:
             return self._users_class(self.source, Adapter if for_tasks else Learner)
@@ -84,13 +84,13 @@ class Method:
             PretrainedExperts if self.name == "experts" and protocol.backbone else known[self.name]
         )
 
-    def needs(self, protocol: Protocol) -> Needs:
+    def needs(self, protocol: BaseProtocol) -> Needs:
         kind = self.kind(protocol)
         if isinstance(protocol, NamedTasks) or issubclass(kind, Adapter):
             return TOLD_THE_TASK
         return kind.needs
 
-    def default(self, option: str, protocol: Protocol) -> object:
+    def default(self, option: str, protocol: BaseProtocol) -> object:
         return signature(self.kind(protocol)).parameters[option].default
 
     def _users_class(self, source: bytes, base: Kind) -> Kind:
@@ -99,8 +99,9 @@ class Method:
         if kind is None:
             raise BudwoodError(f"{file} defines no '{name}'.")
         if not (isinstance(kind, type) and issubclass(kind, base)):
-            home = "budwood.adapters" if base is Adapter else "budwood.bench"
-            raise BudwoodError(f"For this suite, {name} must subclass {home}.{base.__name__}.")
+            raise BudwoodError(
+                f"For this suite, {name} must subclass budwood.bench.{base.__name__}."
+            )
         if isabstract(kind):
             missing = ", ".join(sorted(kind.__abstractmethods__))
             raise BudwoodError(f"{name} in {file} must also define: {missing}.")

@@ -1,15 +1,18 @@
 """From a suite, a profile and the user's choices to the rows of one table."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from budwood.adapters.mask_rkr import MaskRKR
+from budwood.adapters.piggyback import Piggyback
 from budwood.backbones.files import full_name
+from budwood.bench.benchmark import DataSet
 from budwood.bench.catalogue import ORIGINALS
-from budwood.bench.methods import Method
-from budwood.bench.protocols import NamedTasks, Protocol, Stream
+from budwood.bench.methods import MethodSpec
+from budwood.bench.protocols import BaseProtocol, NamedTasks, OnePass
 from budwood.bench.runs import Inputs, Run
 from budwood.bench.suites import SUITES, Profile, Published, Suite
 from budwood.config import LARGEST_NATIVE_SIZE, PATCHES
@@ -79,7 +82,7 @@ class Draft:
 
     def __init__(self, name: str, suite: Suite, profile: Profile, request: Request) -> None:
         self.name, self.suite, self.request = name, suite, request
-        method = Method.named(name)
+        method = MethodSpec.named(name)
         self.seeds = request.seeds or (1 if name in profile.slow else profile.seeds)
         self.source_options = {**suite.options.get(name, {}), **method.options}
         self.method = replace(
@@ -111,6 +114,13 @@ class Draft:
             protocol = replace(protocol, tasks=min(protocol.tasks, classes // 2))
         elif protocol.tasks > classes:
             raise DataError(f"{counted(classes, 'class')} cannot make {protocol.tasks} tasks.")
+        departures = list(self._departures(protocol))
+        if isinstance(protocol, NamedTasks) and (boosts := self._score_boosts(protocol, data)):
+            protocol = replace(protocol, score_boosts=boosts)
+            factors = " to ".join(dict.fromkeys(f"{b:.3g}" for b in (min(boosts), max(boosts))))
+            departures.append(
+                f"mask scores' rate: {factors} times 1e-4, to make up for fewer steps"
+            )
         fingerprints = inputs.fingerprints(protocol)
         runs = [
             Run(self.method, protocol, s, inputs.device, fingerprints) for s in range(self.seeds)
@@ -118,16 +128,32 @@ class Draft:
 
         is_own_data = self.request.data is not None
         column = {} if is_own_data else self.suite.published.get(self.name, {})
-        caveats = (self.suite.caveats.get(each or "") for each in (self.name, protocol.backbone))
+        keys = self.method.name, protocol.backbone or "", *protocol.data
         differences = [
-            *self._departures(protocol),
+            *departures,
             *(note for each in data for note in each.differences),
-            *filter(None, caveats),
+            *(note for key in keys for note in self.suite.caveats.get(key, ())),
         ]
         published = column.get(protocol.backbone) or column.get(None)
         return Row(self.name, runs, self.needs, published, differences)
 
-    def _as_requested(self, protocol: Protocol) -> Protocol:
+    def _score_boosts(self, protocol: NamedTasks, data: Sequence[DataSet]) -> tuple[float, ...]:
+        """The root of full steps over actual steps: at the published rate, few bits would flip.
+
+        Noise moves a score by about rate·√steps. The whole ratio would flip so many bits by
+        chance that the features are lost.
+        """
+        assert isinstance(self.source, NamedTasks)
+        if not issubclass(self.method.kind(protocol), Piggyback | MaskRKR):
+            return ()
+        boosts = tuple(
+            math.sqrt(max(1, self.source.steps(task.full_size) / protocol.steps(len(task.train))))
+            for each in data
+            for task in each.split(protocol.tasks)
+        )
+        return boosts if max(boosts) > 1 else ()
+
+    def _as_requested(self, protocol: BaseProtocol) -> BaseProtocol:
         request = self.request
         chosen: dict[str, Any] = {
             "tasks": request.tasks,
@@ -148,29 +174,32 @@ class Draft:
             raise BudwoodError(
                 f"{self.name} needs a pretrained backbone. Name one with --backbone."
             )
-        is_fuzzy = isinstance(self.protocol, Stream) and self.protocol.fuzziness
+        is_fuzzy = isinstance(self.protocol, OnePass) and self.protocol.fuzziness
         if is_fuzzy and (self.needs.boundaries or self.needs.task_ids):
             raise BudwoodError(f"{self.name} needs task boundaries, which a fuzzy stream lacks.")
 
-    def _departures(self, protocol: Protocol) -> Iterator[str]:
+    def _departures(self, protocol: BaseProtocol) -> Iterator[str]:
         for field in fields(protocol):
             ours, theirs = getattr(protocol, field.name), getattr(self.source, field.name)
-            if ours == theirs or (field.name == "data" and not theirs):
+            if ours == theirs or field.name == "name" or (field.name == "data" and not theirs):
                 continue
             contrast = "" if theirs is None else f" (not {_shown(theirs)})"
             yield f"{WORDING[field.name]}: {_shown(ours)}{contrast}"
         for name, value in self.method.options.items():
             if value != self.source_options.get(name, self.method.default(name, protocol)):
                 yield f"{name}={value}"
+        has_base = issubclass(self.method.kind(protocol), MaskRKR)
+        if has_base and isinstance(protocol, NamedTasks) and protocol.base is None:
+            yield "task 1 is plain RKR and trains the base, not ImageNet as in the paper's text"
 
 
-def _backbone(request: Request, protocol: Protocol, profile: Profile) -> str | None:
+def _backbone(request: Request, protocol: BaseProtocol, profile: Profile) -> str | None:
     if request.backbone is None:
         return profile.changes.get("backbone", protocol.backbone)
     return None if request.backbone == PATCHES else full_name(request.backbone)
 
 
-def _limited(protocol: Protocol, changes: Mapping[str, Any]) -> Protocol:
+def _limited(protocol: BaseProtocol, changes: Mapping[str, Any]) -> BaseProtocol:
     limits = {
         name: min(changes[name], getattr(protocol, name) or changes[name])
         for name in LIMITS

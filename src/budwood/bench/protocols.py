@@ -1,11 +1,12 @@
 """What an experiment fixes for every method in it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class BaseProtocol:
     name: str
     data: tuple[str, ...]  # names from the catalogue, or absolute paths
     tasks: int  # cut from each data set, by classes in name order
@@ -18,7 +19,7 @@ class Protocol:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stream(Protocol):
+class OnePass(BaseProtocol):
     """One pass over the tasks. At test time, no method is told an image's task."""
 
     channels: Literal[1, 3] = 3
@@ -26,14 +27,19 @@ class Stream(Protocol):
     memory_size: int = 2000
     learning_rate: float = 0.05
     batch_size: int = 10
-    fuzziness: float = 0  # how long one task takes to fade into the next, in tasks
+    fuzziness: float = 0  # the share of each task that is swapped with the next
 
 
 @dataclass(frozen=True, kw_only=True)
-class NamedTasks(Protocol):
+class NamedTasks(BaseProtocol):
     """Takeda and Yanai's: the task is always known, and has its own adapter and linear head."""
 
     epochs: int = 30  # the paper gives none; this is Piggyback's
     batch_size: int = 100
     learning_rate: float = 0.03
     base: str | None = None  # data on which Mask-RKR's base is trained; else the first task
+    # By task, the factor on the mask scores' rate that makes up for a scaled-down run's few steps.
+    score_boosts: tuple[float, ...] = ()
+
+    def steps(self, images: int) -> int:
+        return self.epochs * math.ceil(images / self.batch_size)

@@ -13,14 +13,16 @@ from budwood.backbones import choose_device
 from budwood.bench.measurement import Measurement
 from budwood.bench.page import write_report
 from budwood.bench.planning import Request, plan
-from budwood.bench.runs import Inputs, Run, perform, perform_elsewhere
+from budwood.bench.runs import Inputs, Run, attempt, perform_elsewhere
 from budwood.bench.suites import SUITES
-from budwood.bench.summary import Report, Result
+from budwood.bench.summary import Failure, Report, Result, with_gains
 from budwood.cluster import spread
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.progress import Progress, track
 from budwood.store import atomic
+
+LONGEST_NAME = 100
 
 
 def run_suite(
@@ -32,30 +34,48 @@ def run_suite(
     ray: str | None,
     progress: Progress,
 ) -> Report:
-    """Writes SUITE.json and SUITE.html into `out`."""
+    """Writes the report into `out`. A failed run is listed there, and is not kept."""
     inputs = Inputs(columns, str(choose_device(device)), progress)
     rows = plan(request, inputs)
     (out / "runs").mkdir(parents=True, exist_ok=True)
     runs = {_file(out, run): run for row in rows for run in row.runs}
     measured = {file: _read(file) for file in runs if file.exists()}
     waiting = {file: run for file, run in runs.items() if file not in measured}
+    reasons = {}
     for result, file in zip(_perform(list(waiting.values()), inputs, ray), waiting, strict=True):
-        atomic.write(file, result.model_dump_json().encode())
-        measured[file] = result
+        if isinstance(result, str):
+            reasons[file] = result
+        else:
+            atomic.write(file, result.model_dump_json().encode())
+            measured[file] = result
 
-    results = [Result.of(row, [measured[_file(out, run)] for run in row.runs]) for row in rows]
-    report = Report(request.suite, SUITES[request.suite].title, request.profile, results)
-    atomic.write(out / f"{request.suite}.json", json.dumps(asdict(report), indent=1).encode())
-    write_report(out / f"{request.suite}.html", report)
+    results, failures = [], []
+    for row in rows:
+        files = {run.seed: _file(out, run) for run in row.runs}
+        failures += [Failure(row.name, s, reasons[f]) for s, f in files.items() if f in reasons]
+        if finished := [measured[file] for file in files.values() if file in measured]:
+            results.append(Result.of(row, finished))
+    title, name = SUITES[request.suite].title, report_name(request)
+    report = Report(request.suite, title, request.profile, with_gains(results), failures)
+    atomic.write(out / f"{name}.json", json.dumps(asdict(report), indent=1).encode())
+    write_report(out / f"{name}.html", report)
     return report
 
 
-def _perform(runs: Sequence[Run], inputs: Inputs, ray: str | None) -> Iterator[Measurement]:
+def report_name(request: Request) -> str:
+    """Each backbone is a column of its own in the papers, so it gets a report of its own."""
+    if request.backbone is None:
+        return request.suite
+    backbone = re.sub(r"[^\w.]+", "-", request.backbone).strip("-.")
+    return f"{request.suite}.{backbone[-LONGEST_NAME:]}"
+
+
+def _perform(runs: Sequence[Run], inputs: Inputs, ray: str | None) -> Iterator[Measurement | str]:
     if ray is not None:
         results = spread(ray, partial(perform_elsewhere, inputs.columns), runs)
         return track(results, "Runs on the cluster", len(runs), inputs.progress)
     return (
-        perform(run, inputs, f"{run.method.name}, seed {run.seed} (run {number} of {len(runs)})")
+        attempt(run, inputs, f"{run.method.name}, seed {run.seed} (run {number} of {len(runs)})")
         for number, run in enumerate(runs, start=1)
     )
 

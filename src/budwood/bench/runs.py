@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import traceback
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,8 +17,8 @@ from budwood.backbones import Backbone, choose_device, load_backbone
 from budwood.bench import benchmark
 from budwood.bench.benchmark import DataSet, Selection
 from budwood.bench.measurement import Measurement, hardware
-from budwood.bench.methods import Method
-from budwood.bench.protocols import NamedTasks, Protocol, Stream
+from budwood.bench.methods import MethodSpec
+from budwood.bench.protocols import BaseProtocol, NamedTasks, OnePass
 from budwood.bench.streams import run_stream
 from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
 from budwood.bench.variants import LargerMaskRKR
@@ -29,8 +30,8 @@ from budwood.progress import Progress, silent
 
 @dataclass(frozen=True)
 class Run:
-    method: Method
-    protocol: Protocol
+    method: MethodSpec
+    protocol: BaseProtocol
     seed: int
     device: str
     inputs: tuple[str, ...]  # the fingerprints of the data and the backbone
@@ -53,26 +54,26 @@ class Inputs:
         self._data: dict[Selection, DataSet] = {}
         self._backbones: dict[tuple[str, int], Backbone] = {}
 
-    def data(self, protocol: Protocol) -> list[DataSet]:
+    def data(self, protocol: BaseProtocol) -> list[DataSet]:
         return [self._read(name, protocol) for name in protocol.data]
 
-    def base(self, protocol: Protocol) -> DataSet | None:
+    def base(self, protocol: BaseProtocol) -> DataSet | None:
         name = protocol.base if isinstance(protocol, NamedTasks) else None
         return self._read(name, replace(protocol, classes=None)) if name else None
 
-    def backbone(self, protocol: Protocol) -> Backbone:
+    def backbone(self, protocol: BaseProtocol) -> Backbone:
         assert protocol.backbone is not None
         key = protocol.backbone, protocol.image_size
         if key not in self._backbones:
             self._backbones[key] = load_backbone(*key, choose_device(self.device))
         return self._backbones[key]
 
-    def fingerprints(self, protocol: Protocol) -> tuple[str, ...]:
+    def fingerprints(self, protocol: BaseProtocol) -> tuple[str, ...]:
         weights = [self.backbone(protocol).fingerprint] if protocol.backbone else []
         sets = filter(None, [*self.data(protocol), self.base(protocol)])
         return (*weights, *(part.fingerprint() for s in sets for part in (s.train, s.test)))
 
-    def _read(self, name: str, protocol: Protocol) -> DataSet:
+    def _read(self, name: str, protocol: BaseProtocol) -> DataSet:
         selection = Selection.of(name, protocol, self.columns)
         if selection not in self._data:
             self._data[selection] = benchmark.read(selection, self.progress)
@@ -83,7 +84,7 @@ def perform(run: Run, inputs: Inputs, stage: str) -> Measurement:
     # budwood's methods draw from their own generators. A user's may not.
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(run.seed)
-    if isinstance(run.protocol, Stream):
+    if isinstance(run.protocol, OnePass):
         (data,) = inputs.data(run.protocol)
         learner = _learner(run, run.protocol, inputs)
         result = run_stream(learner, data, run.protocol, stage, inputs.progress)
@@ -94,15 +95,28 @@ def perform(run: Run, inputs: Inputs, stage: str) -> Measurement:
     return result
 
 
-def perform_elsewhere(columns: Columns, run: Run) -> Measurement:
+def attempt(run: Run, inputs: Inputs, stage: str) -> Measurement | str:
+    """The measurement, or why there is none: one method's fault must not stop the others."""
+    try:
+        return perform(run, inputs, stage)
+    except BudwoodError as error:
+        return str(error)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if run.method.name.startswith(f"{frame.filename}:")]
+        last = (own or frames)[-1]
+        return f"{type(error).__name__}: {error} ({Path(last.filename).name}, line {last.lineno})"
+
+
+def perform_elsewhere(columns: Columns, run: Run) -> Measurement | str:
     """On a cluster's worker, which finds the data and the backbone for itself."""
     inputs = Inputs(columns, run.device)
     if inputs.fingerprints(run.protocol) != run.inputs:
         raise BudwoodError("Its copy of the data or the backbone differs from this machine's.")
-    return perform(run, inputs, run.method.name)
+    return attempt(run, inputs, run.method.name)
 
 
-def _learner(run: Run, protocol: Stream, inputs: Inputs) -> Learner:
+def _learner(run: Run, protocol: OnePass, inputs: Inputs) -> Learner:
     kind = run.method.kind(protocol)
     assert issubclass(kind, Learner)
     setting = Setting(

@@ -1,19 +1,22 @@
-"""Runs a `Learner` under a `Stream` protocol, and tells it only what it declares that it needs."""
+"""Runs a `Learner` under the `OnePass` protocol, and tells it only what it needs."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import torch
+from torch import Tensor, nn
 
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
-from budwood.bench.measurement import Measurement
-from budwood.bench.protocols import Stream
+from budwood.bench.measurement import Measurement, require_finite
+from budwood.bench.protocols import OnePass
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner
+from budwood.learners.cn_dpm import CNDPM
 from budwood.learners.dssae import DSSAE
+from budwood.learners.dynamic_ocm import DynamicOCM
 from budwood.learners.experts.learner import StreamingExperts
 from budwood.progress import Progress
 
@@ -21,7 +24,7 @@ TEST_BATCH = 200
 
 
 def run_stream(
-    learner: Learner, data: DataSet, protocol: Stream, stage: str, progress: Progress
+    learner: Learner, data: DataSet, protocol: OnePass, stage: str, progress: Progress
 ) -> Measurement:
     generator = torch.Generator().manual_seed(learner.setting.seed)
     tasks = data.split(protocol.tasks)
@@ -44,6 +47,8 @@ def run_stream(
                 learner.end_task()
             if number == len(tasks) - 1:
                 learner.finish()
+        # A method's loss is its own affair, but one that is not finite shows in the weights.
+        require_finite(w for module in _modules_in(vars(learner)) for w in module.parameters())
         asked = test.of_classes({name for name, task in task_of.items() if task <= number})
         totals = Counter(task_of[label] for label in asked.labels)
         right = Counter(task_of[label] for label in _rightly_labelled(learner, asked))
@@ -56,10 +61,27 @@ def run_stream(
 def in_order(
     images: Images, task_of: dict[str, int], fuzziness: float, generator: torch.Generator
 ) -> Images:
-    """Task after task, each shuffled. A uniform jitter makes each boundary a linear cross-fade."""
+    """Task after task, each shuffled. As in GMED, each first swaps a share with the next."""
     tasks = torch.tensor([task_of[label] for label in images.labels])
-    place, jitter = torch.rand(2, len(images), generator=generator, dtype=torch.float64)
-    return images[(tasks + place + fuzziness * jitter).argsort(stable=True).tolist()]
+    places = torch.rand(len(images), generator=generator, dtype=torch.float64)
+
+    def drawn_from(task: int) -> Tensor:
+        rows = (tasks == task).nonzero().flatten()
+        return rows[torch.randperm(len(rows), generator=generator)]
+
+    for task in range(int(tasks.max()) if fuzziness else 0):
+        early, late = drawn_from(task), drawn_from(task + 1)
+        count = min(round(fuzziness * len(early)), len(late))
+        tasks[early[:count]], tasks[late[:count]] = task + 1, task
+    return images[(tasks + places).argsort(stable=True).tolist()]
+
+
+def _modules_in(thing: object) -> Iterator[nn.Module]:
+    if isinstance(thing, nn.Module):
+        yield thing
+    elif isinstance(thing, dict | list | tuple):
+        for part in thing.values() if isinstance(thing, dict) else thing:
+            yield from _modules_in(part)
 
 
 def _rightly_labelled(learner: Learner, images: Images) -> list[str]:
@@ -79,4 +101,6 @@ def _rightly_labelled(learner: Learner, images: Images) -> list[str]:
 def _experts_of(learner: Learner) -> int | None:
     if isinstance(learner, StreamingExperts) and learner.ensemble:
         return len(learner.ensemble.experts)
-    return len(learner.experts) if isinstance(learner, DSSAE) else None
+    if isinstance(learner, DynamicOCM):
+        return len(learner.components)
+    return len(learner.experts) if isinstance(learner, DSSAE | CNDPM) else None

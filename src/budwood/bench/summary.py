@@ -1,15 +1,16 @@
 """A row's runs, summed up over their seeds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from statistics import fmean, stdev
 from typing import Self
 
 from budwood.bench.measurement import Measurement
 from budwood.bench.planning import Row
-from budwood.bench.protocols import Protocol
+from budwood.bench.protocols import BaseProtocol
 from budwood.bench.suites import Published
 from budwood.learners.base import Needs
+from budwood.wording import counted
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,23 @@ class Result:
     seconds: float
     cpu_seconds: float
     hardware: list[str]
-    protocol: Protocol
+    protocol: BaseProtocol
     options: dict[str, float]
+    gain: float | None = None  # over `head`, where that ran too
 
     @classmethod
     def of(cls, row: Row, runs: Sequence[Measurement]) -> Self:
         accuracies = [run.accuracy for run in runs]
         stored = fmean(run.stored_bytes for run in runs)
+        failed = len(row.runs) - len(runs)
+        partial = [f"{counted(failed, 'failed seed')} left out"] if failed else []
         return cls(
             method=row.name,
             accuracy=fmean(accuracies),
             deviation=stdev(accuracies) if len(runs) > 1 else None,
             accuracies=accuracies,
             published=row.published,
-            differences=row.differences,
+            differences=row.differences + partial,
             needs=declared(row.needs),
             forgetting=_mean([run.forgetting for run in runs]),
             matrix=[
@@ -72,11 +76,30 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Failure:
+    method: str
+    seed: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Report:
     suite: str
     title: str
     profile: str
     results: list[Result]
+    failures: list[Failure]
+
+
+def with_gains(results: list[Result]) -> list[Result]:
+    """Gains over Multi Head compare better than accuracies, as the paper names no checkpoint."""
+    head = next((result for result in results if result.method == "head"), None)
+    return [
+        replace(result, gain=result.accuracy - head.accuracy)
+        if head and result is not head
+        else result
+        for result in results
+    ]
 
 
 def declared(needs: Needs) -> list[str]:

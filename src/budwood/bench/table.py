@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from budwood.bench.summary import Result
+from budwood.wording import sized
 
 TEXT_COLUMNS = 3
-UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1))
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ class Table:
             "Accuracy": lambda r: _percent(r.accuracy, r.deviation),
             "Differs": marks,
             "Published": lambda r: _percent(p.accuracy, p.deviation) if (p := r.published) else "",
+            "Gain": lambda r: _points(r.gain),
+            "Paper's gain": lambda r: _points(r.published.gain if r.published else None),
             "Seeds": lambda r: str(len(r.accuracies)),
             "Forgetting": lambda r: _percent(r.forgetting),
             "Params": lambda r: _millions(r.parameters),
-            "Paper's": lambda r: _millions(r.published.parameters if r.published else None),
+            "Paper's params": lambda r: _millions(r.published.parameters if r.published else None),
             "Experts": lambda r: "" if r.experts is None else f"{round(r.experts, 1):g}",
-            "Stored": lambda r: _size(r.stored_bytes),
+            "Stored": lambda r: sized(r.stored_bytes),
             "Time": lambda r: f"{r.seconds:,.1f} s",
+            "CPU": lambda r: f"{r.cpu_seconds:,.1f} s",
         }
         cells = {name: [cell(result) for result in results] for name, cell in columns.items()}
         filled = {name: column for name, column in cells.items() if any(column)}
@@ -60,10 +63,9 @@ def _percent(share: float | None, deviation: float | None = None) -> str:
     return "" if share is None else f"{share:.2%}{spread}"
 
 
+def _points(gain: float | None) -> str:
+    return "" if gain is None else f"{100 * gain:+.2f}"
+
+
 def _millions(count: float | None) -> str:
     return "" if count is None else f"{count / 1e6:.2f}M"
-
-
-def _size(count: int) -> str:
-    unit, scale = next((each for each in UNITS if count >= each[1]), UNITS[-1])
-    return f"{count / scale:.1f} {unit}"

@@ -79,7 +79,8 @@ class AdapterPerTask:
         self._trained(images, stage)
 
     def learn(self, task: str, images: Images, stage: str) -> None:
-        adapter, head = self._trained(images, stage)
+        boosts = self.protocol.score_boosts
+        adapter, head = self._trained(images, stage, boosts[len(self.heads)] if boosts else 1)
         save_file(adapter.pack(), self.folder / task)
         self.heads[task] = head, images.classes
         self.parameters += sum(tensor.numel() for tensor in head.parameters())
@@ -97,10 +98,17 @@ class AdapterPerTask:
         result.stored_bytes = files + sum(bytes_of(head) for head, _ in self.heads.values())
         result.parameters, result.rank = self.parameters, self.rank
 
-    def _trained(self, images: Images, stage: str) -> tuple[Adapter, nn.Linear]:
+    def _trained(self, images: Images, stage: str, boost: float = 1) -> tuple[Adapter, nn.Linear]:
         adapter = self.kind(self.backbone, rank=self.rank, generator=self.generator, base=self.base)
         head = descent.train(
-            adapter, self.backbone, images, self.protocol, self.generator, stage, self.progress
+            adapter,
+            self.backbone,
+            images,
+            self.protocol,
+            self.generator,
+            stage,
+            self.progress,
+            boost,
         )
         self.rank = adapter.rank if adapter.has_rank else None
         self.parameters += adapter.parameter_count

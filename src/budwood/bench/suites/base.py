@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from budwood.bench.protocols import Protocol
+from budwood.bench.protocols import BaseProtocol
 
 Options = Mapping[str, float]  # a method's keywords
+Caveats = Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Published:
     accuracy: float
     deviation: float | None = None
     parameters: float | None = None
+    gain: float | None = None  # over Multi Head
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,15 @@ class Suite:
     """Apart from `profiles`, all is as published."""
 
     title: str
-    protocol: Protocol
+    protocol: BaseProtocol
     methods: tuple[str, ...]
     profiles: Mapping[str, Profile]
-    own_protocols: Mapping[str, Protocol] = field(default_factory=dict)  # by method
+    own_protocols: Mapping[str, BaseProtocol] = field(default_factory=dict)  # by method
     options: Mapping[str, Options] = field(default_factory=dict)  # by method
     # By method and then by backbone, where None stands for any.
     published: Mapping[str, Mapping[str | None, Published]] = field(default_factory=dict)
-    # How we differ from the source even at full scale, by method or by backbone.
-    caveats: Mapping[str, str] = field(default_factory=dict)
+    # How we differ from the source even at full scale, by method, backbone or data set.
+    caveats: Caveats = field(default_factory=dict)
 
 
 # The methods that train for many epochs, cut to seconds.

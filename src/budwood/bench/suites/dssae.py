@@ -7,8 +7,8 @@ et al., 2021). Its Table 2, with fuzzy boundaries, appears to use GMED's.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from budwood.bench.protocols import Protocol, Stream
-from budwood.bench.suites.base import BRIEFLY, Options, Profile, Published, Suite
+from budwood.bench.protocols import BaseProtocol, OnePass
+from budwood.bench.suites.base import BRIEFLY, Caveats, Options, Profile, Published, Suite
 
 # Percentages, each with its deviation over five seeds.
 Column = Mapping[str, tuple[float, float]]
@@ -91,17 +91,17 @@ TABLE_2: Mapping[str, Column] = {
 }
 
 COPE = {
-    "mnist": Stream(
+    "mnist": OnePass(
         name="CoPE", data=("mnist",), tasks=5, image_size=28, channels=1, network="mlp"
     ),
-    "cifar10": Stream(name="CoPE", data=("cifar10",), tasks=5, image_size=32, memory_size=1000),
-    "cifar100": Stream(name="CoPE", data=("cifar100",), tasks=20, image_size=32, memory_size=5000),
+    "cifar10": OnePass(name="CoPE", data=("cifar10",), tasks=5, image_size=32, memory_size=1000),
+    "cifar100": OnePass(name="CoPE", data=("cifar100",), tasks=20, image_size=32, memory_size=5000),
 }
 GMED = {
     "mnist": replace(COPE["mnist"], name="GMED", memory_size=500, train_per_class=500),
     "cifar10": replace(COPE["cifar10"], name="GMED", memory_size=500, learning_rate=0.1),
     "cifar100": replace(COPE["cifar100"], name="GMED", memory_size=10_000, learning_rate=0.03),
-    "mini-imagenet": Stream(
+    "mini-imagenet": OnePass(
         name="GMED",
         data=("mini-imagenet",),
         tasks=20,
@@ -125,10 +125,11 @@ PHOTO_EXPERTS = {
     "latent": 64,
 }
 OPTIONS: Mapping[str, Mapping[str, Options]] = {
-    "mnist": {},
+    "mnist": {"icarl": {"distillation": 0.1}},
     "cifar10": {
         **FLIPPED,
         "gem": {"task_memory": 200},
+        "icarl": {"distillation": 0.1},
         "cope": {"learning_rate": 0.005, "dimension": 256},
         "cn-dpm": {
             **PHOTO_EXPERTS,
@@ -141,7 +142,7 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
     "cifar100": {
         **FLIPPED,
         "gem": {"task_memory": 250, "steps": 5},
-        "icarl": {"steps": 5},
+        "icarl": {"steps": 5, "distillation": 0.01},
         "gss": {"steps": 5},
         "cope": {
             "learning_rate": 0.005,
@@ -159,6 +160,9 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
         },
     },
     "mini-imagenet": {
+        "finetune": {"steps": 3},
+        "er": {"steps": 3},
+        "icarl": {"distillation": 0.01},
         "er-augmented": {"flip": True, "steps": 3},
         "mir": {"candidates": 25, "steps": 3},
         "er-gmed": {"steps": 3},
@@ -166,7 +170,37 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
         "mir-gmed": {"candidates": 25, "steps": 3},
     },
 }
-ONE_STEP = dict.fromkeys(("finetune", "er"), "one step per batch, where the protocol takes three")
+
+EDITING = ("er-gmed", "er-augmented-gmed", "mir-gmed")
+# The methods for which we have no settings from the source for that data set.
+NO_SETTINGS = {
+    "mnist": (),
+    **dict.fromkeys(("cifar10", "cifar100"), (*EDITING, "curl", "dynamic-ocm")),
+    "mini-imagenet": (
+        *(*EDITING, "curl", "dynamic-ocm"),
+        *("cope-ce", "cope", "icarl", "gss", "gem", "cn-dpm"),
+    ),
+}
+BORROWED = "the method's own settings are its source's for MNIST"
+CAVEATS: Caveats = {
+    **dict.fromkeys(
+        ("dssae", "dscnne"),
+        ("softmax for Eq. 4's sigmoid", "λ is calibrated unless given, where the paper sets it"),
+    ),
+    "dynamic-ocm": (
+        "a few steps for each batch, where the source takes 100 epochs",
+        "a loss shift of 3, not 10",
+        "a component starts as a copy of the last, and shares no layers",
+    ),
+    "curl": ("many passes over each task, as in its source, where the protocol makes one",),
+    "cn-dpm": ("no weight decay, where the source has 1e-5",),
+}
+ALL_CANDIDATES = (
+    "candidates come from the whole memory, where the source leaves out the current task"
+)
+PURE_TESTS = "each task's test images are its own, where GMED's code mixes those too"
+# It assigns views of tensors to each other, so the second assignment changes nothing.
+TRUE_SWAP = "images are swapped, where GMED's code only copies the next task's into the earlier one"
 
 # The cheapest first, so that a run that is stopped early has the most to show.
 REPLAY = ("finetune", "er", "er-augmented", "mir", "er-gmed", "er-augmented-gmed", "mir-gmed")
@@ -219,9 +253,23 @@ def published(column: Column, source: str) -> dict[str, dict[str | None, Publish
     }
 
 
+def options(data: str, protocol: OnePass) -> Mapping[str, Options]:
+    """`er` takes the loss of the protocol's own code."""
+    chosen = OPTIONS[data]
+    if protocol.name != "GMED":
+        return chosen
+    return {**chosen, "er": {**chosen.get("er", {}), "summed": True}}
+
+
+def caveats(data: str, protocol: OnePass) -> Caveats:
+    borrowing = {method: (*CAVEATS.get(method, ()), BORROWED) for method in NO_SETTINGS[data]}
+    mir = () if protocol.name == "GMED" else (ALL_CANDIDATES,)  # GMED's code draws as we do
+    return {**CAVEATS, **borrowing, "mir": mir}
+
+
 def sharp(data: str) -> Suite:
     protocol = COPE.get(data, GMED[data])
-    own: dict[str, Protocol] = dict.fromkeys(("er-gmed", "er-augmented-gmed"), GMED[data])
+    own: dict[str, BaseProtocol] = dict.fromkeys(("er-augmented", *EDITING), GMED[data])
     for method, rate in OWN_RATES.get(data, {}).items():
         own[method] = replace(protocol, learning_rate=rate)
     return Suite(
@@ -230,23 +278,25 @@ def sharp(data: str) -> Suite:
         methods=EVERY,
         profiles={"smoke": SMOKE[data], "laptop": LAPTOP[data], "paper": Profile(seeds=5)},
         own_protocols=own,
-        options=OPTIONS[data],
+        options=options(data, protocol),
         published=published(TABLES_1_AND_3.get(data, {}), "DSSAE, Table 1"),
-        caveats=ONE_STEP if data == "mini-imagenet" else {},
+        caveats=caveats(data, protocol),
     )
 
 
 def fuzzy(data: str) -> Suite:
-    suite = sharp(data)
+    suite, protocol = sharp(data), replace(GMED[data], fuzziness=1 / 8)
+    mixing = (PURE_TESTS,) if data == "mini-imagenet" else (PURE_TESTS, TRUE_SWAP)
     laptop = Profile(seeds=3) if data == "mnist" else replace(LAPTOP[data], methods=FUZZY[-2:])
     return replace(
         suite,
         title=f"Split {NAMES[data]} with fuzzy boundaries",
-        # At this width an eighth of a task lies beyond each of its boundaries, as in GMED.
-        protocol=replace(GMED[data], fuzziness=1),
+        protocol=protocol,
         methods=FUZZY,
         profiles={**suite.profiles, "laptop": laptop},
         own_protocols={},
+        options=options(data, protocol),
+        caveats={**caveats(data, protocol), data: mixing},
         published=published(TABLE_2.get(data, {}), "DSSAE, Table 2"),
     )
 
@@ -257,6 +307,7 @@ SWEEP = Suite(
     methods=(*(f"dssae@{threshold}" for threshold in (15, 25, 35, 45, 60, 90)), "dssae"),
     profiles={"smoke": SMOKE["mnist"], "laptop": Profile(), "paper": Profile(seeds=5)},
     published=published({"dssae": TABLES_1_AND_3["mnist"]["dssae"]}, "DSSAE, Table 1"),
+    caveats=CAVEATS,
 )
 
 SUITES = {

@@ -105,20 +105,26 @@ def suite(
     table: Table,
     swin: str = SWIN_TINY,
 ) -> Suite:
+    rows = table if "head" in table else {"head": TABLE_2["head"], **table}  # for the gains
     published = {
         method: {
-            backbone: Published(f"Mask-RKR, {source}", row[i], parameters=1e6 * row[3 + i])
+            backbone: Published(
+                f"Mask-RKR, {source if method in table else 'Table 2'}",
+                row[i],
+                parameters=1e6 * row[3 + i],
+                gain=None if method == "head" else round(row[i] - rows["head"][i], 3),
+            )
             for i, backbone in enumerate((RESNET, VIT, swin))
         }
-        for method, row in table.items()
+        for method, row in rows.items()
     }
     return Suite(
         title=title,
         protocol=protocol,
-        methods=(*table, "sign-rkr", "experts"),
+        methods=(*rows, "sign-rkr", "experts"),
         profiles=profiles,
         published=published,  # type: ignore[arg-type]
-        caveats={SWIN_TINY: "the paper's Swin-Tiny is not the standard one, by its size"},
+        caveats={SWIN_TINY: ("the paper's Swin-Tiny is not the standard one, by its size",)},
     )
 
 

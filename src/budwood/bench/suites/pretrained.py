@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from budwood.bench.protocols import NamedTasks, Stream
+from budwood.bench.protocols import NamedTasks, OnePass
 from budwood.bench.suites.base import BRIEFLY, Profile, Published, Suite
 from budwood.bench.suites.mask_rkr import RESNET, TABLE_2, scale
 from budwood.config import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
 
 VIT_21K = "timm/vit_base_patch16_224.augreg_in21k"
-RANPAC = Stream(name="RanPAC", data=("cifar100",), tasks=10, image_size=224, backbone=VIT_21K)
+RANPAC = OnePass(name="RanPAC", data=("cifar100",), tasks=10, image_size=224, backbone=VIT_21K)
 METHODS = ("experts", "ranpac", "l2p")
+UNAUGMENTED = "no augmentation, which the source has"
 
 SMALL = {"backbone": DEFAULT_BACKBONE, "image_size": 84, "train_per_class": 20}
 SMOKE = Profile(
@@ -31,12 +32,21 @@ CIFAR = Suite(
         "ranpac": {None: Published("RanPAC's repository", 0.922)},
         "l2p": {None: Published("MOS's repository", 0.7993)},
     },
+    caveats={
+        "experts": (
+            "on a ViT it reads three class tokens and the mean patch, and its rivals one token",
+        ),
+        "ranpac": (UNAUGMENTED,),
+        "l2p": (UNAUGMENTED, "each image picks its prompts, where the source's batch votes"),
+        "dytox": ("plain self-attention for ConViT's, and a weaker augmentation",),
+    },
     profiles={
         "smoke": SMOKE,
         "laptop": Profile(
             changes={
                 **SMALL,
                 "image_size": 168,
+                "name": RANPAC.name,  # Every row has its ten tasks.
                 "tasks": 10,
                 "train_per_class": 50,
                 "test_per_class": 20,
@@ -49,7 +59,7 @@ CIFAR = Suite(
 
 OWN_CLASSES = Suite(
     title="Your own data (--data), a few classes at a time",
-    protocol=Stream(
+    protocol=OnePass(
         name="own", data=(), tasks=5, image_size=DEFAULT_IMAGE_SIZE, backbone=DEFAULT_BACKBONE
     ),
     methods=(*METHODS, "finetune", "er", "dssae"),

@@ -10,6 +10,7 @@ from budwood.cli.computing import use_threads
 from budwood.cli.output import show, table
 from budwood.cli.progress import showing_progress
 from budwood.errors import BudwoodError
+from budwood.wording import counted
 
 if TYPE_CHECKING:
     from budwood.bench.listing import Listing
@@ -93,7 +94,7 @@ def bench(
         raise BudwoodError("The report needs matplotlib. Run: pip install 'budwood[bench]'")
     from budwood import Columns
     from budwood.bench.planning import Request
-    from budwood.bench.running import run_suite
+    from budwood.bench.running import report_name, run_suite
 
     use_threads(threads)
     request = Request(
@@ -112,19 +113,23 @@ def bench(
     columns = Columns(path_column, label_column, separator)
     with showing_progress() as progress:
         report = run_suite(request, out, columns=columns, device=device, ray=ray, progress=progress)
-    show(report, _describe_report(report, out), as_json=as_json)
+    show(report, _describe_report(report, out / report_name(request)), as_json=as_json)
+    if report.failures:
+        lines = (f"  {each.method}, seed {each.seed}: {each.reason}" for each in report.failures)
+        raise BudwoodError("\n".join([f"{counted(len(report.failures), 'run')} failed.", *lines]))
 
 
-def _describe_report(report: "Report", out: Path) -> Iterator[str]:
+def _describe_report(report: "Report", stem: Path) -> Iterator[str]:
     from budwood.bench.table import TEXT_COLUMNS, Table
 
     results = Table.of(report.results)
     yield f"{report.title} ({report.profile} profile)"
-    yield from table(results.header, results.rows, text_columns=TEXT_COLUMNS)
+    if results.rows:
+        yield from table(results.header, results.rows, text_columns=TEXT_COLUMNS)
     if results.notes:
         yield "A marked row departs from the full protocol, so it reproduces no published figure."
     yield from (f"  [{number}] {note}" for number, note in enumerate(results.notes, start=1))
-    yield f"Wrote {out / report.suite}.html and {out / report.suite}.json."
+    yield f"Wrote {stem}.html and {stem}.json."
 
 
 def _describe_listing(listing: "Listing") -> Iterator[str]:
