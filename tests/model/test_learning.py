@@ -235,3 +235,9 @@ def test_a_model_made_on_a_card_answers_alike_on_the_cpu(new_model, method):
     on_cpu = scores(Model(model.path, device="cpu"), PROBES, task="expert-1")
     np.testing.assert_allclose(exact, on_cpu, atol=5e-3)
     assert np.abs(scores(model, PROBES, task="expert-1", fast=True) - exact).mean() < 0.05
+
+
+def test_a_resnet_trains_on_tiny_images(new_model):
+    model = new_model("timm/resnet18.a1_in1k", 16)
+    model.learn(*digits("012", 20), adapter="full", epochs=2)
+    assert model.evaluate(*digits("012", 20, skip=20)).accuracy > 0.7

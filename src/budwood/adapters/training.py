@@ -1,6 +1,7 @@
 """Gradient descent on an adapter, through a linear head that is thrown away afterwards."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,11 @@ def entry(adapter: Adapter, network: Backbone) -> Callable[[Tensor], Tensor]:
     return network.later if adapter.reach == "later" else network
 
 
+def training_precision(backbone: Backbone) -> AbstractContextManager[object]:
+    """Up to 16 px a ResNet strides over 1×1 maps, where a CPU's bfloat16 gradients are garbage."""
+    return mixed_precision(backbone.device) if backbone.image_size > 16 else nullcontext()
+
+
 def train(
     adapter: Adapter,
     backbone: Backbone,
@@ -34,7 +40,7 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _one_cycle(step, steps))
     with torch.enable_grad():
         for inputs, targets in batches:
-            with mixed_precision(device):
+            with training_precision(backbone):
                 features = features_of(inputs.to(device))
             logits = head(features)
             loss = F.cross_entropy(logits, targets.to(device), label_smoothing=LABEL_SMOOTHING)

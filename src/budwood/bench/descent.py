@@ -1,7 +1,6 @@
 """How Takeda and Yanai train a task: SGD on its adapter and its own linear head."""
 
 import math
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,8 @@ from budwood.adapters.full import Full
 from budwood.adapters.mask_rkr import MaskRKR
 from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
-from budwood.backbones import Backbone, mixed_precision
+from budwood.adapters.training import training_precision
+from budwood.backbones import Backbone
 from budwood.backbones.linear import Linear
 from budwood.bench.images import Images
 from budwood.bench.measurement import require_finite
@@ -24,8 +24,6 @@ from budwood.progress import Progress, track
 
 MOMENTUM = 0.9
 WARM_UP = 0.1  # of the steps
-# Up to this size a ResNet strides over 1×1 maps, where a CPU's bfloat16 gradients are garbage.
-TINY = 16
 
 
 def train(
@@ -51,7 +49,7 @@ def train(
     batches = (batch for epoch in epochs for batch in epoch.batches(protocol.batch_size))
     for batch in track(batches, stage, steps, progress):
         targets = torch.tensor([places[label] for label in batch.labels], device=device)
-        with mixed_precision(device) if protocol.image_size > TINY else nullcontext():
+        with training_precision(backbone):
             features = published_features(network, batch.pixels)
         loss = F.cross_entropy(head(features), targets)
         require_finite([loss])

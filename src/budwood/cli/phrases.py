@@ -1,10 +1,6 @@
-"""Lists, sizes and notes as they read in summaries."""
+"""Lists and notes as they read in summaries."""
 
 from collections.abc import Sequence
-
-from budwood.wording import sized
-
-__all__ = ["listed", "noted", "sized"]
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -8,9 +8,8 @@ from typer import Argument
 from budwood.cli import options
 from budwood.cli.computing import use_threads
 from budwood.cli.output import say, show, table
-from budwood.cli.phrases import sized
 from budwood.cli.progress import showing_progress
-from budwood.wording import counted
+from budwood.wording import counted, sized
 
 if TYPE_CHECKING:
     from budwood.demo import Step, Story

@@ -5,8 +5,8 @@ from typer import Argument, Option
 
 from budwood.cli import options
 from budwood.cli.output import show
-from budwood.cli.phrases import sized
 from budwood.cli.progress import showing_progress
+from budwood.wording import sized
 
 
 def export(

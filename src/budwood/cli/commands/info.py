@@ -6,9 +6,9 @@ from typer import Option
 
 from budwood.cli import options
 from budwood.cli.output import show, table
-from budwood.cli.phrases import listed, sized
+from budwood.cli.phrases import listed
 from budwood.results import ExpertInfo, Info
-from budwood.wording import counted
+from budwood.wording import counted, sized
 
 CLASSES_SHOWN = 50
 

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from budwood.cli import options
 from budwood.cli.output import show
-from budwood.cli.phrases import sized
+from budwood.wording import sized
 
 
 def pack(
