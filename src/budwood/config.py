@@ -8,6 +8,7 @@ MethodName = Literal["experts", "dssae", "dscnne"]
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_IMAGE_SIZE = 224
 PATCHES = "patches"
+LARGEST_IMAGE_SIZE = 1024
 # Methods that start from raw pixels take the first images' own size, up to this.
 LARGEST_NATIVE_SIZE = 32
 

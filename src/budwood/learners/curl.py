@@ -11,9 +11,8 @@ from budwood.learners.base import Needs, Setting
 from budwood.learners.parts.dense import perceptron
 from budwood.learners.parts.latent import Gaussian, bernoulli_error
 from budwood.learners.parts.modules import bytes_of
-from budwood.learners.parts.pile import Pile
 from budwood.learners.parts.seeding import weights_from
-from budwood.learners.stepwise import Stepwise
+from budwood.learners.task_by_task import TaskByTask
 
 
 class MixtureVAE(nn.Module):
@@ -52,7 +51,7 @@ class MixtureVAE(nn.Module):
         return self.decoder(Gaussian(self.priors[targets]).sample(generator)).sigmoid()
 
 
-class CURL(Stepwise):
+class CURL(TaskByTask):
     """A mixture VAE that rehearses on what its snapshot generates (Rao et al., 2019).
 
     This is the supervised form behind the Split MNIST figure: a component for each label, and no
@@ -85,19 +84,15 @@ class CURL(Stepwise):
         self.learning_rate = learning_rate
         with weights_from(self.generator):
             self.vae = MixtureVAE(math.prod(setting.image_shape), width, latent).to(setting.device)
-        self.task = Pile()
         self.counts = torch.zeros(0)  # of the past tasks' images, by class
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
-        self.task.add(pixels, targets)
+        super().step(pixels, targets)
         while len(self.vae.priors) < len(self.classes):
             with weights_from(self.generator):
                 self.vae.add_component()
 
-    def end_task(self) -> None:
-        if not self.task:
-            return
-        pixels, targets = self.task.drain()
+    def learn_task(self, pixels: Tensor, targets: Tensor) -> None:
         snapshot = copy.deepcopy(self.vae)
         optimiser = torch.optim.Adam(self.vae.parameters(), self.learning_rate, fused=True)
         for step in range(self.task_steps):
@@ -112,9 +107,6 @@ class CURL(Stepwise):
             optimiser.zero_grad()
         self.counts = F.pad(self.counts, (0, len(self.classes) - len(self.counts)))
         self.counts += targets.bincount(minlength=len(self.classes)).cpu()
-
-    def finish(self) -> None:
-        self.end_task()
 
     def scores(self, pixels: Tensor) -> Tensor:
         return self.vae.read(pixels.flatten(1) / 255)[..., 0]

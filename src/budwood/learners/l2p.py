@@ -9,8 +9,7 @@ from budwood.learners.base import Needs, Setting
 from budwood.learners.parts.class_token import published_features, published_width, require_vit
 from budwood.learners.parts.head import GrowingHead
 from budwood.learners.parts.modules import bytes_of
-from budwood.learners.parts.pile import Pile
-from budwood.learners.stepwise import Stepwise
+from budwood.learners.task_by_task import TaskByTask
 
 PULL = 0.1  # of the chosen keys towards their queries
 
@@ -36,7 +35,7 @@ class Prepend(nn.Module):
         return torch.cat([self.tokens, image_tokens], dim=1)
 
 
-class L2P(Stepwise):
+class L2P(TaskByTask):
     """Learns a pool of prompts for a frozen ViT, from which each image picks (Wang et al., 2022).
 
     Readings: each image chooses for itself, since a vote over the batch can leak the task; prompts
@@ -67,16 +66,12 @@ class L2P(Stepwise):
         width = published_width(backbone)
         self.pool = PromptPool(pool_size, prompt_length, width, self.generator).to(setting.device)
         self.head = GrowingHead(width).to(setting.device)
-        self.task = Pile()
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         self.head.grow_to(len(self.classes))
-        self.task.add(pixels, targets)
+        super().step(pixels, targets)
 
-    def end_task(self) -> None:
-        if not self.task:
-            return
-        pixels, targets = self.task.drain()
+    def learn_task(self, pixels: Tensor, targets: Tensor) -> None:
         present, targets = targets.unique(return_inverse=True)
         queries = torch.cat([self.query(few) for few in pixels.split(self.batch_size)])
         trained = [*self.pool.parameters(), *self.head.parameters()]
@@ -91,9 +86,6 @@ class L2P(Stepwise):
                 (loss - PULL * similarities.sum(dim=1).mean()).backward()
                 optimiser.step()
                 optimiser.zero_grad()
-
-    def finish(self) -> None:
-        self.end_task()
 
     @torch.no_grad()
     def query(self, pixels: Tensor) -> Tensor:

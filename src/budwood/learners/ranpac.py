@@ -10,9 +10,8 @@ from budwood.backbones.vit import Block
 from budwood.learners.base import Needs, Setting
 from budwood.learners.parts.class_token import published_features, published_width, require_vit
 from budwood.learners.parts.modules import bytes_of
-from budwood.learners.parts.pile import Pile
 from budwood.learners.parts.seeding import weights_from
-from budwood.learners.stepwise import Stepwise
+from budwood.learners.task_by_task import TaskByTask
 
 RIDGES = [10.0**power for power in range(-8, 9)]
 BOTTLENECK, BRANCH_SCALE, DROPOUT = 64, 0.1, 0.1
@@ -50,7 +49,7 @@ class AdaptedBlock(nn.Module):
         return x + block.scale2(block.mlp(block.norm2(x))) + self.branch(x)
 
 
-class RanPAC(Stepwise):
+class RanPAC(TaskByTask):
     """Ridge regression on a wide random projection of frozen features (McDonnell et al., 2023).
 
     An adapter learns the first task alone; with `epochs=0` there is none, and any backbone will
@@ -81,15 +80,8 @@ class RanPAC(Stepwise):
         self.gram = self.projection.new_zeros(width, width)
         self.totals = self.projection.new_zeros(width, 0)
         self.weights = self.projection.new_zeros(width, 1)  # the first class, until a task ends
-        self.task = Pile()
 
-    def step(self, pixels: Tensor, targets: Tensor) -> None:
-        self.task.add(pixels, targets)
-
-    def end_task(self) -> None:
-        if not self.task:
-            return
-        pixels, targets = self.task.drain()
+    def learn_task(self, pixels: Tensor, targets: Tensor) -> None:
         classes, known = len(self.classes), self.totals.shape[1]
         if self.epochs and not known:
             self.adapt(pixels, targets)
@@ -103,9 +95,6 @@ class RanPAC(Stepwise):
         regularised = self.gram.clone()
         regularised.diagonal().add_(max(least, best_ridge(hidden[order], wanted[order])))
         self.weights = torch.linalg.solve(regularised, self.totals)
-
-    def finish(self) -> None:
-        self.end_task()
 
     def adapt(self, pixels: Tensor, targets: Tensor) -> None:
         """Train the branches through a cosine head, which is then thrown away."""

@@ -96,8 +96,9 @@ class Keeper:
             raise BudwoodError(
                 f"A model cannot store the method '{method}'. Choose from: {choices}."
             )
-        if image_size is not None and not 1 <= image_size <= 1024:
-            raise BudwoodError(f"The image size must be from 1 to 1024 px, not {image_size}.")
+        largest = config.LARGEST_IMAGE_SIZE
+        if image_size is not None and not 1 <= image_size <= largest:
+            raise BudwoodError(f"The image size must be from 1 to {largest} px, not {image_size}.")
         self.folder, self.device, self.progress = Folder(path), choose_device(device), progress
         self._backbone_name, self._image_size, self._method = backbone, image_size, method
         self._backbones: dict[tuple[str, int], Backbone] = {}

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from budwood.config import AdapterName
+from budwood.config import LARGEST_IMAGE_SIZE, AdapterName
 from budwood.data import limits
 from budwood.data.labels import class_name
 from budwood.errors import DataError, ModelError
@@ -41,7 +41,7 @@ Name = Annotated[str, AfterValidator(_as_stored)]
 class Header(Record, frozen=True):
     format: int = Field(default=FORMAT, ge=1)
     backbone: BackboneRecord
-    image_size: int = Field(ge=1, le=1024)
+    image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
     name: Name
     adapter: AdapterName
     tunable: bool

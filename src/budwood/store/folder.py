@@ -120,10 +120,12 @@ class Folder:
 
     def undo(self) -> Manifest:
         revision = self.current().revision
-        if not self.past(revision) and not self.past(revision, strict=True):
+        previous = self._past_path(revision - 1)
+        if revision == 1 or not previous.exists():
             raise ModelError(f"There is nothing to undo: revision {revision} is the oldest kept.")
+        self._read(previous)  # refuses a damaged one
         with self._reporting_faults():
-            atomic.move(self._past_path(revision - 1), self.manifest)
+            atomic.move(previous, self.manifest)
             self._prune()
         return self.current()
 

@@ -8,7 +8,7 @@ from typing import Self, get_args
 
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
-from budwood.config import PATCHES, AdapterName, MethodName
+from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.store.tensors import TensorFile
 
@@ -76,7 +76,7 @@ class Manifest(Record, frozen=True):
     summary: str
     method: MethodName
     backbone: BackboneRecord | None
-    image_size: int = Field(ge=1, le=1024)
+    image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
     contents: Contents
     bookmark: Bookmark | None = None
 

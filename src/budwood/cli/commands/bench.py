@@ -9,6 +9,7 @@ from budwood.cli import options
 from budwood.cli.computing import use_threads
 from budwood.cli.output import show, table
 from budwood.cli.progress import showing_progress
+from budwood.config import LARGEST_IMAGE_SIZE
 from budwood.errors import BudwoodError
 from budwood.wording import counted
 
@@ -55,7 +56,8 @@ def bench(
         int | None, Option(min=1, metavar="N", help="Passes that train a named task's adapter.")
     ] = None,
     image_size: Annotated[
-        int | None, Option(min=8, max=1024, metavar="PX", help="In place of the protocol's.")
+        int | None,
+        Option(min=8, max=LARGEST_IMAGE_SIZE, metavar="PX", help="In place of the protocol's."),
     ] = None,
     base: Annotated[
         str | None,

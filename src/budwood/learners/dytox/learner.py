@@ -13,15 +13,14 @@ from budwood.learners.dytox.network import Network
 from budwood.learners.parts.augmentation import Augmentation
 from budwood.learners.parts.exemplars import Exemplars, labelled
 from budwood.learners.parts.modules import bytes_of
-from budwood.learners.parts.pile import Pile
 from budwood.learners.parts.seeding import weights_from
-from budwood.learners.stepwise import Stepwise
+from budwood.learners.task_by_task import TaskByTask
 
 DIVERGENCE_WEIGHT = 0.1
 BALANCING_RATE = 0.1  # as a share of the learning rate
 
 
-class DyTox(Stepwise):
+class DyTox(TaskByTask):
     """One transformer, with a token and a sigmoid head for each task.
 
     It is not single-pass: it holds a task's images and learns them when the task ends. The source
@@ -64,16 +63,9 @@ class DyTox(Stepwise):
         self.augment = Augmentation(padding, flip, self.generator)
         with weights_from(self.generator):
             self.network = Network(setting, patch, width, heads, depth).to(setting.device)
-        self.task = Pile()
         self.exemplars = Exemplars(setting.memory_size)
 
-    def step(self, pixels: Tensor, targets: Tensor) -> None:
-        self.task.add(pixels, targets)
-
-    def end_task(self) -> None:
-        if not self.task:
-            return
-        pixels, targets = self.task.drain()
+    def learn_task(self, pixels: Tensor, targets: Tensor) -> None:
         classes = len(self.classes)
         teacher = copy.deepcopy(self.network).requires_grad_(False)
         if new := classes - len(self.exemplars.of_class):
@@ -125,9 +117,6 @@ class DyTox(Stepwise):
 
     def embed(self, pixels: Tensor) -> Tensor:
         return F.normalize(torch.cat(self.network.embeddings(pixels), dim=1))
-
-    def finish(self) -> None:
-        self.end_task()
 
     def scores(self, pixels: Tensor) -> Tensor:
         """Before the first task has ended, every image gets the first class."""
