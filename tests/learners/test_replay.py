@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from budwood.learners.base import Setting
@@ -50,6 +51,14 @@ def test_head_keeps_its_other_rows_as_classes_come_and_go():
     head.grow_to(3)
     head.remove(0)
     assert torch.equal(head(features), torch.stack([before[:, 1], torch.zeros(4)], dim=1))
+
+
+def test_a_new_class_sends_the_network_a_gradient_from_its_first_batch():
+    learner = Finetune(Setting(8, channels=1))
+    before = learner.classifier.network[1].weight.clone()
+    learner.observe(torch.full((2, 3, 8, 8), 200, dtype=torch.uint8), ["a", "b"])
+    assert not torch.equal(learner.classifier.network[1].weight, before)
+    assert learner.classifier.head.weight.std().item() == pytest.approx(400**-0.5 / 3**0.5, rel=0.1)
 
 
 def test_networks_have_the_protocols_sizes():

@@ -93,7 +93,7 @@ class DynamicOCM(Stepwise):
         self.optimiser = torch.optim.Adam(weights, 1e-3, fused=True)
 
     def train(self, component: Component, pixels: Tensor, targets: Tensor) -> None:
-        component.classifier.head.grow_to(len(self.classes))
+        component.classifier.head.grow_to(len(self.classes), self.generator)
         for _ in range(self.steps):
             rows = self.draw_rows(len(pixels), self.batch_size)
             component.loss(pixels[rows], self.generator).mean().backward()

@@ -37,7 +37,7 @@ class Finetune(Stepwise):
     def class_indices(self, labels: Sequence[str]) -> Tensor:
         """A new class also gets its row in the head."""
         indices = super().class_indices(labels)
-        self.classifier.head.grow_to(len(self.classes))
+        self.classifier.head.grow_to(len(self.classes), self.generator)
         return indices
 
     @property

@@ -68,7 +68,7 @@ class L2P(TaskByTask):
         self.head = GrowingHead(width).to(setting.device)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
-        self.head.grow_to(len(self.classes))
+        self.head.grow_to(len(self.classes), self.generator)
         super().step(pixels, targets)
 
     def learn_task(self, pixels: Tensor, targets: Tensor) -> None:

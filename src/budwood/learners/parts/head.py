@@ -4,11 +4,7 @@ from torch import Tensor, nn
 
 
 class GrowingHead(nn.Module):
-    """A linear layer with a row per class. Changing the rows replaces its parameters.
-
-    Reading: a row starts at zero when its class first appears. The sources know all classes ahead,
-    and draw every row at random at the start.
-    """
+    """A linear layer with a row per class. Changing the rows replaces its parameters."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -18,10 +14,19 @@ class GrowingHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight, self.bias)
 
-    def grow_to(self, classes: int) -> None:
+    def grow_to(self, classes: int, generator: torch.Generator | None = None) -> None:
+        """New rows are drawn from `generator` as `nn.Linear` draws its own, or else are zero.
+
+        Plain SGD needs the draw: a zero row sends the network no gradient, and grows slowly.
+        """
         if missing := classes - len(self.bias):
-            self.weight = nn.Parameter(F.pad(self.weight, (0, 0, 0, missing)))
-            self.bias = nn.Parameter(F.pad(self.bias, (0, missing)))
+            features = self.weight.shape[1]
+            rows = torch.zeros(missing, features + 1)
+            if generator is not None:
+                rows.uniform_(-(features**-0.5), features**-0.5, generator=generator)
+            rows = rows.to(self.weight.device)
+            self.weight = nn.Parameter(torch.cat([self.weight, rows[:, :-1]]))
+            self.bias = nn.Parameter(torch.cat([self.bias, rows[:, -1]]))
 
     def remove(self, row: int) -> None:
         others = torch.arange(len(self.bias)) != row

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Norm = Callable[[int], nn.Module]
@@ -52,3 +53,4 @@ class SlimResNet18(nn.Sequential):
             nn.Flatten(),
         )
         self.features = 8 * width
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # quicker
