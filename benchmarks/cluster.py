@@ -9,6 +9,7 @@ import pickle  # only to weigh what Ray would send
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 
 import sets
 import torch
@@ -20,6 +21,7 @@ from budwood.learners.experts import ledger
 from budwood.learners.experts.lesson import Lesson
 from budwood.model import sharding
 from budwood.model.methods import pixels_of
+from budwood.model.prediction import Asking
 
 IMAGES = 100_000_000
 
@@ -33,7 +35,7 @@ def measure(size, folder):
     data = sets.load("textures", "train")
     model = Model(folder, image_size=size, device="cpu")
     model.learn(*data.per_class(2), adapter="sign-rkr", epochs=1)
-    predictor = model._predictor(None, 5, None, False, 0.05)
+    predictor = model._predictor(Asking())
     manifest, method = predictor.opened
     (expert,) = method.experts.values()
     length = sharding.shard_length(IMAGES, size, batch_size_for(method.backbone))
@@ -50,12 +52,13 @@ def measure(size, folder):
     sent, sending = timed(first_shard)
     shard = pickle.loads(sent)
     assert len(shard[0]) == length, "this size makes shards larger than the data set"
-    sharding.shard_predictions(predictor, images[:8])  # loads the worker's backbone
+    predict = partial(sharding.shard_predictions, manifest, predictor.asking)
+    predict(images[:8])  # loads the worker's backbone
     network = expert.network.adapter_name, expert.network.file, None
     evidence, summing = timed(lambda: sharding.shard_evidence(manifest, *network, shard))
     returned = pickle.dumps(evidence)
     _, adding = timed(lambda: [evidence + pickle.loads(returned) for _ in range(10)])
-    records, predicting = timed(lambda: sharding.shard_predictions(predictor, images[:96]))
+    records, predicting = timed(lambda: predict(images[:96]))
 
     tracemalloc.start()
     kept = survey(source, size, skip_bad=False)

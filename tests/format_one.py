@@ -124,16 +124,8 @@ def write_dssae(folder, method):
     network = put(folder, weights | {"held_out_errors": torch.tensor([2.0, 3.0, 4.0])})
     expert = _task("vit" if method == "dssae" else "cnn") | {"name": "expert-1"}
     expert |= {"inference": {"network": network}, "learning": {}, "ledger": []}
-    setting = {"image_size": 8, "channels": 1, "seed": 0, "device": "cpu", "memory_size": 20}
-    state = {
-        "setting": setting | {"learning_rate": 0.05, "network": "mlp"},
-        "steps_per_batch": 3,
-        "expansion": {"threshold": 0.0, "calibrated": True},
-        "classes": list(CLASSES),
-        "experts": [list(CLASSES.items())],
-        "samples_seen": 5,
-        "growth": [],
-    }
+    state = {"channels": 1, "buffer_size": 20, "steps_per_batch": 3}
+    state |= {"threshold": 0.0, "calibrated": True, "classes": list(CLASSES), "images_seen": 5}
     bookmark = {"rows": 5, "sha256": "0" * 64, "rewind": None}
     shared = {"checkpoint": put(folder, checkpoint)}
     _manifest(folder, method, None, 8, [expert], shared, state, bookmark)

@@ -11,6 +11,7 @@ PATCHES = "patches"
 LARGEST_IMAGE_SIZE = 1024
 # Methods that start from raw pixels take the first images' own size, up to this.
 LARGEST_NATIVE_SIZE = 32
+DIGEST_BYTES = 16  # of the hash by which an image is known
 
 DEFAULT_TOP = 5
 # The share of taught images that may be marked unknown. A higher one catches more strangers.

@@ -10,11 +10,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def listed(names: Iterable[str]) -> str:
-    """The first few names, quoted, and how many more there are."""
-    quoted = [f"'{name}'" for name in names]
-    more = f" and {len(quoted) - SHOWN:,} more" if len(quoted) > SHOWN else ""
-    return ", ".join(quoted[:SHOWN]) + more
+def listed(names: Iterable[str], most: int = SHOWN, quote: str = "'") -> str:
+    """The first few names, and how many more there are."""
+    quoted = [f"{quote}{name}{quote}" for name in names]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
 
 
 def sized(count: int) -> str:

@@ -15,7 +15,7 @@ from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
 from budwood.bench.methods import FOR_TASKS
-from budwood.bench.planning import Draft, Request
+from budwood.bench.planning import Outline, Request
 from budwood.bench.runs import Inputs, Run, perform
 from budwood.bench.streams import in_order, run_stream
 from budwood.bench.suites import SUITES
@@ -117,7 +117,7 @@ def test_a_fuzzy_task_swaps_an_eighth_with_the_next_and_is_then_shuffled():
 
 def drafted(suite, method, profile="paper", **chosen):
     request = Request(suite, profile, **chosen)
-    return Draft(method, SUITES[suite], SUITES[suite].profiles[profile], request)
+    return Outline(method, SUITES[suite], SUITES[suite].profiles[profile], request)
 
 
 @pytest.mark.parametrize(
@@ -237,13 +237,13 @@ def test_every_row_of_every_profile_can_be_built(name):
     assert set(suite.published) <= set(suite.methods)
     for profile_name, profile in suite.profiles.items():
         for method in suite.methods:
-            draft = Draft(method, suite, profile, Request(name, profile_name))
-            keywords = signature(draft.method.kind(draft.protocol)).parameters
-            assert set(draft.method.options) <= set(keywords)
+            outline = Outline(method, suite, profile, Request(name, profile_name))
+            keywords = signature(outline.method.kind(outline.protocol)).parameters
+            assert set(outline.method.options) <= set(keywords)
             if profile_name == "paper":
-                assert (draft.protocol, draft.method.options) == (
-                    draft.source,
-                    draft.source_options,
+                assert (outline.protocol, outline.method.options) == (
+                    outline.source,
+                    outline.source_options,
                 )
     assert list(suite.profiles) == ["smoke", "laptop", "paper"]
 
@@ -266,8 +266,8 @@ def test_the_params_column_is_the_papers(monkeypatch):
     }.items():
         suite = SUITES[name]
         for method in methods:
-            draft = Draft(method, suite, suite.profiles["paper"], Request(name))
-            result = perform(Run(draft.method, draft.protocol, 0, "cpu", ()), inputs, "")
+            outline = Outline(method, suite, suite.profiles["paper"], Request(name))
+            result = perform(Run(outline.method, outline.protocol, 0, "cpu", ()), inputs, "")
             published = suite.published[method][RESNET].parameters
             assert result.parameters == pytest.approx(published, abs=5000), method
 

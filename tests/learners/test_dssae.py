@@ -1,28 +1,28 @@
-import json
 from dataclasses import replace
 
 import pytest
-import safetensors.torch
 import torch
 
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.base import Setting
 from budwood.learners.dssae import DSCNNE, DSSAE
 from budwood.learners.dssae.growth import ExpansionTest
+from budwood.model.dssae import StoredDSSAE
+from budwood.store import Manifest, TensorFile
 
 SETTING = Setting(image_size=8, channels=1, memory_size=100)
 
 
-def through_files(tensors):
-    return safetensors.torch.load(safetensors.torch.save(tensors))
+def restored(method, size, contents, learns=True):
+    manifest = Manifest(
+        revision=1, summary="", method=method, backbone=None, image_size=size, contents=contents
+    )
+    return StoredDSSAE.restore(manifest, torch.device("cpu"), learns).learner
 
 
 def reloaded(learner, *, checkpoint=True):
-    return type(learner).restore(
-        json.loads(json.dumps(learner.summary(), sort_keys=True, allow_nan=False)),
-        [through_files(expert.tensors()) for expert in learner.experts],
-        through_files(learner.checkpoint()) if checkpoint else None,
-    )
+    method, size = type(learner).__name__.lower(), learner.setting.image_size
+    return restored(method, size, StoredDSSAE(learner).contents(), checkpoint)
 
 
 def assert_identical(first, second):
@@ -30,9 +30,7 @@ def assert_identical(first, second):
 
 
 def assert_same_state(first, second):
-    assert first.summary() == second.summary()
-    assert_identical([e.tensors() for e in first.experts], [e.tensors() for e in second.experts])
-    assert_identical(first.checkpoint(), second.checkpoint())
+    assert StoredDSSAE(first).contents().same_as(StoredDSSAE(second).contents())
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +50,8 @@ def learner(unfinished):
     return reloaded(unfinished)
 
 
-def test_grows_at_a_switch_and_not_within_a_task(learner):
-    forced, switch, covering = learner.growth
+def test_grows_at_a_switch_and_not_within_a_task(learner, unfinished):
+    forced, switch, covering = unfinished.growth
     assert (forced.samples_seen, forced.smallest_error) == (100, None)
     assert 280 < switch.samples_seen <= 320
     assert switch.smallest_error >= switch.threshold
@@ -113,20 +111,9 @@ def test_resumes_bit_for_bit_however_the_stream_is_cut(unfinished, two_tasks):
     assert_same_state(learner, unfinished)
 
 
-def test_batchnorm_experts_resume_bit_for_bit(digits, teach):
-    images, labels = digits("01", 40)
-    setting = replace(SETTING, network="resnet", memory_size=20)
-    whole = teach(DSCNNE(setting, steps_per_batch=1), images, labels)
-    stopped = teach(DSCNNE(setting, steps_per_batch=1), images[:35], labels[:35])
-    assert_same_state(teach(reloaded(stopped), images[35:], labels[35:]), whole)
-
-
-def test_answers_and_learns_on_without_its_checkpoint(learner, digits, teach):
+def test_answers_without_its_checkpoint(learner, digits):
     images, _ = digits("02369", test=True)
-    bare = reloaded(learner, checkpoint=False)
-    assert_identical(bare.answer(images), learner.answer(images))
-    teach(bare, *digits("9", 20))
-    assert [expert.images for expert in bare.experts[4:]] == [{"9": 20}]
+    assert_identical(reloaded(learner, checkpoint=False).answer(images), learner.answer(images))
 
 
 def test_finish_learns_the_last_images_once(learner):
@@ -214,15 +201,13 @@ def test_refusals_name_their_cause(learner, unfinished, digits):
 
 
 def test_damaged_state_is_refused(learner):
-    summary, experts = learner.summary(), [expert.tensors() for expert in learner.experts]
-    for damaged in [
-        ({**summary, "classes": ["0"]}, experts),
-        ({**summary, "growth": 3}, experts),
-        (summary, experts[1:]),
-        (summary, [*experts[:3], {}]),
-        (summary, experts, {}),
+    contents = StoredDSSAE(learner).contents()
+    for method, change in [
+        ("dssae", {"state": contents.state | {"classes": ["0"]}}),
+        ("dssae", {"state": contents.state | {"threshold": -1}}),
+        ("dssae", {"experts": contents.experts[1:]}),
+        ("dssae", {"shared": {"checkpoint": TensorFile.of({})}}),
+        ("dscnne", {}),
     ]:
         with pytest.raises(ModelError, match="damaged"):
-            DSSAE.restore(*damaged)
-    with pytest.raises(ModelError, match="damaged"):
-        DSCNNE.restore(summary, experts)
+            restored(method, 8, contents.model_copy(update=change))

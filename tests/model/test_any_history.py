@@ -152,7 +152,7 @@ class Verbs(RuleBasedStateMachine):
     @invariant()
     def loading_it_afresh_changes_no_answer(self):
         afresh = Model(self.model.path)
-        afresh._keeper._backbones = self.model._keeper._backbones  # which no verb changes
+        afresh._keeper._restorer = self.model._keeper._restorer  # which no verb changes
         assert answers_of(afresh, self.now.tasks) == self.now.answers
 
 

@@ -13,7 +13,7 @@ import pytest
 from pictures import digits, snapshot
 
 from budwood import Model, ModelError
-from budwood.model import dssae, streaming
+from budwood.model import dssae
 from budwood.store import Folder, TensorFile, describe
 
 PROBES = digits("012", 2, skip=100)[0]
@@ -114,7 +114,7 @@ def test_a_kill_before_the_first_revision_leaves_room_for_it(
 
 
 def test_a_dssae_stream_killed_at_any_checkpoint_ends_the_same(new_model, kills, monkeypatch):
-    monkeypatch.setattr(streaming, "MOST_IN_STRETCH", 12)
+    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", 12)
     monkeypatch.setattr(dssae, "BUFFER", 20)
     model, data = new_model(image_size=8, method="dssae"), digits("012", 11)
     moments = kills(lambda: model.stream(*data), model.path)

@@ -96,6 +96,17 @@ def test_every_tensor_of_a_dssae_checkpoint_is_checked(ensemble, tmp_path):
     assert accepted(folder, fields, ["nothing"], use) == ["nothing"]
 
 
+def test_sums_that_no_images_could_give_are_refused(experts, tmp_path):
+    folder = shutil.copytree(experts, tmp_path / "model")
+    fields = fields_of(folder)
+    entry = fields["contents"]["experts"][0]["learning"]["features"]
+    sums = tensors_of(folder, entry)
+    entry.update(put(folder, sums | {"scatter": -sums["scatter"] - 1e3}))
+    seal(folder, fields)
+    with pytest.raises(ModelError, match="sums are impossible"):
+        Model(folder).learn(*digits("2", 6), task="digits")
+
+
 def test_patch_filters_are_checked(tmp_path):
     filters = {"filters": torch.ones(2**16, 3, 5, 5, dtype=torch.uint8), "bias": torch.ones(1)}
     entry = put(tmp_path, filters)
@@ -155,4 +166,4 @@ def test_checked_files_still_travel_to_a_worker(kind, request):
     manifest, _ = Model(request.getfixturevalue(kind))._keeper.read()
     name = manifest.backbone and manifest.backbone.name
     portable = sharding._portable(manifest, manifest.contents, name)
-    assert sharding._open(pickle.loads(pickle.dumps(portable))).method.contents().experts
+    assert sharding._restored(pickle.loads(pickle.dumps(portable))).contents().experts

@@ -8,7 +8,6 @@ import pytest
 from pictures import digits, joined, scores, textures
 
 from budwood.data import open_labelled
-from budwood.model import streaming
 
 DINO = "facebook/dinov2-small"
 
@@ -81,7 +80,7 @@ def test_one_stretch_of_a_stream_is_sorted_into_its_domains(new_model):
 def test_a_stream_grows_for_an_alien_domain_a_class_at_a_time(
     new_model, benchmark_data, monkeypatch, stretch
 ):
-    monkeypatch.setattr(streaming, "MOST_IN_STRETCH", stretch)
+    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", stretch)
     names = {"mnist": ["2", "3", "4"], "textures": ["banded", "blotchy", "braided"]}
     parts = [some(benchmark_data / s, "train", [n], 20) for s in names for n in names[s]]
     model = new_model(DINO, 112)

@@ -224,26 +224,14 @@ def adapter_with_a_huge_rank(here):
     return forged_file(here, "adapter", tensors_of(here / "experts", entry) | {"rank": rank})
 
 
-@case("another size")
-def dssae_state_with_a_huge_size(here):
-    return forged(
-        here, "dssae", lambda f: f["contents"]["state"]["setting"].update(image_size=9999)
-    )
-
-
 @case("wrong type or shape")
 def dssae_larger_than_its_files(here):
-    def enlarge(fields):
-        fields["image_size"] = fields["contents"]["state"]["setting"]["image_size"] = 1024
-
-    return forged(here, "dssae", enlarge)
+    return forged(here, "dssae", lambda fields: fields.update(image_size=1024))
 
 
-@case("memory_size")
+@case("buffer_size")
 def dssae_with_a_huge_buffer(here):
-    return forged(
-        here, "dssae", lambda f: f["contents"]["state"]["setting"].update(memory_size=9**9)
-    )
+    return forged(here, "dssae", lambda f: f["contents"]["state"].update(buffer_size=9**9))
 
 
 @case("is damaged, or no task file")

@@ -6,14 +6,14 @@ from pictures import digits, joined, snapshot
 from PIL import Image
 
 from budwood import BackboneError, DataError, Model, ModelError
-from budwood.model import dssae, streaming
+from budwood.model import dssae
 
 METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "dscnne"}}
 
 
 @pytest.fixture(autouse=True)
 def short_stretches(monkeypatch):
-    monkeypatch.setattr(streaming, "MOST_IN_STRETCH", 40)
+    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", 40)
     monkeypatch.setattr(dssae, "BUFFER", 60)
 
 

@@ -73,11 +73,11 @@ def plan(request: Request, inputs: Inputs) -> list[Row]:
         raise BudwoodError(f"{request.suite} runs on your own images. Name them with --data.")
     profile = suite.profiles[request.profile]
     names = dict.fromkeys(request.methods or profile.methods or suite.methods)
-    drafts = [Draft(name, suite, profile, request) for name in names]
-    return [draft.row(inputs) for draft in drafts]
+    outlines = [Outline(name, suite, profile, request) for name in names]
+    return [outline.row(inputs) for outline in outlines]
 
 
-class Draft:
+class Outline:
     """A row before its data has been read."""
 
     def __init__(self, name: str, suite: Suite, profile: Profile, request: Request) -> None:

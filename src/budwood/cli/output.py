@@ -55,3 +55,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns:
 def _json_fields(record: Any) -> dict[str, object]:
     names = (field.name for field in fields(record) if field.name != "picture")
     return {name: getattr(record, name) for name in names}
+
+
+def noted(notes: Iterable[str]) -> list[str]:
+    return [line for note in notes for line in f"Note: {note}".split("\n")]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from budwood.cli.phrases import listed, noted
+from budwood.cli.output import noted
 from budwood.results import Decision, Update
-from budwood.wording import counted
+from budwood.wording import counted, listed
 
 WEAKEST_SHOWN = 5
 
@@ -17,7 +17,7 @@ def describe_update(update: Update) -> Iterator[str]:
         yield f"Nothing new to learn: the model is unchanged, at revision {update.revision}."
     if update.classes_added:
         added = sorted(update.classes_added)
-        yield f"Added {counted(len(added), 'class')}: {listed(added)}"
+        yield f"Added {counted(len(added), 'class')}: {listed(added, quote='')}"
     if update.relabelled:
         yield f"Corrected the label of {counted(update.relabelled, 'image')}."
     if update.already_learned:

@@ -20,20 +20,25 @@ class Columns:
     label: str | None = None
     separator: str | None = None
 
-    def is_header(self, row: Sequence[str], *, labelled: bool) -> bool:
-        return bool(self._paths(row) and (self._labels(row) or not labelled))
 
-    def find_path(self, header: Sequence[str], where: object) -> int:
-        return _only(self._paths(header), "path", self.path or PATH_NAMES[0], header, where)
+def is_header(columns: Columns, row: Sequence[str], *, labelled: bool) -> bool:
+    return bool(_paths(columns, row) and (_labels(columns, row) or not labelled))
 
-    def find_label(self, header: Sequence[str], where: object) -> int:
-        return _only(self._labels(header), "label", self.label or LABEL_NAMES[0], header, where)
 
-    def _paths(self, header: Sequence[str]) -> list[int]:
-        return _matches(header, self.path, PATH_NAMES, taken=self.label)
+def find_path(columns: Columns, header: Sequence[str], where: object) -> int:
+    return _only(_paths(columns, header), "path", columns.path or PATH_NAMES[0], header, where)
 
-    def _labels(self, header: Sequence[str]) -> list[int]:
-        return _matches(header, self.label, LABEL_NAMES, taken=self.path)
+
+def find_label(columns: Columns, header: Sequence[str], where: object) -> int:
+    return _only(_labels(columns, header), "label", columns.label or LABEL_NAMES[0], header, where)
+
+
+def _paths(columns: Columns, header: Sequence[str]) -> list[int]:
+    return _matches(header, columns.path, PATH_NAMES, taken=columns.label)
+
+
+def _labels(columns: Columns, header: Sequence[str]) -> list[int]:
+    return _matches(header, columns.label, LABEL_NAMES, taken=columns.path)
 
 
 def _matches(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from budwood.config import DIGEST_BYTES
 from budwood.data.images import opened
 from budwood.data.pixels import to_pixels
 from budwood.data.samples import Sample
@@ -62,8 +63,12 @@ def decode_one(sample: Sample, size: int) -> Decoded:
             pixels = to_pixels(image, size)
     except DataError as error:
         return Decoded(sample.name, sample.label, error=str(error))
-    digest = hashlib.sha256(pixels.data).digest()[:16]
-    return Decoded(sample.name, sample.label, pixels, digest, frames=frames)
+    return Decoded(sample.name, sample.label, pixels, digest_of(pixels), frames=frames)
+
+
+def digest_of(pixels: NDArray[np.uint8]) -> bytes:
+    """Of an image shaped (size, size, 3)."""
+    return hashlib.sha256(pixels.tobytes()).digest()[:DIGEST_BYTES]
 
 
 def _decode_chunk(chunk: list[Sample], size: int) -> list[Decoded]:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from budwood.data import limits
-from budwood.data.columns import Columns
+from budwood.data.columns import Columns, find_label, find_path, is_header
 from budwood.data.labels import class_name
 from budwood.data.references import locate
 from budwood.data.samples import Sample, Source
@@ -37,8 +37,8 @@ def read_manifest(path: Path, columns: Columns, *, labelled: bool) -> Source:
     except OSError as error:
         raise DataError(f"{path} cannot be read: {cause(error)}") from error
     separator, header = _find_header(text, columns, labelled, path)
-    path_at = columns.find_path(header.cells, path)
-    label_at = columns.find_label(header.cells, path) if labelled else None
+    path_at = find_path(columns, header.cells, path)
+    label_at = find_label(columns, header.cells, path) if labelled else None
 
     def body() -> Iterator[Row]:
         return (row for row in _rows(text, separator) if row.line > header.line)
@@ -86,7 +86,7 @@ def _find_header(text: str, columns: Columns, labelled: bool, path: Path) -> tup
     headers: dict[str, Row] = {}
     for separator, rows in tops.items():
         for row in rows:
-            if columns.is_header(row.cells, labelled=labelled):
+            if is_header(columns, row.cells, labelled=labelled):
                 headers.setdefault(separator, row)
     if not headers:
         raise _no_header([row for rows in tops.values() for row in rows], columns, labelled, path)

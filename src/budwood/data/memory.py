@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from PIL import Image
 
 from budwood.data.arrays import is_array, is_batch
-from budwood.data.columns import Columns
+from budwood.data.columns import Columns, find_label, find_path
 from budwood.data.labels import class_name
 from budwood.data.samples import Sample, Source
 from budwood.errors import DataError
@@ -48,7 +49,7 @@ def read_pairs(pairs: Any, columns: Columns) -> Source:
     def pair(index: int) -> tuple[object, str]:
         item = pairs[index]
         if isinstance(item, Mapping):
-            item = image_of(item, columns), _cell(item, columns.find_label)
+            item = image_of(item, columns), _cell(item, partial(find_label, columns))
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise DataError("the item is not an (image, label) pair")
         return item[0], class_name(_plain(item[1]), names)
@@ -63,7 +64,7 @@ def read_images(images: Any, columns: Columns) -> Source:
 def image_of(item: Any, columns: Columns) -> object:
     """The image in a data set's item, which may also hold a label."""
     if isinstance(item, Mapping):
-        return _cell(item, columns.find_path)
+        return _cell(item, partial(find_path, columns))
     return item[0] if isinstance(item, tuple | list) and item else item
 
 

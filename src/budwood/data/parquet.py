@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from budwood.data import limits
-from budwood.data.columns import Columns
+from budwood.data.columns import Columns, find_label, find_path
 from budwood.data.labels import class_name
 from budwood.data.references import locate
 from budwood.data.samples import Sample, Source
@@ -28,10 +28,10 @@ def read_parquet(path: Path, columns: Columns, *, labelled: bool) -> Source:
     with _reading(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
         batch_rows = _batch_rows(file, path)
-    image = _image_column(schema.field(columns.find_path(schema.names, path)), path)
+    image = _image_column(schema.field(find_path(columns, schema.names, path)), path)
     label, names = None, None
     if labelled:
-        label = _label_column(schema.field(columns.find_label(schema.names, path)), path)
+        label = _label_column(schema.field(find_label(columns, schema.names, path)), path)
         names = _class_names(schema, label, path)
 
     def rows() -> Iterator[dict[str, Any]]:

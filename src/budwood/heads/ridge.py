@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from budwood.errors import ModelError
 from budwood.heads.sums import Sums
 
 # The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.
@@ -32,7 +33,10 @@ class RidgeHead:
         covariance = sums.scatter.double().div_(sums.rows).addmm_(means.T, means, alpha=1 / classes)
         variance = covariance.trace() / width + 1e-12
         covariance.diagonal().add_(variance * max(PRIOR * width / sums.rows, LEAST_RIDGE))
-        weights = torch.cholesky_solve(means.T / classes, torch.linalg.cholesky(covariance))
+        factor, has_failed = torch.linalg.cholesky_ex(covariance)
+        if has_failed:
+            raise ModelError("The stored sums are impossible, so no head can be solved from them.")
+        weights = torch.cholesky_solve(means.T / classes, factor)
 
         unit = float(weights.abs().max().float()) or 1.0
         rounded = (weights / unit).half()

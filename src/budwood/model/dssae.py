@@ -15,7 +15,7 @@ from budwood.learners.dssae.growth import ExpansionTest
 from budwood.model.methods import batch_of
 from budwood.progress import Progress
 from budwood.results import Decision
-from budwood.store import Contents, ExpertRecord, TensorFile
+from budwood.store import Contents, ExpertRecord, Manifest, TensorFile, dssae_forms
 
 KINDS = {"dssae": DSSAE, "dscnne": DSCNNE}
 BUFFER = 2000  # images
@@ -35,14 +35,35 @@ class StoredDSSAE:
         return cls(KINDS[method](setting))
 
     @classmethod
-    def restore(cls, method: str, contents: Contents, device: torch.device, learns: bool) -> Self:
-        experts = [record.inference["network"].load() for record in contents.experts]
-        checkpoint = contents.shared["checkpoint"].load() if learns else None
-        return cls(KINDS[method].restore(contents.state, experts, checkpoint, str(device)))
+    def restore(cls, manifest: Manifest, device: torch.device, learns: bool) -> Self:
+        """Only one that `learns` reads the checkpoint."""
+        contents, state = manifest.contents, dssae_forms.checked_state(manifest)
+        setting = Setting(manifest.image_size, state.channels, 0, str(device), state.buffer_size)
+        learner = KINDS[manifest.method](setting, steps_per_batch=state.steps_per_batch)
+        learner.classes, learner.samples_seen = state.classes, state.images_seen
+        learner.expansion = ExpansionTest(state.threshold, state.calibrated)
+        try:
+            for record in contents.experts:
+                learner.add_stored(dict(record.classes), record.inference["network"].load())
+            if learns:
+                learner.resume(contents.shared["checkpoint"].load())
+        except RuntimeError as error:
+            raise ModelError(f"The model is damaged: {error}") from error
+        return cls(learner)
 
     def contents(self) -> Contents:
-        checkpoint = {"checkpoint": TensorFile.of(self.learner.checkpoint())}
-        return Contents(experts=self._records(), shared=checkpoint, state=self.learner.summary())
+        learner = self.learner
+        state = dssae_forms.State(
+            channels=learner.setting.channels,
+            buffer_size=learner.setting.memory_size,
+            steps_per_batch=learner.steps_per_batch,
+            threshold=learner.expansion.threshold,
+            calibrated=learner.expansion.calibrated,
+            classes=learner.classes,
+            images_seen=learner.samples_seen,
+        )
+        checkpoint = {"checkpoint": TensorFile.of(learner.checkpoint())}
+        return Contents(experts=self._records(), shared=checkpoint, state=state.model_dump())
 
     def fix_threshold(self, threshold: float) -> None:
         if not 0 <= threshold < float("inf"):

@@ -1,4 +1,4 @@
-"""`rename` and `forget`."""
+"""`rename`, `forget` and `undo`."""
 
 from budwood.errors import ModelError
 from budwood.model.keeper import Keeper
@@ -30,6 +30,18 @@ def forget(keeper: Keeper, label: str | None, task: str | None) -> int:
         else:
             raise ModelError("Name a class to forget, or a whole task with --task.")
         return draft.saved.revision
+
+
+def undo(keeper: Keeper, checksum: str | None = None) -> int:
+    """Naming the revision by its checksum spares one that another writer has saved since."""
+    keeper.folder.current()  # Taking the lock would make a folder where there is no model.
+    with keeper.folder.writing(keeper.progress):
+        if checksum is not None and (current := keeper.folder.current()).checksum != checksum:
+            raise ModelError(
+                "Nothing was undone: the model has changed since, and is at revision "
+                f"{current.revision} ({current.summary})."
+            )
+        return keeper.folder.undo().revision
 
 
 def _holder(manifest: Manifest, label: str, task: str | None) -> ExpertRecord:

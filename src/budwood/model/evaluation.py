@@ -22,7 +22,7 @@ def evaluate(
 ) -> Evaluation:
     manifest = predictor.opened.manifest
     found = survey(source, manifest.image_size, skip_bad=skip_bad, progress=progress)
-    learned = set(classes_of(manifest, predictor.task))
+    learned = set(classes_of(manifest, predictor.asking.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)
     if overlap := len(asked & taught):

@@ -6,7 +6,7 @@ from pathlib import Path
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.keeper import Keeper
 from budwood.model.methods import StoredExperts
-from budwood.model.prediction import require_task
+from budwood.model.prediction import require_classes
 
 
 def export(keeper: Keeper, folder: Path, task: str | None) -> None:
@@ -19,8 +19,6 @@ def export(keeper: Keeper, folder: Path, task: str | None) -> None:
     # Tracing swaps a network's weights for a while, so it gets a copy that no prediction uses.
     manifest, experts = keeper.twin("cpu").read()
     assert isinstance(experts, StoredExperts)
-    require_task(manifest, task)
-    if not experts.experts:
-        raise ModelError("The model is empty: it has no classes. Teach it some with `learn`.")
+    require_classes(manifest, task)
     chosen = [expert for name, expert in experts.experts.items() if task in (None, name)]
     write(chosen, folder, keeper.progress)

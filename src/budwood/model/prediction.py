@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 
 from budwood.backbones import fast_precision
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.answers import Answer
@@ -19,30 +20,41 @@ from budwood.wording import listed
 
 
 @dataclass(frozen=True)
-class Predictor:
-    opened: Opened
-    device: torch.device
-    task: str | None
-    top: int
-    batch_size: int | None
-    fast: bool
-    unknown_rate: float
+class Asking:
+    """How predictions are wanted."""
+
+    task: str | None = None
+    top: int = DEFAULT_TOP
+    batch_size: int | None = None
+    fast: bool = False
+    unknown_rate: float = DEFAULT_UNKNOWN_RATE
 
     def __post_init__(self) -> None:
-        if not self.opened.manifest.contents.experts:
-            raise ModelError("The model is empty: it has no classes. Teach it some with `learn`.")
-        require_task(self.opened.manifest, self.task)
         for option, value in (("top", self.top), ("the batch size", self.batch_size)):
             if value is not None and value < 1:
                 raise BudwoodError(f"Give at least 1 for {option}, not {value}.")
         if not 0 <= self.unknown_rate <= 1:
             raise BudwoodError(f"The unknown rate must be from 0 to 1, not {self.unknown_rate}.")
 
+
+@dataclass(frozen=True)
+class Predictor:
+    opened: Opened
+    device: torch.device
+    asking: Asking
+
+    def __post_init__(self) -> None:
+        require_classes(self.opened.manifest, self.asking.task)
+
+    @property
+    def batch_size(self) -> int:
+        return self.asking.batch_size or self.opened.method.batch_size
+
     def predict(
         self, images: Iterable[Decoded]
     ) -> Iterator[tuple[Decoded, Prediction | Unreadable]]:
         images = iter(images)
-        while batch := list(islice(images, self.batch_size or self.opened.method.batch_size)):
+        while batch := list(islice(images, self.batch_size)):
             answers = iter(self._answers([image for image in batch if not image.error]))
             for image in batch:
                 if image.error:
@@ -53,17 +65,23 @@ class Predictor:
     def _answers(self, images: list[Decoded]) -> list[Answer]:
         if not images:
             return []
-        with fast_precision(self.device) if self.fast else nullcontext():
-            return self.opened.method.answer(batch_of(images), self.task)
+        with fast_precision(self.device) if self.asking.fast else nullcontext():
+            return self.opened.method.answer(batch_of(images), self.asking.task)
 
     def _prediction(self, path: str, answer: Answer) -> Prediction:
-        scores, places = answer.probabilities.topk(min(self.top, len(answer.classes)))
+        scores, places = answer.probabilities.topk(min(self.asking.top, len(answer.classes)))
         top = [
             Candidate(answer.classes[place], score)
             for place, score in zip(places.tolist(), scores.tolist(), strict=True)
         ]
-        unknown = answer.unknown_level > 1 - self.unknown_rate
+        unknown = answer.unknown_level > 1 - self.asking.unknown_rate
         return Prediction(path, top[0].label, top[0].score, answer.expert, unknown, top)
+
+
+def require_classes(manifest: Manifest, task: str | None) -> None:
+    if not manifest.contents.experts:
+        raise ModelError("The model is empty: it has no classes. Teach it some with `learn`.")
+    require_task(manifest, task)
 
 
 def require_task(manifest: Manifest, task: str | None) -> None:

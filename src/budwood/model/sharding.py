@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, partial, reduce
 from itertools import islice
 from operator import add
@@ -18,9 +18,10 @@ from budwood.data import Decoded
 from budwood.learners.experts.evidence import Evidence
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.network import Network
-from budwood.model.keeper import Keeper, Opened
-from budwood.model.methods import StoredExperts
-from budwood.model.prediction import Predictor
+from budwood.model.keeper import Opened
+from budwood.model.methods import Method, StoredExperts
+from budwood.model.prediction import Asking, Predictor
+from budwood.model.restoring import Restorer
 from budwood.progress import silent
 from budwood.results import Prediction, Unreadable
 from budwood.store import Contents, Manifest, TensorFile
@@ -73,7 +74,7 @@ def predict(
     predictor: Predictor, images: Iterable[Decoded], count: int, address: str
 ) -> Iterator[Prediction | Unreadable]:
     manifest, method = predictor.opened
-    length = shard_length(count, manifest.image_size, predictor.batch_size or method.batch_size)
+    length = shard_length(count, manifest.image_size, predictor.batch_size)
     experts = [
         expert.model_copy(update={"learning": {}, "ledger": []})
         for expert in manifest.contents.experts
@@ -81,9 +82,7 @@ def predict(
     shared = {role: f for role, f in manifest.contents.shared.items() if role != "checkpoint"}
     contents = Contents(experts=experts, shared=shared, state=manifest.contents.state)
     name = method.backbone.name if isinstance(method, StoredExperts) else None
-    # The method stays behind: each worker makes its own from the manifest.
-    opened = Opened(_portable(manifest, contents, name), None)  # type: ignore[arg-type]
-    work = partial(shard_predictions, replace(predictor, opened=opened, device=CPU))
+    work = partial(shard_predictions, _portable(manifest, contents, name), predictor.asking)
     waiting = iter(images)
     for records in spread(address, work, iter(lambda: list(islice(waiting, length)), [])):
         yield from records
@@ -92,7 +91,7 @@ def predict(
 def shard_evidence(
     manifest: Manifest, adapter: str, file: TensorFile | None, base: TensorFile | None, shard: Shard
 ) -> Evidence:
-    method = _open(manifest).method
+    method = _restored(manifest)
     assert isinstance(method, StoredExperts)
     labels, pixels = shard
     images = dict(zip(labels, torch.tensor(pixels), strict=True))
@@ -100,8 +99,10 @@ def shard_evidence(
     return lesson.evidence(Network(method.backbone, adapter, file, base))
 
 
-def shard_predictions(predictor: Predictor, images: list[Decoded]) -> list[Prediction | Unreadable]:
-    predictor = replace(predictor, opened=_open(predictor.opened.manifest))
+def shard_predictions(
+    manifest: Manifest, asking: Asking, images: list[Decoded]
+) -> list[Prediction | Unreadable]:
+    predictor = Predictor(Opened(manifest, _restored(manifest)), CPU, asking)
     return [record for _, record in predictor.predict(images)]
 
 
@@ -114,12 +115,12 @@ def _portable(manifest: Manifest, contents: Contents, backbone: str | None) -> M
     return manifest.model_copy(update={"contents": contents, "backbone": record, "bookmark": None})
 
 
-def _open(manifest: Manifest) -> Opened:
-    keeper = _keeper(manifest.backbone and manifest.backbone.fingerprint, manifest.image_size)
-    return Opened(manifest, keeper.restore(manifest, manifest.contents))
+def _restored(manifest: Manifest) -> Method:
+    fingerprint = manifest.backbone and manifest.backbone.fingerprint
+    return _restorer(fingerprint, manifest.image_size).restore(manifest)
 
 
 @lru_cache(maxsize=1)
-def _keeper(fingerprint: str | None, image_size: int) -> Keeper:
-    """Holds a worker's backbone from one shard to the next. Its folder is never touched."""
-    return Keeper("", None, None, None, CPU.type, silent)
+def _restorer(fingerprint: str | None, image_size: int) -> Restorer:
+    """Holds a worker's backbone from one shard to the next, until another is asked for."""
+    return Restorer(CPU)

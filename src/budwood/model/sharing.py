@@ -130,7 +130,7 @@ def _as_model(packed: TaskFile, name: str) -> Manifest:
 def _backbone_for(keeper: Keeper, guest: Manifest) -> Backbone:
     empty = Contents(shared=guest.contents.shared)
     try:
-        method = keeper.restore(keeper.as_wished(guest), empty)
+        method = keeper.restore(guest.holding(empty))
     except (BackboneError, ModelError) as error:
         raise type(error)(
             f"A model for this task needs {_backbone_of(guest).name} at {guest.image_size} px, "

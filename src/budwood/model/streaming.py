@@ -7,13 +7,14 @@ from itertools import islice
 
 from torch import Tensor
 
-from budwood.data import Decoded, Source, decode, limits
+from budwood.data import Decoded, Source, decode, limits, stretch_length
 from budwood.data.surveying import class_notes, frame_notes
 from budwood.errors import DataError
 from budwood.learners.answers import Outcome
 from budwood.model.bookmarks import RowReader
+from budwood.model.draft import Draft
 from budwood.model.dssae import StoredDSSAE
-from budwood.model.keeper import Draft, Keeper, Start
+from budwood.model.keeper import Keeper, Start
 from budwood.model.methods import batch_of
 from budwood.model.updates import report, summarise
 from budwood.progress import track
@@ -21,13 +22,7 @@ from budwood.results import Update
 from budwood.store import Rewind
 from budwood.wording import counted
 
-STRETCH_BYTES = 64_000_000
-FEWEST_IN_STRETCH, MOST_IN_STRETCH = 128, 4096
 MOST_NOTES = 100
-
-
-def stretch_length(image_size: int) -> int:
-    return min(MOST_IN_STRETCH, max(FEWEST_IN_STRETCH, STRETCH_BYTES // (3 * image_size**2)))
 
 
 @dataclass
@@ -96,7 +91,9 @@ class Stream:
         if mark and reader.bookmark().sha256 != mark.sha256:
             return self._rows(source, size)
         if mark and mark.rewind:
-            draft.method = self.keeper.restore(draft.basis, mark.rewind.contents, learns=True)
+            draft.method = self.keeper.restore(
+                draft.basis.holding(mark.rewind.contents), learns=True
+            )
             reader = self._rows(source, size).skip(mark.rewind.rows)
         self.outcome.already_learned = reader.rows
         return reader

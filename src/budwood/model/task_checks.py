@@ -1,23 +1,14 @@
 """What a stranger's task must pass before it joins a model. A fault is a ValueError."""
 
 import torch
-from torch import Tensor
 
-from budwood.backbones import Backbone, patches
+from budwood.backbones import Backbone
 from budwood.config import PATCHES
-from budwood.learners.experts.expert import EVIDENCE, Expert
+from budwood.learners.experts.expert import Expert
 from budwood.learners.experts.network import PLAIN
 from budwood.model.task_file import TaskFile
 from budwood.store import forms
-from budwood.store.forms import F32, U8, Form, Forms, Sizes
-
-SHARED: dict[str, Forms] = {
-    "base": forms.ADAPTER,
-    PATCHES: {
-        "filters": Form(F32, (patches.FILTERS, 3, patches.SIDE, patches.SIDE)),
-        "bias": Form(F32, (patches.FILTERS,)),
-    },
-}
+from budwood.store.manifest import INFERENCE, LEARNING
 
 
 def check_parts(task: TaskFile) -> None:
@@ -27,13 +18,13 @@ def check_parts(task: TaskFile) -> None:
         raise ValueError(f"it lacks {missing[0]}")
     if unexpected := sorted(task.parts.keys() - wanted):
         raise ValueError(f"it has an unexpected part, {unexpected[0]!r}")
-    for role, form in SHARED.items():
+    for role, form in forms.SHARED.items():
         if f"shared/{role}" in task.parts:
             _check_part(task, f"shared/{role}", form)
 
 
 def check_shapes(task: TaskFile, backbone: Backbone) -> None:
-    by_role = forms.of_expert(len(task.header.classes), sizes_of(backbone))
+    by_role = forms.of_expert(len(task.header.classes), forms.Sizes.of(backbone))
     for part in task.parts:
         group, role = part.split("/")
         if group != "shared":
@@ -41,32 +32,23 @@ def check_shapes(task: TaskFile, backbone: Backbone) -> None:
 
 
 @torch.no_grad()
-def sizes_of(backbone: Backbone) -> Sizes:
-    hidden = backbone.shared(_probe(backbone))
-    return Sizes(tuple(hidden.shape[1:]), backbone.summary(hidden).shape[1], backbone.width)
-
-
-@torch.no_grad()
 def try_out(expert: Expert) -> None:
     """Finite weights can still overflow, and one NaN cost would draw every image to the task."""
-    features, summaries = expert.network.describe(_probe(expert.network.backbone))
+    features, summaries = expert.network.describe(forms.probe(expert.network.backbone))
     results = [*expert.answer(features, summaries), expert.descriptor.costs(summaries)]
     if expert.can_learn:
         evidence = expert.evidence()
         if evidence.counts != expert.record.classes:
             raise ValueError("its sums do not count the images that its header does")
-        try:
-            whole = evidence.whole()
-            results += [whole.head(expert.classes).bias, whole.descriptor().costs(summaries)]
-        except torch.linalg.LinAlgError:
-            raise ValueError("no head can be solved from its sums") from None
+        whole = evidence.whole()
+        results += [whole.head(expert.classes).bias, whole.descriptor().costs(summaries)]
     if not all(result.isfinite().all() for result in results):
         raise ValueError("its answers are not finite")
 
 
 def _expected_parts(task: TaskFile) -> set[str]:
     header, present = task.header, task.parts.keys()
-    parts = {"inference/head", "inference/descriptor", "inference/unknown"}
+    parts = {f"inference/{role}" for role in INFERENCE}
     if header.adapter != PLAIN:
         parts.add("inference/adapter")
     if header.adapter == "mask-rkr":
@@ -75,18 +57,13 @@ def _expected_parts(task: TaskFile) -> set[str]:
         parts.add(f"shared/{PATCHES}")
     if any(part.startswith(("learning/", "ledger/")) for part in present):
         pages = max(1, sum(part.startswith("ledger/") for part in present))
-        parts |= {f"learning/{role}" for role in EVIDENCE} | (present & {"learning/sketches"})
+        parts |= {f"learning/{role}" for role in LEARNING} | (present & {"learning/sketches"})
         parts |= {f"ledger/{page}" for page in range(pages)}
     return parts
 
 
-def _check_part(task: TaskFile, part: str, form: Forms) -> None:
+def _check_part(task: TaskFile, part: str, form: forms.Forms) -> None:
     try:
         forms.check(task.parts[part], form)
     except ValueError as error:
         raise ValueError(f"in {part}, {error}") from None
-
-
-def _probe(backbone: Backbone) -> Tensor:
-    shape = (1, 3, backbone.image_size, backbone.image_size)
-    return torch.randint(256, shape, dtype=U8, generator=torch.Generator().manual_seed(0))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from budwood.learners.answers import Outcome
-from budwood.model.keeper import Draft
+from budwood.model.draft import Draft
 from budwood.results import Update
 from budwood.store import Manifest
 from budwood.wording import counted

@@ -10,15 +10,23 @@ from typing import Any, Self
 
 from budwood.cluster import connected
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, MethodName
-from budwood.data import Columns, Decoded, decode, open_labelled, open_unlabelled, other_split
+from budwood.data import (
+    Columns,
+    Decoded,
+    decode,
+    open_labelled,
+    open_unlabelled,
+    other_split,
+    stretch_length,
+)
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
 from budwood.errors import BudwoodError, DataError
 from budwood.learners.experts.teaching import Recipe
 from budwood.model import editing, evaluation, exporting, learning, sharding, sharing, watching
 from budwood.model.keeper import Keeper
-from budwood.model.prediction import Predictor
-from budwood.model.streaming import Stream, stretch_length
+from budwood.model.prediction import Asking, Predictor
+from budwood.model.streaming import Stream
 from budwood.progress import Progress, silent, track
 from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
 from budwood.store import describe
@@ -185,7 +193,7 @@ class Model:
         ray: str | None = None,
     ) -> Iterator[Prediction | Unreadable]:
         """As `predict`, but each record comes as soon as its batch is done."""
-        predictor = self._predictor(task, top, batch_size, fast, unknown_rate)
+        predictor = self._predictor(Asking(_task_name(task), top, batch_size, fast, unknown_rate))
         source = open_unlabelled(inputs, columns=columns)
         for note in source.notes:
             logging.getLogger("budwood").info(note)
@@ -210,7 +218,7 @@ class Model:
         columns: Columns = FROM_HEADER,
     ) -> Evaluation:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
-        predictor = self._predictor(task, 1, None, fast, unknown_rate)
+        predictor = self._predictor(Asking(_task_name(task), 1, None, fast, unknown_rate))
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         taught = self._keeper.folder.reading(evaluation.taught_images)
         return evaluation.evaluate(predictor, source, taught, skip_bad, self._keeper.progress)
@@ -234,10 +242,7 @@ class Model:
     def undo(self) -> int:
         """Step back one revision, and return it."""
         self.flush()
-        folder = self._keeper.folder
-        folder.current()
-        with folder.writing(self._keeper.progress):
-            return folder.undo().revision
+        return editing.undo(self._keeper)
 
     def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
         """Write one task as one file. Only with its sums can it learn more in another model."""
@@ -264,12 +269,9 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.flush()
 
-    def _predictor(
-        self, task: str | None, top: int, batch_size: int | None, fast: bool, unknown_rate: float
-    ) -> Predictor:
+    def _predictor(self, asking: Asking) -> Predictor:
         self.flush()
-        opened, device = self._keeper.read(), self._keeper.device
-        return Predictor(opened, device, _task_name(task), top, batch_size, fast, unknown_rate)
+        return Predictor(self._keeper.read(), self._keeper.device, asking)
 
     def _observed_size(self) -> int:
         pixels = self._observed[0].pixels

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Iterator
 
 from budwood import data
-from budwood.data import Sample, Source, decode
+from budwood.data import Sample, Source, decode, stretch_length
 from budwood.data.decoding import decode_one
 from budwood.model.keeper import Keeper
-from budwood.model.streaming import Stream, stretch_length
+from budwood.model.streaming import Stream
 from budwood.results import Update
 
 

@@ -48,6 +48,6 @@ class Batcher:
                 return []
             predictor = self._waiting[0].predictor
             alike = [question for question in self._waiting if question.predictor == predictor]
-            batch = alike[: predictor.opened.method.batch_size]
+            batch = alike[: predictor.batch_size]
             self._waiting = [question for question in self._waiting if question not in batch]
             return batch

@@ -14,7 +14,7 @@ from budwood.serve.refusals import documented
 from budwood.wording import counted
 
 
-class Lesson(BaseModel, extra="forbid"):
+class Examples(BaseModel, extra="forbid"):
     file: list[UploadFile] = Field(description="An image. Repeat the field for up to 999.")
     label: list[Name] = Field(description="A class, old or new: one for all files, or one each.")
     task: Name | None = Field(None, description="The expert to make or extend. Default: chosen.")
@@ -36,13 +36,13 @@ def changing_routes(keeper: Keeper, teacher: Teacher) -> APIRouter:
     router = APIRouter()
 
     @router.post("/teach", status_code=202, responses=documented(401, 403, 409, 413, 422, 503))
-    def teach(lesson: Annotated[Lesson, Form(media_type=MULTIPART)]) -> Job:
+    def teach(examples: Annotated[Examples, Form(media_type=MULTIPART)]) -> Job:
         """Start to learn these images. One that was learned under another label is corrected."""
-        samples = lesson.samples()
+        samples = examples.samples()
         images = decode(samples, keeper.read().manifest.image_size)
         if faults := [f"{image.name}: {image.error}" for image in images if image.error]:
             raise DataError("\n".join(["Nothing was learned. These cannot be read:", *faults]))
-        return teacher.teach(samples, lesson.task)
+        return teacher.teach(samples, examples.task)
 
     @router.post("/undo", status_code=202, responses=documented(401, 403, 409, 422))
     def undo(checksum: Annotated[str, Query(description="The current revision's.")]) -> Job:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from budwood.data import Sample, Source
 from budwood.errors import BudwoodError, ModelError
 from budwood.learners.experts.teaching import Recipe
-from budwood.model import learning
+from budwood.model import editing, learning
 from budwood.model.keeper import Keeper
 from budwood.results import Update
 from budwood.wording import cause
@@ -55,17 +55,8 @@ class Teacher:
         return self._start("teach", learn)
 
     def undo(self, checksum: str) -> Job:
-        """Naming the revision spares one that another writer has saved since."""
-
         def step_back() -> None:
-            folder = self._keeper.folder
-            with folder.writing(self._report):
-                if (current := folder.current()).checksum != checksum:
-                    raise ModelError(
-                        "Nothing was undone: the model has changed since, and is at revision "
-                        f"{current.revision} ({current.summary})."
-                    )
-                folder.undo()
+            editing.undo(self._keeper, checksum)
 
         return self._start("undo", step_back)
 

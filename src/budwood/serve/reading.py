@@ -14,7 +14,7 @@ from budwood.data import Decoded, Sample
 from budwood.data.decoding import decode_one
 from budwood.errors import BudwoodError
 from budwood.model.keeper import Keeper
-from budwood.model.prediction import Predictor
+from budwood.model.prediction import Asking, Predictor
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.batching import Batcher
 from budwood.serve.fields import MULTIPART, Name
@@ -56,16 +56,9 @@ def reading_routes(keeper: Keeper, settings: Settings) -> APIRouter:
     decoders = ThreadPoolExecutor(DECODERS, thread_name_prefix="budwood-decode")
 
     def prepare(form: Picture, query: Options) -> tuple[Predictor, Decoded]:
-        given = query.model_dump(exclude_none=True) | form.model_dump(exclude_none=True)
-        predictor = Predictor(
-            follower.latest(),
-            keeper.device,
-            task=given.get("task"),
-            top=given.get("top", DEFAULT_TOP),
-            batch_size=None,
-            fast=False,
-            unknown_rate=given.get("unknown_rate", DEFAULT_UNKNOWN_RATE),
-        )
+        given = query.model_dump(exclude_none=True)
+        given |= form.model_dump(exclude_none=True, exclude={"file"})
+        predictor = Predictor(follower.latest(), keeper.device, Asking(**given))
         sample = Sample(form.file.filename or "", None, form.file.file.read)
         return predictor, decode_one(sample, predictor.opened.manifest.image_size)
 

@@ -6,17 +6,18 @@ A checksum catches accidents only: anyone can write a new one.
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from budwood.backbones import Backbone, patches
+from budwood.config import DIGEST_BYTES, PATCHES
 from budwood.store.manifest import ExpertRecord
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 BOOL, U8, I32, I64 = torch.bool, torch.uint8, torch.int32, torch.int64
 TINY = 1e-30
-DIGEST_BYTES = 16
 
 
 class Form(NamedTuple):
@@ -36,6 +37,13 @@ ADAPTER = {
     "floats": Form(F32, ("floats",), required=False),
     "rank": Form(I32, (1,), 1, required=False),
 }
+SHARED: dict[str, Forms] = {
+    "base": ADAPTER,
+    PATCHES: {
+        "filters": Form(F32, (patches.FILTERS, 3, patches.SIDE, patches.SIDE)),
+        "bias": Form(F32, (patches.FILTERS,)),
+    },
+}
 
 
 class Sizes(NamedTuple):
@@ -44,6 +52,18 @@ class Sizes(NamedTuple):
     hidden: tuple[int, ...]
     summary: int
     width: int
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, backbone: Backbone) -> Self:
+        hidden = backbone.shared(probe(backbone))
+        return cls(tuple(hidden.shape[1:]), backbone.summary(hidden).shape[1], backbone.width)
+
+
+def probe(backbone: Backbone) -> Tensor:
+    """A batch of one image of noise."""
+    shape = (1, 3, backbone.image_size, backbone.image_size)
+    return torch.randint(256, shape, dtype=U8, generator=torch.Generator().manual_seed(0))
 
 
 def of_expert(classes: int, sizes: Sizes) -> dict[str, Forms]:

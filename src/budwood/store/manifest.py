@@ -13,8 +13,9 @@ from budwood.errors import ModelError
 from budwood.store.tensors import TensorFile
 
 FORMAT = 1
-INFERENCE = {"head", "descriptor", "unknown"}
-LEARNING = {"features", "summaries", "held"}
+# The roles of the files that every expert has, and of those that one with its sums has too.
+INFERENCE = frozenset({"head", "descriptor", "unknown"})
+LEARNING = frozenset({"features", "summaries", "held"})
 
 
 class Record(BaseModel, frozen=True, extra="forbid"):
@@ -101,6 +102,9 @@ class Manifest(Record, frozen=True):
         needs_base = any(expert.adapter == "mask-rkr" for expert in contents.experts)
         needs = {PATCHES: self.backbone.name == PATCHES, "base": needs_base}
         return {role for role, is_needed in needs.items() if is_needed}
+
+    def holding(self, contents: Contents) -> Self:
+        return self.model_copy(update={"contents": contents})
 
     def files(self) -> Iterator[TensorFile]:
         yield from self.contents.files()

@@ -5,9 +5,8 @@ from typer import Argument, Option
 
 from budwood.cli import options
 from budwood.cli.output import show
-from budwood.cli.phrases import listed
 from budwood.cli.progress import showing_progress
-from budwood.wording import counted
+from budwood.wording import counted, listed
 
 
 def add(
@@ -34,7 +33,7 @@ def add(
     added = model.info().experts[-1]
     lines = [
         f"Added the task '{added.name}'. Saved revision {revision}.",
-        f"It has {counted(len(added.classes), 'class')}: {listed(added.classes)}",
+        f"It has {counted(len(added.classes), 'class')}: {listed(added.classes, quote='')}",
     ]
     if not added.learning_bytes:
         lines.append("It came without its sums, so it predicts but cannot learn more.")

@@ -6,12 +6,11 @@ from typer import Option
 
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
-from budwood.cli.output import show, table, warn
-from budwood.cli.phrases import listed, noted
+from budwood.cli.output import noted, show, table, warn
 from budwood.cli.progress import showing_progress
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.results import Evaluation
-from budwood.wording import counted
+from budwood.wording import counted, listed
 
 CLASSES_SHOWN = 20
 
@@ -72,7 +71,7 @@ def _describe(evaluation: Evaluation) -> Iterator[str]:
         yield from _weakest_first(evaluation)
     if unlearned := evaluation.unlearned:
         images = counted(sum(unlearned.values()), "image")
-        yield f"Left out {images} of classes never learned: {listed(list(unlearned))}"
+        yield f"Left out {images} of classes never learned: {listed(unlearned, quote='')}"
     if evaluation.skipped:
         yield f"Skipped {counted(evaluation.skipped, 'file')}."
     yield from noted(evaluation.notes)

@@ -6,9 +6,8 @@ from typer import Option
 
 from budwood.cli import options
 from budwood.cli.output import show, table
-from budwood.cli.phrases import listed
 from budwood.results import ExpertInfo, Info
-from budwood.wording import counted, sized
+from budwood.wording import counted, listed, sized
 
 CLASSES_SHOWN = 50
 
@@ -40,7 +39,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
         header = "Expert", "Adapter", "Classes", "Images", "Adapter size", "To predict", "To learn"
         yield from ("", *table(header, map(_row, model.experts), text_columns=2), "")
     for expert in model.experts:
-        yield f"Classes of '{expert.name}': {listed(sorted(expert.classes), CLASSES_SHOWN)}"
+        names = listed(sorted(expert.classes), CLASSES_SHOWN, quote="")
+        yield f"Classes of '{expert.name}': {names}"
     revisions = [(str(each.revision), each.summary) for each in model.revisions]
     yield from ("", *table(("Revision", "Change"), revisions, text_columns=2))
 

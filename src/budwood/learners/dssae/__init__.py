@@ -1,6 +1,5 @@
 """The Dynamic Scalable Self-Attention Ensemble (Ye and Bors, 2023), and its CNN twin."""
 
-from budwood.learners.dssae.ensemble import DSCNNE, DSSAE, Answer
-from budwood.learners.dssae.growth import Growth
+from budwood.learners.dssae.ensemble import DSCNNE, DSSAE
 
-__all__ = ["DSCNNE", "DSSAE", "Answer", "Growth"]
+__all__ = ["DSCNNE", "DSSAE"]

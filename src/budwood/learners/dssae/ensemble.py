@@ -1,7 +1,6 @@
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +13,6 @@ from budwood.learners.dssae.buffer import Buffer
 from budwood.learners.dssae.expert import Expert
 from budwood.learners.dssae.growth import ExpansionTest, Growth
 from budwood.learners.dssae.networks import SmallCNN, SmallViT
-from budwood.learners.dssae.summary import Summary
 from budwood.learners.dssae.training import Training
 from budwood.learners.dssae.vae import VAE
 from budwood.learners.parts.classifier import Classifier
@@ -22,7 +20,7 @@ from budwood.learners.parts.resnet import SlimResNet18
 from budwood.learners.parts.seeding import weights_from
 
 
-class Answer(NamedTuple):
+class Routed(NamedTuple):
     probabilities: Tensor  # (N, classes); zero for classes that the image's expert never met
     experts: Tensor  # (N,)
     unknown_levels: Tensor  # (N,), from 0 to 1
@@ -106,7 +104,7 @@ class DSSAE(BuiltIn):
             self._training.score_held_out()
         self._finished = True
 
-    def answer(self, images: Tensor, expert: int | None = None) -> Answer:
+    def answer(self, images: Tensor, expert: int | None = None) -> Routed:
         """Ask the expert that reconstructs each image best (Eq. 9), or the one given."""
         if not self.experts:
             raise ModelError(
@@ -125,7 +123,7 @@ class DSSAE(BuiltIn):
             logits = chosen.classifier.logits(pixels[rows])
             probabilities[rows[:, None], columns] = logits.softmax(dim=1)
             levels[rows] = chosen.unknown_level(errors[rows])
-        return Answer(probabilities.cpu(), nearest.cpu() + (expert or 0), levels.cpu())
+        return Routed(probabilities.cpu(), nearest.cpu() + (expert or 0), levels.cpu())
 
     def predict(self, images: Tensor) -> list[str]:
         best = self.answer(images).probabilities.argmax(dim=1)
@@ -161,18 +159,6 @@ class DSSAE(BuiltIn):
         buffer = sum(field.nbytes for field in self._training.buffer) if self._training else 0
         return weights + buffer + self._waiting.pixels.nbytes
 
-    def summary(self) -> dict[str, Any]:
-        """What `restore` needs beside each expert's `tensors()`, ready for JSON."""
-        return Summary(
-            setting=replace(self.setting, device="cpu"),
-            steps_per_batch=self.steps_per_batch,
-            expansion=self.expansion,
-            classes=self.classes,
-            experts=[list(expert.images.items()) for expert in self.experts],
-            samples_seen=self.samples_seen,
-            growth=self.growth,
-        ).model_dump(mode="json")
-
     def checkpoint(self) -> dict[str, Tensor]:
         """What only further learning needs. It holds pixels."""
         tensors = {
@@ -184,34 +170,13 @@ class DSSAE(BuiltIn):
         }
         return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
-    @classmethod
-    def restore(
-        cls,
-        summary: dict[str, Any],
-        experts: Sequence[dict[str, Tensor]],
-        checkpoint: dict[str, Tensor] | None = None,
-        device: str = "cpu",
-    ) -> Self:
-        """Without a checkpoint every expert is frozen, and further images start a new one."""
-        try:
-            stored = Summary.model_validate(summary)
-            self = cls(
-                replace(stored.setting, device=device), steps_per_batch=stored.steps_per_batch
-            )
-            self.expansion, self.growth = stored.expansion, stored.growth
-            self.classes, self.samples_seen = stored.classes, stored.samples_seen
-            for images, tensors in zip(stored.experts, experts, strict=True):
-                self.experts.append(self._new_expert())
-                self.experts[-1].load(dict(images), tensors)
-            if checkpoint is not None:
-                self._resume({name: t.to(device, copy=True) for name, t in checkpoint.items()})
-            elif self.experts:
-                self.expansion.restart(self.experts[-1].held_out_errors)
-        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
-            raise ModelError(f"The stored {cls.__name__} is damaged: {error}") from error
-        return self
+    def add_stored(self, images: dict[str, int], tensors: dict[str, Tensor]) -> None:
+        """Take in an expert, from its `images` and `tensors()`. It is frozen until `resume`."""
+        self.experts.append(self._new_expert())
+        self.experts[-1].load(images, tensors)
 
-    def _resume(self, checkpoint: dict[str, Tensor]) -> None:
+    def resume(self, checkpoint: dict[str, Tensor]) -> None:
+        checkpoint = {name: t.to(self.setting.device, copy=True) for name, t in checkpoint.items()}
         self.generator.set_state(checkpoint["generator"].cpu())
         self._finished = bool(checkpoint["finished"])
         labels = [self.classes[index] for index in checkpoint["waiting.classes"].tolist()]

@@ -1,6 +1,8 @@
 import torch
 from torch import Tensor, nn
 
+from budwood.learners.parts.latent import Gaussian
+
 # At full weight the code carries so little that reconstructions blur and routing suffers.
 KL_WEIGHT = 0.1
 
@@ -32,11 +34,7 @@ class VAE(nn.Module):
     def forward(self, pixels: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Each image's squared error plus KL term: sampled with a generator, else at the mean."""
         image = pixels.flatten(1) / 255
-        mean, log_variance = self.encoder(image).chunk(2, dim=1)
-        code = mean
-        if generator is not None:
-            noise = torch.randn(mean.shape, generator=generator).to(mean.device)
-            code = mean + noise * (log_variance / 2).exp()
+        posterior = Gaussian(self.encoder(image))
+        code = posterior.mean if generator is None else posterior.sample(generator)
         squared_error = (self.decoder(code).sigmoid() - image).square().sum(dim=1)
-        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
-        return squared_error + KL_WEIGHT * divergence
+        return squared_error + KL_WEIGHT * posterior.divergence()

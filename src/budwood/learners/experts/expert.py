@@ -15,8 +15,7 @@ from budwood.learners.experts.evidence import Evidence
 from budwood.learners.experts.network import Network
 from budwood.routing import Descriptor
 from budwood.store import ExpertRecord, TensorFile
-
-EVIDENCE = ("features", "summaries", "held")
+from budwood.store.manifest import LEARNING
 
 
 class Expert:
@@ -91,7 +90,7 @@ class Expert:
                 f"The task '{self.name}' was added without its sums, so it cannot learn more. "
                 "Add it from a file packed with --with-sums, or make it again with --refit."
             )
-        tensors = {role: self.record.learning[role].load() for role in EVIDENCE}
+        tensors = {role: self.record.learning[role].load() for role in LEARNING}
         return Evidence.from_tensors(tensors, self.classes)
 
     def learned(self) -> dict[bytes, str]:

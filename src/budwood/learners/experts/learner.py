@@ -7,14 +7,13 @@ from torch import Tensor
 
 from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.patches import Patches
+from budwood.data import stretch_length
 from budwood.errors import ModelError
 from budwood.learners.base import Needs, Setting
 from budwood.learners.built_in import BuiltIn
 from budwood.learners.experts.ensemble import Experts
 from budwood.learners.experts.lesson import Lesson
 from budwood.learners.experts.teaching import Recipe
-
-BUFFER_BYTES = 64_000_000
 
 
 class StreamingExperts(BuiltIn):
@@ -28,8 +27,7 @@ class StreamingExperts(BuiltIn):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        fitting = BUFFER_BYTES // (3 * setting.image_size**2)
-        self.capacity = max(1, min(setting.memory_size, fitting))
+        self.capacity = max(1, min(setting.memory_size, stretch_length(setting.image_size)))
         self.buffer: list[tuple[Tensor, str]] = []
         self.ensemble: Experts | None = None
         self._preview: Experts | None = None  # of the ensemble with the buffer's images added

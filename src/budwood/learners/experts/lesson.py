@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from budwood.backbones import batch_size_for
+from budwood.data.decoding import digest_of
 from budwood.learners.experts import camera
-from budwood.learners.experts.digests import digest_of
 from budwood.learners.experts.evidence import Evidence
 from budwood.learners.experts.holdout import Rows
 from budwood.learners.experts.network import Network
@@ -48,7 +48,7 @@ class Lesson:
 
     @classmethod
     def of(cls, pixels: Tensor | Sequence[Tensor], labels: Sequence[str]) -> Self:
-        digests = [digest_of(image) for image in pixels]
+        digests = [digest_of(image.permute(1, 2, 0).numpy()) for image in pixels]
         images = dict(zip(digests, pixels, strict=True))
         return cls.held_in_memory(images, dict(zip(digests, labels, strict=True)), silent)
 
