@@ -125,6 +125,7 @@ def test_finish_learns_the_last_images_once(learner):
 
 
 def test_unknown_level_separates_taught_from_untaught(learner, digits):
+    learner.calibrate_unknown()
     taught, _ = digits("0623", test=True)
     assert (learner.answer(taught).unknown_levels > 0.95).float().mean() <= 0.1
     levels = learner.answer(255 - taught).unknown_levels

@@ -2,7 +2,18 @@
 
 from budwood.adapters import Adapter
 from budwood.adapters.change import Change
+from budwood.adapters.packing import Reader
 from budwood.backbones import Backbone
 from budwood.learners.base import Learner, Needs, Setting
+from budwood.learners.parts.classifier import protocol_network
 
-__all__ = ["Adapter", "Backbone", "Change", "Learner", "Needs", "Setting"]
+__all__ = [
+    "Adapter",
+    "Backbone",
+    "Change",
+    "Learner",
+    "Needs",
+    "Reader",
+    "Setting",
+    "protocol_network",
+]

@@ -1,7 +1,7 @@
 """The papers' data sets, and where to find them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -64,4 +64,4 @@ def locate(name: str, columns: Columns) -> tuple[Path, Columns]:
             f"{absent}, and {original.repository} could not be downloaded from the Hugging Face "
             f"Hub ({type(error).__name__}). {advice}"
         ) from error
-    return Path(folder), Columns(label=original.label_column)
+    return Path(folder), replace(columns, label=columns.label or original.label_column)

@@ -127,6 +127,7 @@ def _learner(run: Run, protocol: OnePass, inputs: Inputs) -> Learner:
         memory_size=protocol.memory_size if kind.needs.stored_images else 0,
         learning_rate=protocol.learning_rate,
         network=protocol.network,
+        xavier=protocol.xavier,
     )
     given = {"backbone": inputs.backbone(protocol)} if kind.needs.pretraining else {}
     return kind(setting, **given, **run.method.options)

@@ -14,10 +14,7 @@ from budwood.bench.measurement import Measurement, require_finite
 from budwood.bench.protocols import OnePass
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner
-from budwood.learners.cn_dpm import CNDPM
-from budwood.learners.dssae import DSSAE
-from budwood.learners.dynamic_ocm import DynamicOCM
-from budwood.learners.experts.learner import StreamingExperts
+from budwood.learners.built_in import BuiltIn
 from budwood.progress import Progress
 
 TEST_BATCH = 200
@@ -54,7 +51,8 @@ def run_stream(
         right = Counter(task_of[label] for label in _rightly_labelled(learner, asked))
         result.matrix.append([right[task] / totals[task] for task in range(number + 1)])
         result.along_stream.append((seen, right.total() / len(asked)))
-    result.stored_bytes, result.experts = int(learner.stored_bytes), _experts_of(learner)
+    result.stored_bytes = int(learner.stored_bytes)
+    result.experts = learner.expert_count if isinstance(learner, BuiltIn) else None
     return result
 
 
@@ -96,11 +94,3 @@ def _rightly_labelled(learner: Learner, images: Images) -> list[str]:
             )
         right += [label for label, a in zip(batch.labels, answers, strict=True) if label == a]
     return right
-
-
-def _experts_of(learner: Learner) -> int | None:
-    if isinstance(learner, StreamingExperts) and learner.ensemble:
-        return len(learner.ensemble.experts)
-    if isinstance(learner, DynamicOCM):
-        return len(learner.components)
-    return len(learner.experts) if isinstance(learner, DSSAE | CNDPM) else None

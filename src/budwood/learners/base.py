@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Needs:
     """What a method asks for beyond labelled images. It is given nothing else."""
 
@@ -25,6 +25,7 @@ class Setting:
     """What a protocol fixes for all the methods it compares. Each uses the parts it needs."""
 
     image_size: int
+    _: KW_ONLY
     # Images always arrive as RGB. With 1, the stream is grey and only its first channel is read.
     channels: Literal[1, 3] = 3
     seed: int = 0
@@ -32,6 +33,7 @@ class Setting:
     memory_size: int = 2000
     learning_rate: float = 0.05
     network: Literal["mlp", "resnet"] = "mlp"
+    xavier: bool = False  # whether linear layers start by Xavier's rule, or else by torch's own
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

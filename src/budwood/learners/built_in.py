@@ -18,6 +18,11 @@ class BuiltIn(Learner):
         super().__init__(setting)
         self.classes: list[str] = []  # in order of first sight
 
+    @property
+    def expert_count(self) -> int | None:
+        """For the methods that grow."""
+        return None
+
     def accept(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
         """The setting's channels of `images`, on its device. Call it before changing any state."""
         size = self.setting.image_size

@@ -10,7 +10,9 @@ from budwood.learners.base import Needs, Setting
 from budwood.learners.finetune import Finetune
 from budwood.learners.parts.balanced import BalancedMemory
 from budwood.learners.parts.classifier import protocol_network
+from budwood.learners.parts.dense import start_by_xavier
 from budwood.learners.parts.modules import bytes_of, evaluating
+from budwood.learners.parts.pile import joined
 from budwood.learners.parts.seeding import weights_from
 from budwood.learners.stepwise import Stepwise
 
@@ -18,8 +20,8 @@ from budwood.learners.stepwise import Stepwise
 class CoPE(Stepwise):
     """Draws unit features towards class prototypes, which follow them slowly.
 
-    It has its own learning rate, as its loss sums over pairs of images. Reading: prototypes move
-    once a batch and are renormalised, as in the paper.
+    It has its own learning rate, as its loss sums over pairs of images. Prototypes move once a
+    batch, towards its images' last features and those of every step's replayed images.
     """
 
     needs = Needs(stored_images=True)
@@ -44,6 +46,8 @@ class CoPE(Stepwise):
         with weights_from(self.generator):
             body = protocol_network(setting)
             self.network = nn.Sequential(body, nn.Linear(body.features, dimension))
+            if setting.xavier:
+                start_by_xavier(self.network[-1])
         self.optimiser = torch.optim.SGD(
             self.network.to(setting.device).parameters(), learning_rate
         )
@@ -52,18 +56,20 @@ class CoPE(Stepwise):
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         self.start_prototypes()
+        new, replayed = len(pixels), []
         for _ in range(self.steps):
             batch, batch_targets = self.memory.joined_with(pixels, targets, self.replay_size)
             features = self.embed(batch)
             proxy_loss(features, batch_targets, self.prototypes, self.temperature).backward()
             self.optimiser.step()
             self.optimiser.zero_grad()
-        self.move_prototypes(features.detach(), batch_targets)
+            replayed.append((features[new:].detach(), batch_targets[new:]))
+        self.move_prototypes(*joined([(features[:new].detach(), targets), *replayed]))
         self.memory.add(pixels, targets)
 
     def start_prototypes(self) -> None:
         known, dimension = self.prototypes.shape
-        fresh = torch.randn(len(self.classes) - known, dimension, generator=self.generator)
+        fresh = torch.rand(len(self.classes) - known, dimension, generator=self.generator)
         self.prototypes = torch.cat([self.prototypes, F.normalize(fresh).to(self.setting.device)])
 
     def move_prototypes(self, features: Tensor, targets: Tensor) -> None:

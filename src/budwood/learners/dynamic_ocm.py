@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.learners.base import Needs, Setting
-from budwood.learners.parts.classifier import Classifier, protocol_network
+from budwood.learners.parts.classifier import Classifier
 from budwood.learners.parts.dense import perceptron
 from budwood.learners.parts.latent import Gaussian, bernoulli_error
 from budwood.learners.parts.modules import bytes_of
@@ -22,10 +22,10 @@ MOST_COMPONENTS = 30
 class Component(nn.Module):
     def __init__(self, setting: Setting, width: int, latent: int) -> None:
         super().__init__()
-        inputs, network = math.prod(setting.image_shape), protocol_network(setting)
+        inputs = math.prod(setting.image_shape)
         self.encoder = perceptron(inputs, width, width, 2 * latent)
         self.decoder = perceptron(latent, width, width, inputs)
-        self.classifier = Classifier(network, network.features)
+        self.classifier = Classifier.of_protocol(setting)
 
     def encode(self, pixels: Tensor) -> Gaussian:
         return Gaussian(self.encoder(pixels.flatten(1) / 255))
@@ -132,6 +132,10 @@ class DynamicOCM(Stepwise):
             logits = self.components[index].classifier.logits(pixels[chosen == index])
             scores[chosen == index, : logits.shape[1]] = logits
         return scores
+
+    @property
+    def expert_count(self) -> int:
+        return len(self.components)
 
     @property
     def stored_bytes(self) -> int:

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.learners.base import Setting
-from budwood.learners.parts.classifier import Classifier, protocol_network
+from budwood.learners.parts.classifier import Classifier
 from budwood.learners.parts.modules import bytes_of
 from budwood.learners.parts.seeding import weights_from
 from budwood.learners.stepwise import Stepwise
@@ -20,8 +20,7 @@ class Finetune(Stepwise):
         super().__init__(setting)
         self.steps = steps
         with weights_from(self.generator):
-            network = protocol_network(setting)
-        self.classifier = Classifier(network, network.features).to(setting.device)
+            self.classifier = Classifier.of_protocol(setting).to(setting.device)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         for _ in range(self.steps):

@@ -26,6 +26,7 @@ class ICaRL(Finetune):
         self.task = Pile()
         self.exemplars = Exemplars(setting.memory_size)
         self.outputs: list[Tensor] = []  # the exemplars' softmax at the last boundary, by class
+        self.means = torch.zeros(0)  # of their logits
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         self.task.add(pixels, targets)
@@ -47,17 +48,19 @@ class ICaRL(Finetune):
         if self.task:
             logits = self.classifier.logits
             self.exemplars.admit(*self.task.drain(), len(self.classes), logits)
-            self.outputs = [logits(pixels).softmax(dim=1) for pixels in self.exemplars.of_class]
+            of_class = [logits(pixels) for pixels in self.exemplars.of_class]
+            self.outputs = [rows.softmax(dim=1) for rows in of_class]
+            self.means = torch.stack([rows.mean(dim=0) for rows in of_class])
 
     def finish(self) -> None:
         self.end_task()
 
     def scores(self, pixels: Tensor) -> Tensor:
-        classes, of_class = len(self.classes), self.exemplars.of_class
+        classes, means = len(self.classes), self.means
         if self.task:
             joined = self.exemplars.joined_with(*self.task.contents(), classes)
-            of_class = [images[-self.exemplars.share(classes) :] for images in joined]
-        means = torch.stack([self.classifier.logits(images).mean(dim=0) for images in of_class])
+            latest = (images[-self.exemplars.share(classes) :] for images in joined)
+            means = torch.stack([self.classifier.logits(images).mean(dim=0) for images in latest])
         return -(self.classifier.logits(pixels)[:, None] - means).square().sum(dim=2)
 
     @property

@@ -31,14 +31,25 @@ class StoredDSSAE:
     def start(cls, method: str, first: Tensor, seed: int, device: torch.device) -> Self:
         """The stream's first images decide whether it is read as grey."""
         is_grey = torch.equal(first, first[:, :1].expand_as(first))
-        setting = Setting(first.shape[-1], 1 if is_grey else 3, seed, str(device), BUFFER)
+        setting = Setting(
+            first.shape[-1],
+            channels=1 if is_grey else 3,
+            seed=seed,
+            device=str(device),
+            memory_size=BUFFER,
+        )
         return cls(KINDS[method](setting))
 
     @classmethod
     def restore(cls, manifest: Manifest, device: torch.device, learns: bool) -> Self:
         """Only one that `learns` reads the checkpoint."""
         contents, state = manifest.contents, dssae_forms.checked_state(manifest)
-        setting = Setting(manifest.image_size, state.channels, 0, str(device), state.buffer_size)
+        setting = Setting(
+            manifest.image_size,
+            channels=state.channels,
+            device=str(device),
+            memory_size=state.buffer_size,
+        )
         learner = KINDS[manifest.method](setting, steps_per_batch=state.steps_per_batch)
         learner.classes, learner.samples_seen = state.classes, state.images_seen
         learner.expansion = ExpansionTest(state.threshold, state.calibrated)
@@ -66,8 +77,6 @@ class StoredDSSAE:
         return Contents(experts=self._records(), shared=checkpoint, state=state.model_dump())
 
     def fix_threshold(self, threshold: float) -> None:
-        if not 0 <= threshold < float("inf"):
-            raise ModelError(f"The threshold must be finite and at least 0, not {threshold}.")
         self.learner.expansion = ExpansionTest(threshold, calibrated=False)
 
     def answer(self, pixels: Tensor, task: str | None) -> list[Answer]:
@@ -88,6 +97,7 @@ class StoredDSSAE:
     ) -> Outcome:
         known = len(self.learner.growth)
         self.learner.observe(batch_of(images), [str(image.label) for image in images])
+        self.learner.calibrate_unknown()
         outcome = Outcome(images=len(images))
         if not (growths := self.learner.growth[known:]):
             return outcome

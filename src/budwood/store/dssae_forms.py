@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
-import torch
 from pydantic import Field, ValidationError
 from torch import Tensor
 
@@ -20,7 +19,7 @@ class State(Record, frozen=True):
     """`contents.state`. The upper limits bound the memory and time that a model can ask for."""
 
     channels: Literal[1, 3]
-    buffer_size: int = Field(ge=1, le=100_000)
+    buffer_size: int = Field(ge=10, le=100_000)
     steps_per_batch: int = Field(ge=1, le=1000)
     threshold: float = Field(ge=0, allow_inf_nan=False)
     calibrated: bool
@@ -54,7 +53,7 @@ def _check_checkpoint(
     state: State, image: tuple[int, ...], experts: list[ExpertRecord], tensors: Mapping[str, Tensor]
 ) -> None:
     forms = {
-        "generator": Form(U8, tuple(torch.Generator().get_state().shape)),
+        "generator": Form(U8, ("bytes",)),  # torch judges the rest
         "finished": Form(BOOL, ()),
         "waiting.pixels": Form(U8, ("waiting", *image)),
         "waiting.classes": Form(I64, ("waiting",), 0, len(state.classes)),

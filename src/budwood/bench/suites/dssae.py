@@ -92,13 +92,15 @@ TABLE_2: Mapping[str, Column] = {
 
 COPE = {
     "mnist": OnePass(
-        name="CoPE", data=("mnist",), tasks=5, image_size=28, channels=1, network="mlp"
+        name="CoPE", data=("mnist",), tasks=5, image_size=28, channels=1, network="mlp", xavier=True
     ),
     "cifar10": OnePass(name="CoPE", data=("cifar10",), tasks=5, image_size=32, memory_size=1000),
     "cifar100": OnePass(name="CoPE", data=("cifar100",), tasks=20, image_size=32, memory_size=5000),
 }
 GMED = {
-    "mnist": replace(COPE["mnist"], name="GMED", memory_size=500, train_per_class=500),
+    "mnist": replace(
+        COPE["mnist"], name="GMED", memory_size=500, train_per_class=500, xavier=False
+    ),
     "cifar10": replace(COPE["cifar10"], name="GMED", memory_size=500, learning_rate=0.1),
     "cifar100": replace(COPE["cifar100"], name="GMED", memory_size=10_000, learning_rate=0.03),
     "mini-imagenet": OnePass(
@@ -123,7 +125,9 @@ PHOTO_EXPERTS = {
     "autoencoder_steps": 4000,
     "classifier_steps": 1000,
     "latent": 64,
+    "least_usage": 0,
 }
+TWENTY_TASKS = {"task_steps": 5000}  # CURL's 100,000 steps in all
 OPTIONS: Mapping[str, Mapping[str, Options]] = {
     "mnist": {"icarl": {"distillation": 0.1}},
     "cifar10": {
@@ -144,6 +148,7 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
         "gem": {"task_memory": 250, "steps": 5},
         "icarl": {"steps": 5, "distillation": 0.01},
         "gss": {"steps": 5},
+        "curl": TWENTY_TASKS,
         "cope": {
             "learning_rate": 0.005,
             "temperature": 0.05,
@@ -163,6 +168,7 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
         "finetune": {"steps": 3},
         "er": {"steps": 3},
         "icarl": {"distillation": 0.01},
+        "curl": TWENTY_TASKS,
         "er-augmented": {"flip": True, "steps": 3},
         "mir": {"candidates": 25, "steps": 3},
         "er-gmed": {"steps": 3},
@@ -185,7 +191,11 @@ BORROWED = "the method's own settings are its source's for MNIST"
 CAVEATS: Caveats = {
     **dict.fromkeys(
         ("dssae", "dscnne"),
-        ("softmax for Eq. 4's sigmoid", "λ is calibrated unless given, where the paper sets it"),
+        (
+            "softmax for Eq. 4's sigmoid",
+            "λ is calibrated unless given, where the paper sets it",
+            "where the paper is silent, three steps for each batch and a KL weight of 0.1",
+        ),
     ),
     "dynamic-ocm": (
         "a few steps for each batch, where the source takes 100 epochs",

@@ -13,7 +13,6 @@ from budwood.learners.parts.seeding import weights_from
 from budwood.learners.stepwise import Stepwise
 
 TEMPERATURE = 0.01  # of the classifiers, for responsibilities only
-LEAST_USAGE = 0.1  # below this much responsibility for a batch, an expert takes no step
 
 
 class CNDPM(Stepwise):
@@ -47,6 +46,7 @@ class CNDPM(Stepwise):
         autoencoder_rate: float = 4e-4,
         classifier_rate: float = 1e-4,
         rate_after_sleep: float = 1.0,
+        least_usage: float = 0.1,
     ) -> None:
         super().__init__(setting)
         self.log_alpha = log_alpha
@@ -58,6 +58,7 @@ class CNDPM(Stepwise):
         self.draws = draws
         self.rates = (autoencoder_rate, classifier_rate)
         self.rate_after_sleep = rate_after_sleep
+        self.least_usage = least_usage  # of responsibility for a batch, to take a step on it
         with weights_from(self.generator):
             self.untrained = Autoencoder(setting, 0, latent).to(setting.device)
         self.experts: list[Expert] = []
@@ -85,7 +86,7 @@ class CNDPM(Stepwise):
             responsibilities = joint.softmax(dim=0).masked_fill(novel, 0)
         self.counts += responsibilities.sum(dim=1)
         for k, shares in enumerate(responsibilities):
-            if shares.sum() > LEAST_USAGE:
+            if shares.sum() > self.least_usage:
                 rows = shares > 0
                 errors = F.cross_entropy(logits[k][rows], targets[rows], reduction="none")
                 self.experts[k].descend(shares[rows] @ (bounds[k][rows] + errors))
@@ -138,6 +139,10 @@ class CNDPM(Stepwise):
             expert.logits(features, len(self.classes))
             for expert, features in zip(self.experts, tops, strict=True)
         ]
+
+    @property
+    def expert_count(self) -> int:
+        return len(self.experts)
 
     @property
     def stored_bytes(self) -> int:

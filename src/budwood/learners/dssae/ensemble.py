@@ -16,6 +16,7 @@ from budwood.learners.dssae.networks import SmallCNN, SmallViT
 from budwood.learners.dssae.training import Training
 from budwood.learners.dssae.vae import VAE
 from budwood.learners.parts.classifier import Classifier
+from budwood.learners.parts.modules import bytes_of
 from budwood.learners.parts.resnet import SlimResNet18
 from budwood.learners.parts.seeding import weights_from
 
@@ -39,8 +40,6 @@ class DSSAE(BuiltIn):
         self, setting: Setting, *, threshold: float | None = None, steps_per_batch: int = 3
     ) -> None:
         super().__init__(setting)
-        if threshold is not None and not 0 <= threshold < math.inf:
-            raise BudwoodError(f"The threshold must be finite and at least 0, not {threshold}.")
         if setting.memory_size < BATCH_SIZE:
             raise BudwoodError(
                 f"The buffer must hold a batch of {BATCH_SIZE} images, not {setting.memory_size}."
@@ -62,6 +61,9 @@ class DSSAE(BuiltIn):
         self.class_indices(labels)
         for batch in self._waiting.add(pixels, labels):
             self._step(*batch)
+
+    def calibrate_unknown(self) -> None:
+        """Bring the newest expert's unknown levels up to date. Freezing and `finish` do too."""
         if self._training:
             self._training.score_held_out()
 
@@ -154,8 +156,12 @@ class DSSAE(BuiltIn):
         self.experts = [expert for expert in self.experts if expert.classes]
 
     @property
+    def expert_count(self) -> int:
+        return len(self.experts)
+
+    @property
     def stored_bytes(self) -> int:
-        weights = sum(t.nbytes for expert in self.experts for t in expert.state_dict().values())
+        weights = sum(map(bytes_of, self.experts))
         buffer = sum(field.nbytes for field in self._training.buffer) if self._training else 0
         return weights + buffer + self._waiting.pixels.nbytes
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from budwood.errors import BudwoodError
+
 # λ stands this many standard errors above a familiar mean error. The held-out images are compared
 # with one buffer, whereas a sliding buffer is tested at every batch and so needs more room.
 HELD_OUT_MARGIN = 3
@@ -31,6 +33,12 @@ class ExpansionTest:
 
     threshold: float
     calibrated: bool
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold < math.inf:
+            raise BudwoodError(
+                f"The threshold must be finite and at least 0, not {self.threshold}."
+            )
 
     def check(self, frozen_errors: Tensor, samples_seen: int) -> Growth | None:
         images, experts = frozen_errors.shape

@@ -55,6 +55,10 @@ class StreamingExperts(BuiltIn):
         return best_labels(ensemble, pixels) if len(pixels) else []
 
     @property
+    def expert_count(self) -> int:
+        return len(self.ensemble.experts) if self.ensemble else 0
+
+    @property
     def stored_bytes(self) -> int:
         waiting = sum(image.nbytes for image, _ in self.buffer)
         if self.ensemble is None:

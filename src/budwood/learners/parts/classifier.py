@@ -1,38 +1,47 @@
 import math
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from budwood.learners.base import Setting
+from budwood.learners.parts.dense import start_by_xavier
 from budwood.learners.parts.head import GrowingHead
 from budwood.learners.parts.mlp import MLP
+from budwood.learners.parts.modules import evaluating
 from budwood.learners.parts.resnet import SlimResNet18
 
 
 def protocol_network(setting: Setting) -> MLP | SlimResNet18:
+    """The protocol's network, from pixels in [0, 1] to `.features` numbers for each image."""
     if setting.network == "resnet":
         return SlimResNet18(setting.channels, setting.image_size)
-    return MLP(math.prod(setting.image_shape))
+    network = MLP(math.prod(setting.image_shape))
+    if setting.xavier:
+        start_by_xavier(network)
+    return network
 
 
 class Classifier(nn.Module):
     """A network and a head that grows. Pixels run from 0 to 255, as bytes or floats."""
 
-    def __init__(self, network: nn.Module, features: int) -> None:
+    def __init__(self, network: nn.Module, features: int, *, xavier: bool = False) -> None:
         super().__init__()
         self.network = network
-        self.head = GrowingHead(features)
+        self.head = GrowingHead(features, xavier=xavier)
+
+    @classmethod
+    def of_protocol(cls, setting: Setting) -> Self:
+        network = protocol_network(setting)
+        return cls(network, network.features, xavier=setting.xavier)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.head(self.network(pixels / 255))
 
     @torch.no_grad()
     def logits(self, pixels: Tensor) -> Tensor:
-        """For prediction: BatchNorm neither looks at the batch nor learns from it."""
-        try:
-            return self.eval()(pixels)
-        finally:
-            self.train()
+        with evaluating(self):
+            return self(pixels)
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         """One step of plain SGD. It keeps no state, so the head may grow between steps."""
