@@ -68,6 +68,9 @@ def _convolution_terms(layer: nn.Conv2d, x: Tensor, left: Tensor, right: Tensor)
     down = left.reshape(height, 1, inputs, -1).permute(3, 2, 0, 1)
     along = right.reshape(-1, 1, width, outputs).permute(3, 0, 1, 2)
     stride, padding, dilation = layer.stride, layer.padding, layer.dilation
-    narrow = F.conv2d(x, down, None, (stride[0], 1), (int(padding[0]), 0), (dilation[0], 1))
-    term = F.conv2d(narrow, along, None, (1, stride[1]), (0, int(padding[1])), (1, dilation[1]))
+    # A strided 1×1 convolution from few channels corrupts memory in training (oneDNN issue 6035),
+    # so L takes both of a shortcut's strides.
+    early, late = (stride[1], 1) if (width, padding[1]) == (1, 0) else (1, stride[1])
+    narrow = F.conv2d(x, down, None, (stride[0], early), (int(padding[0]), 0), (dilation[0], 1))
+    term = F.conv2d(narrow, along, None, (1, late), (0, int(padding[1])), (1, dilation[1]))
     return layer(x).add_(term)
