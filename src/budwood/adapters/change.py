@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.backbones import Layer
+from budwood.backbones.convolution import convolve
 from budwood.backbones.linear import linear
 
 
@@ -34,7 +34,7 @@ def run_with(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None) -> Te
     """What the layer would give if it had this weight and bias."""
     if isinstance(layer, nn.Linear):
         return linear(x, weight, bias)
-    return F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+    return convolve(layer, x, weight, bias)
 
 
 def straight_through(value: Tensor, latent: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, through oneDNN for float32 on a CPU: on AMD's, it is twice as fast as MKL."""
     if not (_HAS_ONEDNN and x.is_cpu and x.numel() and is_plain_float32(x)):
         return F.linear(x, weight, bias)
+    weight = weight.contiguous()  # given one with gaps, oneDNN is ten times slower
     if not torch.is_grad_enabled():
         return _product(x, weight, bias)
     rows = _OneDNNLinear.apply(x.flatten(0, -2).contiguous(), weight, bias)

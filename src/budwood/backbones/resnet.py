@@ -4,12 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from budwood.backbones.checkpoint import Checkpoint
+from budwood.backbones.convolution import Convolution
 from budwood.backbones.pretrained import Pretrained
 
 
 class ResNet(Pretrained):
     def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
         network = checkpoint.network.to(memory_format=torch.channels_last)
+        for path, layer in list(network.layer4.named_modules()):
+            if type(layer) is nn.Conv2d:
+                network.layer4.set_submodule(path, Convolution(layer))
         super().__init__(
             checkpoint,
             image_size,
