@@ -53,6 +53,16 @@ def test_the_commands_run(readers_folder, page):
     assert len(Model("my-model").info().experts) == 2
 
 
+def test_the_sharing_commands_run(readers_folder):
+    Model("my-model").learn("signs", task="signs")
+    for line in "".join(examples("docs/sharing.md", "sh")).splitlines():
+        if line.startswith("budwood "):
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(shlex.split(line, comments=True)[1:])
+    assert Model("their-model").info().classes == ["0", "1"]
+    assert Path("exported/example.py").exists()
+
+
 def test_the_python_examples_run(readers_folder):
     for example in examples("docs/python.md", "python"):
         exec(example, {})

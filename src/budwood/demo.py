@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from budwood.errors import BudwoodError
+from budwood.extras import require_extra
 from budwood.model import Model
 from budwood.progress import Progress, silent
 from budwood.results import Info, Prediction, Update
@@ -70,14 +71,10 @@ def run_demo(
 
 
 def load_lessons() -> dict[str, Pictures]:
-    try:
-        from skimage import data
-        from sklearn.datasets import load_digits
-    except ImportError as error:
-        raise BudwoodError(
-            "The demo's images come with budwood's `demo` extra. "
-            "Install them with: pip install scikit-image scikit-learn"
-        ) from error
+    require_extra("demo")
+    from skimage import data
+    from sklearn.datasets import load_digits
+
     digits = load_digits()
     grey = (255 - digits.images * 255 / 16).astype(np.uint8)
     by_name = [(name, grey[digits.target == digit]) for digit, name in enumerate(DIGITS)]

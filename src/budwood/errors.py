@@ -2,7 +2,10 @@
 
 
 class BudwoodError(Exception):
-    """A request that cannot be met. The message names the cause; the model is unchanged."""
+    """A request that cannot be met. The message names the cause.
+
+    The model is unchanged, except that a stream keeps what it learned before the fault.
+    """
 
 
 class DataError(BudwoodError):
@@ -14,4 +17,4 @@ class BackboneError(BudwoodError):
 
 
 class ModelError(BudwoodError):
-    """A stored model that is missing, damaged, busy or unfit for the request."""
+    """A stored model that is missing, damaged or unfit for the request."""

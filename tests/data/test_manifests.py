@@ -143,7 +143,8 @@ def test_an_unclosed_quote_does_not_swallow_rows_in_silence(manifest):
 def test_prediction_needs_no_labels(folder, text):
     path = folder("a.png", "b.png") / "list.csv"
     path.write_text(text)
-    assert rows(open_unlabelled(path)) == [("line 2: a.png", None), ("line 3: b.png", None)]
+    files = [str(path.with_name(name)) for name in ("a.png", "b.png")]
+    assert [sample.name for sample in open_unlabelled(path)] == files
 
 
 def test_a_huge_manifest_is_refused(manifest, monkeypatch):

@@ -161,3 +161,9 @@ def test_a_files_own_checksums_are_checked(png, tmp_path):
     path.write_bytes(path.read_bytes().replace(b"kitten", b"mitten"))
     with pytest.raises(DataError, match=r"damaged.*checksum"):
         results(learn(path))
+
+
+def test_a_table_of_scores_does_not_hide_the_class_folders(folder):
+    root = folder("cat/a.png", "dog/b.png")
+    pq.write_table(pa.table({"loss": [0.1]}), root / "train_log.parquet")
+    assert [sample.label for sample in open_labelled(root, purpose="learn")] == ["cat", "dog"]

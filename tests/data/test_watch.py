@@ -96,3 +96,9 @@ def test_only_a_folder_of_classes_is_watched(watcher, folder):
         watch(root, stop=watcher)
     with pytest.raises(DataError, match="is gone"):
         watcher.after(1)
+
+
+def test_splits_that_land_later_are_refused_too(watcher, folder):
+    folder("train/cat/a.png", "train/dog/b.png")
+    with pytest.raises(DataError, match="splits or a wrapper"):
+        watcher.after(2)

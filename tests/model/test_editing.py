@@ -67,3 +67,21 @@ def test_a_reader_follows_another_writer_and_a_copy_answers_alike(model, tmp_pat
     assert {c.label for c in model.predict(PROBES[0])[0].top} == {"zero", "1", "2"}
     copy = shutil.copytree(model.path, tmp_path / "copy")
     assert np.array_equal(scores(Model(copy), PROBES), scores(model, PROBES))
+
+
+def test_renaming_a_class_to_itself_is_refused(new_model):
+    model = new_model()
+    model.learn(*digits("01", 3))
+    with pytest.raises(ModelError, match="has a class '0' already"):
+        model.rename("0", "0")
+
+
+def test_an_undone_mask_rkr_base_stays_undone(new_model):
+    model, probe = new_model(), digits("0", 1)[0]
+    model.learn(*digits("01", 5), task="plain")
+    model.learn(*digits("23", 5), task="masked", adapter="mask-rkr", epochs=1)
+    fresh = Model(model.path)
+    fresh.predict(probe)  # loads both experts, with the base
+    fresh.undo()
+    fresh.learn(*digits("4", 5), task="plain")
+    assert fresh.info().shared_bytes == 0

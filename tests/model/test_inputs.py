@@ -9,7 +9,7 @@ import pytest
 from pictures import digits, snapshot
 from PIL import Image
 
-from budwood import DataError, Unreadable
+from budwood import DataError, Model, Unreadable
 
 CLASSES = ["007", "café"]
 VERBS = ["learn", "stream", "evaluate"]
@@ -147,3 +147,34 @@ def test_identical_images_count_once(model, tmp_path, verb):
     data = fill(tmp_path)
     Image.open(data / "007" / "0.png").save(data / "007" / "copy.bmp")
     assert getattr(model, verb)(data).images == 4
+
+
+def test_a_tilde_is_the_home_folder(backbones, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for number, (image, label) in enumerate(zip(*digits("01", 2), strict=True)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / label / f"{number}.png")
+    model = Model("~/model", backbone=backbones["vit"], image_size=32)
+    model.learn("~/data", task="digits")
+    model.pack("~/task", task="digits")
+    model.add("~/task", task="again")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model", "task"]
+
+
+def test_a_list_of_one_missing_path_gives_a_record_like_any_list(new_model, tmp_path):
+    model = new_model()
+    model.learn(*digits("01", 2))
+    assert model.predict([tmp_path / "gone.png"])[0].error == "does not exist"
+    with pytest.raises(DataError, match="does not exist"):
+        model.predict(tmp_path / "gone.png")
+
+
+def test_an_array_of_paths_is_a_list_of_them(new_model, tmp_path):
+    images, labels = digits("01", 2)
+    paths = np.array([str(tmp_path / f"{number}.png") for number in range(4)])
+    for image, path in zip(images, paths, strict=True):
+        Image.fromarray(image).save(path)
+    model = new_model()
+    model.learn(paths, labels)
+    assert [record.path for record in model.predict(paths)] == list(paths)

@@ -204,6 +204,38 @@ def test_an_image_corrected_to_another_experts_class_moves_there(new_model):
     assert model.learn(bricks, ["0"]).already_learned == 1
 
 
+def test_a_correction_goes_to_the_task_whose_class_it_names(new_model):
+    model, (images, labels) = new_model(), digits("0123", 5)
+    model.learn(images, labels, task="value")
+    model.learn(images, [("even", "odd")[int(label) % 2] for label in labels], task="parity")
+    values = scores(model, PROBES, task="value")
+
+    update = model.learn(images[:1], ["even" if int(labels[0]) % 2 else "odd"])
+
+    assert [event.expert for event in update.events] == ["parity"]
+    assert [expert.images for expert in model.info().experts] == [20, 20]
+    assert np.array_equal(scores(model, PROBES, task="value"), values)
+    with pytest.raises(DataError, match=r"'value', 'parity'.*--task"):
+        model.learn(images[:1], ["neither"])
+
+
+def test_a_correction_says_what_it_empties(new_model):
+    model, (bricks, labels) = new_model(), textures(["brick"], 3)
+    model.learn(*digits("01", 5), task="digits")
+    model.learn(bricks, labels, task="walls")
+    notes = " ".join(model.learn(bricks, ["0"] * 3).notes)
+    assert "removed these classes: 'brick'" in notes
+    assert "removed these tasks: 'walls'" in notes
+
+
+def test_corrected_images_are_not_all_held_apart(new_model):
+    model, (images, labels) = new_model(), digits("01", 150)
+    model.learn(images, labels, adapter="head")
+    size = model.info().experts[0].learning_bytes
+    model.learn(images, [{"0": "1", "1": "0"}[label] for label in labels])
+    assert model.info().experts[0].learning_bytes == size
+
+
 def test_sketches_follow_classes_that_are_relabelled_whole(new_model):
     (images, labels), models = digits("01", 10), (new_model(), new_model())
     models[0].learn(images, labels[::-1])

@@ -5,7 +5,7 @@ import pytest
 from pictures import digits, joined, snapshot
 from PIL import Image
 
-from budwood import BackboneError, DataError, Model, ModelError
+from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.model import dssae
 
 METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "dscnne"}}
@@ -177,3 +177,32 @@ def test_observe_refuses_a_wrong_backbone_at_once(new_model, backbones):
     with pytest.raises(BackboneError):
         other.observe(*digits("2", 3))
     assert other.info().revision == 1
+
+
+def test_a_refused_observation_leaves_the_model_usable(new_model, tmp_path):
+    home, model = new_model(), new_model()
+    home.learn(*digits("01", 3), task="digits")
+    home.pack(tmp_path / "task", task="digits")
+    model.add(tmp_path / "task")
+    with pytest.raises(BudwoodError, match="seed"):
+        model.observe(*digits("2", 3), seed=2**64)
+    with pytest.raises(ModelError, match="without its sums"):
+        model.observe(*digits("2", 3), task="digits")
+    assert model.info().revision == 1
+
+
+def test_observed_images_that_are_at_fault_are_refused_once(new_model):
+    model, (images, labels) = new_model(), digits("01", 3)
+    model.learn(images, labels, task="first")
+    model.learn(images, labels, task="second")
+    model.observe(images[:1], ["another"])
+    with pytest.raises(DataError, match="--task"):
+        model.flush()
+    assert model.info().revision == 2
+
+
+def test_a_stream_run_again_counts_its_bad_rows_as_skipped(new_model):
+    model, (images, labels) = new_model(), digits("01", 3)
+    for already_learned in (0, 6):
+        update = model.stream([b"no image", *images], ["0", *labels], skip_bad=True)
+        assert (update.already_learned, update.skipped) == (already_learned, 1)

@@ -7,9 +7,8 @@ from budwood.adapters.mask_rkr import MaskRKR
 from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
 from budwood.adapters.sign_rkr import SignRKR
-from budwood.config import AdapterName
 
-ADAPTERS: dict[AdapterName, type[Adapter]] = {
+ADAPTERS: dict[str, type[Adapter]] = {
     adapter.name: adapter for adapter in (Head, Full, RKR, Piggyback, MaskRKR, SignRKR)
 }
 

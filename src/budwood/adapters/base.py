@@ -12,7 +12,6 @@ from budwood.adapters.change import Change
 from budwood.adapters.packing import Packed, Reader
 from budwood.adapters.statistics import Statistics
 from budwood.backbones import Backbone, Reach
-from budwood.config import AdapterName
 from budwood.errors import BudwoodError
 
 Changes = Mapping[str, Change]
@@ -24,7 +23,7 @@ class Adapter(nn.Module, ABC):
     A subclass says how its changes `start` and how to `restore` them from what they stored.
     """
 
-    name: ClassVar[AdapterName]
+    name: ClassVar[str]
     reach: ClassVar[Reach] = "all"
     default_rank: ClassVar[int] = 2
     learning_rate: ClassVar[float]  # for Adam

@@ -126,7 +126,7 @@ def _fill(network: nn.Module, tensors: dict[str, Tensor]) -> None:
 
 
 def _fingerprint(network: nn.Module, settings: list[object]) -> str:
-    """A hash of every weight, and of the settings that change what the same weights compute."""
+    """A hash of every weight, and of the library and normalisation that they are used with."""
     digest = hashlib.sha256(json.dumps(settings).encode())
     for key, tensor in sorted(network.state_dict().items()):
         if not _UNUSED.search(key):

@@ -6,13 +6,14 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError
 
 from budwood.errors import BackboneError
+from budwood.paths import expanded
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 
 
 def full_name(name: str) -> str:
     """A folder's absolute path, which finds it again from anywhere; any other name as it is."""
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     return str(folder.resolve()) if name and folder.is_dir() else name
 
 

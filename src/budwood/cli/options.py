@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 from budwood.config import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
 
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
-# Text, since a Path would fold the slashes of a URL that the refusal has to recognise.
+# Text, since a Path would take an empty argument for the current folder.
 Data = Annotated[
     str,
     Argument(metavar="DATA", help="A folder of class folders, a zip, a manifest or Parquet."),

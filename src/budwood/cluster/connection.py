@@ -5,10 +5,10 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from budwood.errors import BudwoodError
+from budwood.extras import require_extra
 from budwood.wording import cause
 
 SECONDS_TO_ANSWER = 10
@@ -20,8 +20,7 @@ _users: list[str] = []  # the address of each block that uses a connection made 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     """Blocks may overlap, and keep the workers warm. A caller's own `ray.init` is left be."""
-    if find_spec("ray") is None:
-        raise BudwoodError("A cluster needs Ray. Install it with: pip install 'budwood[ray]'")
+    require_extra("ray")
     import ray
 
     with _lock:

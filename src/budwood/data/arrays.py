@@ -11,7 +11,9 @@ CHANNELS = (1, 3, 4)
 
 
 def is_array(value: object) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "__array__")
+    # numpy's own strings have a shape too.
+    is_text = isinstance(value, str | bytes)
+    return not is_text and hasattr(value, "shape") and hasattr(value, "__array__")
 
 
 def is_batch(array: Any) -> bool:

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO
 
 import pillow_heif
@@ -16,6 +15,7 @@ from budwood.data import limits
 from budwood.data.arrays import array_to_image, is_array
 from budwood.data.mending import mended
 from budwood.errors import DataError
+from budwood.paths import expanded
 from budwood.wording import cause
 
 # Naming the formats keeps out those, such as EPS, that Pillow hands to another program.
@@ -31,7 +31,7 @@ pillow_heif.register_heif_opener()
 # Pillow warns above its limit, and refuses above twice that. A program's own choice is left be.
 if Image.MAX_IMAGE_PIXELS == PILLOWS_OWN_LIMIT:
     Image.MAX_IMAGE_PIXELS = limits.PHOTO_PIXELS.most // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # A caller's PIL image may still be unread, and may be handed to two threads.
 _callers_images = threading.Lock()
@@ -69,7 +69,7 @@ def _as_file(content: object) -> IO[bytes]:
         return io.BytesIO(content)
     if not isinstance(content, str | os.PathLike):
         raise DataError(f"a {type(content).__name__} is not a path, bytes, PIL image or array")
-    path = Path(content)
+    path = expanded(content)
     if not path.exists():
         raise DataError("the link is broken" if path.is_symlink() else "no such file")
     if not path.is_file():  # Opening a pipe would wait for ever.

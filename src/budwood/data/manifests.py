@@ -53,7 +53,10 @@ def read_manifest(path: Path, columns: Columns, *, labelled: bool) -> Source:
         reference = row.cells[path_at]
         name = f"{name}: {reference}" if reference else name
         try:
-            label = None if label_at is None else class_name(row.cells[label_at])
+            if label_at is None:  # A prediction names a file that can be opened.
+                file = locate(reference, path.parent)
+                return Sample.of(str(file), None, file)
+            label = class_name(row.cells[label_at])
         except DataError as error:
             return Sample.bad(name, str(error))
         return Sample(name, label, partial(locate, reference, path.parent))

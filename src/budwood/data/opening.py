@@ -8,10 +8,11 @@ from budwood.data import layout, manifests, memory, shards
 from budwood.data.archives import list_archive
 from budwood.data.columns import Columns
 from budwood.data.folders import list_folder
-from budwood.data.parquet import read_parquet
+from budwood.data.parquet import lists_images, read_parquet
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import Purpose, SplitRequest
 from budwood.errors import DataError
+from budwood.paths import expanded
 from budwood.wording import cause
 
 FROM_HEADER = Columns()
@@ -44,8 +45,9 @@ def other_split(data: Any, name: str, *, columns: Columns = FROM_HEADER) -> Sour
 
 
 def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
-    """Images to predict. Among several inputs, one that cannot be opened is a bad sample."""
-    items = [inputs] if memory.is_one_image(inputs) else memory.indexable(inputs)
+    """Images to predict. In a list of inputs, one that cannot be opened is a bad sample."""
+    is_one = memory.is_one_image(inputs)
+    items = [inputs] if is_one else memory.indexable(inputs)
     if not isinstance(items, list | tuple):
         return _not_empty(memory.read_images(items, columns), "the data")
     sources = []
@@ -57,7 +59,7 @@ def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
                 image = memory.image_of(item, columns)
                 sources.append(Source.of(memory.sample_of(image, None, index)))
         except DataError as error:
-            if len(items) == 1:
+            if is_one:
                 raise
             name = memory.sample_of(item, None, index).name
             sources.append(Source.of(Sample.bad(name, str(error).removeprefix(f"{name} "))))
@@ -68,6 +70,8 @@ def _labelled_path(path: Path, request: SplitRequest, columns: Columns) -> Sourc
     if path.is_dir():
         tree = list_folder(path)
         found = shards.find_shards(tree)
+        if any(tree.all_images()):  # A table of scores may lie among the class folders.
+            found = [shard for shard in found if lists_images(path / shard, columns)]
         if shards.has_splits(found) or (found and not tree.filled_folders()):
             source = shards.read_split(path, found, columns, request)
             if any(tree.all_images()):
@@ -109,7 +113,7 @@ def _table(path: Path, columns: Columns, *, labelled: bool) -> Source | None:
 def _existing(given: Any) -> Path:
     if given == "":  # Path would take it for the current folder.
         raise DataError("The path is empty.")
-    path = Path(given)
+    path = expanded(given)
     try:
         if not path.exists():
             problem = "is a broken link" if path.is_symlink() else "does not exist"

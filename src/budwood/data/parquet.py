@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from budwood.data import limits
-from budwood.data.columns import Columns, find_label, find_path
+from budwood.data.columns import Columns, find_label, find_path, is_header
 from budwood.data.labels import class_name
 from budwood.data.references import locate
 from budwood.data.samples import Sample, Source
@@ -51,6 +51,11 @@ def read_parquet(path: Path, columns: Columns, *, labelled: bool) -> Source:
                 yield Sample(name, taught, partial(_content, row[image], path.parent))
 
     return Source(samples, count)
+
+
+def lists_images(path: Path, columns: Columns) -> bool:
+    with _reading(path) as file:
+        return is_header(columns, file.schema_arrow.names, labelled=False)
 
 
 @contextmanager

@@ -25,6 +25,10 @@ def is_split(name: str) -> bool:
     return name.casefold() in SPELLINGS
 
 
+def is_training(name: str | None) -> bool:
+    return name is not None and _standard(name) == "train"
+
+
 @dataclass(frozen=True)
 class SplitRequest:
     purpose: Purpose

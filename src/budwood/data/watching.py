@@ -16,10 +16,12 @@ from budwood.data.samples import Sample
 from budwood.data.splits import is_split
 from budwood.data.tree import Tree
 from budwood.errors import DataError
+from budwood.paths import expanded
 from budwood.wording import listed
 
 # cat.part.jpg, or Safari's cat.jpg.download/cat.jpg. Names like cat.jpg.part are no images anyway.
 TEMPORARY = re.compile(r"\.(part|partial|tmp|temp)\.\w+$|\.download[/\\][^/\\]+$", re.IGNORECASE)
+SETTLE_SECONDS, PATIENCE_SECONDS = 1, 60
 MOST_PER_POLL = 1000  # So that learning starts soon on a folder that is already full.
 
 Version = tuple[int, int, int]
@@ -34,61 +36,58 @@ class Watched:
     decodes: bool | None = None
     handed_over: bool = False
 
-    def is_ready(self, sample: Sample, settle_seconds: float, patience_seconds: float) -> bool:
+    def is_ready(self, sample: Sample) -> bool:
         still_for = time.monotonic() - self.still_since
-        if self.handed_over or still_for < settle_seconds:
+        if self.handed_over or still_for < SETTLE_SECONDS:
             return False
         if self.decodes is None:
             self.decodes = decode_one(sample, size=8).error is None
-        return self.decodes or still_for >= patience_seconds
+        return self.decodes or still_for >= PATIENCE_SECONDS
 
 
-def watch(
-    folder: str | os.PathLike[str],
-    *,
-    stop: threading.Event,
-    settle_seconds: float = 1.0,
-    patience_seconds: float = 60.0,
-) -> Iterator[list[Sample]]:
+def watch(folder: str | os.PathLike[str], *, stop: threading.Event) -> Iterator[list[Sample]]:
     """Yields the new and changed files at each poll, often none, until `stop` is set.
 
-    A file is whole when it has been still for `settle_seconds` and decodes. One that does not
-    decode may be half written, so it is held back until it has been still for `patience_seconds`.
+    A file is whole when it has settled and decodes. One that does not decode may be half
+    written, so it is held back for longer.
     """
-    root = Path(folder)
+    root = expanded(folder)
     if not root.is_dir():
         raise DataError(f"{folder} is not a folder, so it cannot be watched.")
-    tree = list_folder(root)
+    _require_class_folders(list_folder(root))
+    return _poll(root, stop)
+
+
+def _require_class_folders(tree: Tree) -> None:
     # Unlike a finished folder, this one may so far hold a single class that is called 'train'.
     nested = [name for name, inner in tree.filled_folders().items() if not inner.images]
     if layout.lone_wrapper(tree) or any(map(is_split, nested)):
         raise DataError(
-            f"{folder} holds splits or a wrapper: {listed(nested)}. "
+            f"{tree.name} holds splits or a wrapper: {listed(nested)}. "
             "Watch the folder that holds the class folders."
         )
-    return _poll(root, stop, settle_seconds, patience_seconds)
 
 
-def _poll(
-    root: Path, stop: threading.Event, settle_seconds: float, patience_seconds: float
-) -> Iterator[list[Sample]]:
+def _poll(root: Path, stop: threading.Event) -> Iterator[list[Sample]]:
     known: dict[str, Watched] = {}
     while not stop.is_set():
         if not root.is_dir():
             raise DataError(f"The watched folder {root} is gone.")
         ready: list[Sample] = []
-        present = {}
-        for sample in _samples(list_folder(root)):
+        present, tree = {}, list_folder(root)
+        for sample in _samples(tree):
             if file := _look(Path(sample.name), known.get(sample.name)):
                 present[sample.name] = file
                 has_room = len(ready) < MOST_PER_POLL and not stop.is_set()
-                if has_room and file.is_ready(sample, settle_seconds, patience_seconds):
+                if has_room and file.is_ready(sample):
                     file.handed_over = True
                     ready.append(sample)
         known = present
+        if ready:
+            _require_class_folders(tree)
         yield ready
         if len(ready) < MOST_PER_POLL:
-            stop.wait(settle_seconds / 2)
+            stop.wait(SETTLE_SECONDS / 2)
 
 
 def _samples(tree: Tree) -> Iterator[Sample]:

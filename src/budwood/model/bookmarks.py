@@ -14,7 +14,7 @@ class RowReader:
     """A stream's images, counted and hashed as they pass, so that it can be known again."""
 
     def __init__(self, images: Iterator[Decoded], task: str | None) -> None:
-        self.images, self.rows = images, 0
+        self.images, self.rows, self.bad_rows = images, 0, 0
         self.hash = hashlib.sha256((task or "").encode())
 
     def bookmark(self, rewind: Rewind | None = None) -> Bookmark:
@@ -40,4 +40,5 @@ class RowReader:
 
     def _count(self, image: Decoded) -> None:
         self.rows += 1
+        self.bad_rows += bool(image.error)
         self.hash.update(image.digest + (image.label or "").encode() + b"\0")

@@ -10,10 +10,9 @@ from budwood.wording import listed
 def rename(keeper: Keeper, old: str, new: str, task: str | None) -> int:
     with keeper.draft() as draft:
         holder = _holder(draft.basis, old, task)
-        if new != old:
-            if new in holder.classes:
-                raise ModelError(f"'{holder.name}' has a class '{new}' already.")
-            draft.method.rename(old, new, holder.name)
+        if new in holder.classes:
+            raise ModelError(f"'{holder.name}' has a class '{new}' already.")
+        draft.method.rename(old, new, holder.name)
         draft.save(f"renamed '{old}' to '{new}'")
         return draft.saved.revision
 

@@ -8,7 +8,6 @@ from PIL import Image
 from budwood.data import Source, survey
 from budwood.learners.experts import ledger
 from budwood.model.prediction import Predictor
-from budwood.model.updates import classes_of
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction
 from budwood.store import Manifest
@@ -22,7 +21,7 @@ def evaluate(
 ) -> Evaluation:
     manifest = predictor.opened.manifest
     found = survey(source, manifest.image_size, skip_bad=skip_bad, progress=progress)
-    learned = set(classes_of(manifest, predictor.asking.task))
+    learned = set(manifest.contents.classes(predictor.asking.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)
     if overlap := len(asked & taught):

@@ -1,17 +1,16 @@
 """`export`: the current revision as ONNX."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-from budwood.errors import BudwoodError, ModelError
+from budwood.errors import ModelError
+from budwood.extras import require_extra
 from budwood.model.keeper import Keeper
 from budwood.model.methods import StoredExperts
 from budwood.model.prediction import require_classes
 
 
 def export(keeper: Keeper, folder: Path, task: str | None) -> None:
-    if not all(find_spec(package) for package in ("onnx", "onnxscript")):
-        raise BudwoodError("Exporting needs ONNX. Install it with: pip install 'budwood[export]'")
+    require_extra("export")
     from budwood.export import write
 
     if (method := keeper.method_name()) != "experts":

@@ -61,5 +61,8 @@ class Restorer:
         if backbone.fingerprint == record.fingerprint:
             return backbone
         if backbone.name == record.name:
-            raise BackboneError(f"The weights of {name} have changed since the model was made.")
+            raise BackboneError(
+                f"The weights of {name} have changed since the model was made. Put the earlier "
+                "ones in a folder (`hf download --revision` fetches them), and give --backbone."
+            )
         raise BackboneError(f"{refusal}, which has other weights.")

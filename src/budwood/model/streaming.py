@@ -11,11 +11,12 @@ from budwood.data import Decoded, Source, decode, limits, stretch_length
 from budwood.data.surveying import class_notes, frame_notes
 from budwood.errors import DataError
 from budwood.learners.answers import Outcome
+from budwood.learners.experts.teaching import check_seed
 from budwood.model.bookmarks import RowReader
 from budwood.model.draft import Draft
 from budwood.model.dssae import StoredDSSAE
 from budwood.model.keeper import Keeper, Start
-from budwood.model.methods import batch_of
+from budwood.model.methods import StoredExperts, batch_of
 from budwood.model.updates import report, summarise
 from budwood.progress import track
 from budwood.results import Update
@@ -38,9 +39,15 @@ class Stream:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        """Refuses now what does not depend on the images."""
+        check_seed(self.seed)
         self.keeper.check()
         if self.keeper.method_name() != "experts":
             self.task = None  # DSSAE is never told the task
+        if self.task is not None and self.keeper.folder.exists():
+            method = self.keeper.read().method
+            if isinstance(method, StoredExperts) and self.task in method.experts:
+                method.experts[self.task].require_sums()
 
     def run(self, source: Source, skip_bad: bool) -> Update:
         size = self.keeper.image_size(source)
@@ -95,7 +102,7 @@ class Stream:
                 draft.basis.holding(mark.rewind.contents), learns=True
             )
             reader = self._rows(source, size).skip(mark.rewind.rows)
-        self.outcome.already_learned = reader.rows
+        self.outcome.already_learned, self.skipped = reader.rows - reader.bad_rows, reader.bad_rows
         return reader
 
     def _rows(self, source: Source, size: int) -> RowReader:

@@ -1,18 +1,13 @@
 """From what a method did to what the user is told."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from budwood.learners.answers import Outcome
 from budwood.model.draft import Draft
 from budwood.results import Update
-from budwood.store import Manifest
-from budwood.wording import counted
-
-
-def classes_of(manifest: Manifest, task: str | None = None) -> list[str]:
-    experts = (expert for expert in manifest.contents.experts if task in (None, expert.name))
-    return list(dict.fromkeys(name for expert in experts for name in expert.classes))
+from budwood.store import Contents
+from budwood.wording import counted, listed
 
 
 def summarise(verb: str, outcome: Outcome) -> str:
@@ -31,9 +26,9 @@ def report(
     only = names[0] if len(names) == 1 else task
     expert = taken.most_common(1)[0][0] if taken else only
     accuracies = {decision.expert: decision.holdout_accuracy for decision in outcome.decisions}
-    known = set(classes_of(before, task))
-    if after is not before and len(classes_of(after)) == 1:
-        notes = [*notes, "The model knows one class, so it has nothing to compare it with yet."]
+    known = set(before.contents.classes(task))
+    if after is not before:
+        notes = [*notes, *_warnings(before.contents, after.contents)]
     return Update(
         revision=after.revision,
         expert=expert,
@@ -41,10 +36,19 @@ def report(
         images=outcome.images,
         already_learned=outcome.already_learned,
         relabelled=outcome.relabelled,
-        classes_added=[name for name in classes_of(after, task) if name not in known],
+        classes_added=[name for name in after.contents.classes(task) if name not in known],
         skipped=skipped,
         holdout_accuracy=accuracies.get(expert or ""),
         holdout_per_class=outcome.per_class.get(expert or "", {}),
         events=outcome.decisions,
         notes=list(notes),
     )
+
+
+def _warnings(before: Contents, after: Contents) -> Iterator[str]:
+    if classes := sorted({*before.classes()} - {*after.classes()}):
+        yield f"Relabelling emptied and removed these classes: {listed(classes)}."
+    if tasks := sorted({e.name for e in before.experts} - {e.name for e in after.experts}):
+        yield f"Relabelling emptied and removed these tasks: {listed(tasks)}."
+    if len(after.classes()) == 1:
+        yield "The model knows one class, so it has nothing to compare it with yet."

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any, Self
 
 from budwood.cluster import connected
@@ -21,12 +20,14 @@ from budwood.data import (
 )
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
+from budwood.data.splits import is_training
 from budwood.errors import BudwoodError, DataError
 from budwood.learners.experts.teaching import Recipe
 from budwood.model import editing, evaluation, exporting, learning, sharding, sharing, watching
 from budwood.model.keeper import Keeper
 from budwood.model.prediction import Asking, Predictor
 from budwood.model.streaming import Stream
+from budwood.paths import expanded
 from budwood.progress import Progress, silent, track
 from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
 from budwood.store import describe
@@ -53,8 +54,7 @@ class Model:
         name = None if backbone is None else os.fspath(backbone)
         self._keeper = Keeper(path, name, image_size, method, device, progress)
         self._observed: list[Decoded] = []
-        self._observed_task: str | None = None
-        self._observed_seed = 0
+        self._observed_stream: Stream | None = None
         self._observing = threading.RLock()
 
     def learn(
@@ -81,7 +81,7 @@ class Model:
         self.flush()
         recipe, task = Recipe(adapter, rank, epochs, seed), _task_name(task)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
-        test = other_split(data, "test", columns=columns) if source.split == "train" else None
+        test = other_split(data, "test", columns=columns) if is_training(source.split) else None
         with nullcontext() if ray is None else connected(ray):
             return learning.learn(
                 self._keeper, source, test, task, recipe, skip_bad=skip_bad, refit=refit, ray=ray
@@ -128,16 +128,15 @@ class Model:
 
         They wait in a bounded buffer until it fills, another verb is called, or a `with` ends.
         """
-        task = _task_name(task)
         source = open_labelled(images, labels, purpose="learn")
         with self._observing:
-            self._keeper.check()
+            stream = Stream(self._keeper, _task_name(task), seed)
             size = self._observed_size() if self._observed else self._keeper.image_size(source)
             arrived = list(decode(source, size))
             if bad := next((image for image in arrived if image.error), None):
                 raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
-            updates = [self.flush()] if task != self._observed_task else []
-            self._observed_task, self._observed_seed = task, seed
+            updates = [self.flush()] if stream != self._observed_stream else []
+            self._observed_stream = stream
             for image in arrived:
                 self._observed.append(image)
                 if len(self._observed) >= stretch_length(size):
@@ -145,12 +144,19 @@ class Model:
         return [update for update in updates if update]
 
     def flush(self) -> Update | None:
-        """Learn and save the images that `observe` holds, if there are any."""
+        """Learn and save the images that `observe` holds, if there are any.
+
+        After a fault they are kept for another try, unless it is a `DataError`: their own.
+        """
         with self._observing:
-            if not self._observed:
+            if not self._observed or (held := self._observed_stream) is None:
                 return None
-            stream = Stream(self._keeper, self._observed_task, self._observed_seed)
-            update = stream.run_once(self._observed, self._observed_size())
+            stream = Stream(self._keeper, held.task, held.seed)
+            try:
+                update = stream.run_once(self._observed, self._observed_size())
+            except DataError:
+                self._observed = []
+                raise
             self._observed = []
             return update
 
@@ -247,8 +253,8 @@ class Model:
     def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
         """Write one task as one file. Only with its sums can it learn more in another model."""
         self.flush()
-        name = _task_name(task)
-        self._keeper.folder.reading(lambda model: sharing.pack(model, Path(file), name, with_sums))
+        path, name = expanded(file), _task_name(task)
+        self._keeper.folder.reading(lambda model: sharing.pack(model, path, name, with_sums))
 
     def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
         """Take in a packed task, under the name `task` if given, and return the revision.
@@ -256,12 +262,12 @@ class Model:
         In a new or empty folder, it makes a model with the task's backbone and image size.
         """
         self.flush()
-        return sharing.add(self._keeper, Path(file), _task_name(task))
+        return sharing.add(self._keeper, expanded(file), _task_name(task))
 
     def export(self, folder: str | os.PathLike[str], *, task: str | None = None) -> None:
         """Write the model, or one task, as ONNX, with its labels and an example."""
         self.flush()
-        exporting.export(self._keeper, Path(folder), _task_name(task))
+        exporting.export(self._keeper, expanded(folder), _task_name(task))
 
     def __enter__(self) -> Self:
         return self

@@ -21,7 +21,7 @@ def watch(
     stop: threading.Event,
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
-    keeper.check()
+    Stream(keeper, task, seed, threshold)  # refuses bad settings now
     polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
     waiting: list[Sample] = []
 

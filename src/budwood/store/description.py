@@ -18,15 +18,14 @@ def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
     if verify:
         for file in {f.name: f for manifest in revisions for f in manifest.files()}.values():
             file.read()
-    experts = current.contents.experts
     return Info(
         format=current.format,
         revision=current.revision,
         method=current.method,
         backbone=current.backbone.name if current.backbone else None,
         image_size=current.image_size,
-        classes=list(dict.fromkeys(name for expert in experts for name in expert.classes)),
-        experts=[_describe_expert(expert) for expert in experts],
+        classes=current.contents.classes(),
+        experts=[_describe_expert(expert) for expert in current.contents.experts],
         shared_bytes=sum(file.size for file in current.contents.shared.values()),
         revisions=[RevisionInfo(each.revision, each.summary, each.checksum) for each in revisions],
     )

@@ -9,6 +9,7 @@ from stat import S_ISREG
 from typing import TypeVar
 
 from budwood.errors import ModelError
+from budwood.paths import expanded
 from budwood.progress import Progress, silent
 from budwood.store import atomic
 from budwood.store.manifest import Manifest
@@ -23,7 +24,7 @@ Result = TypeVar("Result")
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = expanded(path).absolute()
         self.manifest = self.path / "manifest.json"
         self.revisions = self.path / "revisions"
         self.tensors = self.path / "tensors"

@@ -52,6 +52,10 @@ class Contents(Record, frozen=True):
         for expert in self.experts:
             yield from (*expert.inference.values(), *expert.learning_files())
 
+    def classes(self, task: str | None = None) -> list[str]:
+        experts = (expert for expert in self.experts if task in (None, expert.name))
+        return list(dict.fromkeys(name for expert in experts for name in expert.classes))
+
     def same_as(self, other: "Contents") -> bool:
         return self.model_dump_json() == other.model_dump_json()
 

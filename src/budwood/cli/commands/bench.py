@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,6 +10,7 @@ from budwood.cli.output import show, table
 from budwood.cli.progress import showing_progress
 from budwood.config import LARGEST_IMAGE_SIZE
 from budwood.errors import BudwoodError
+from budwood.extras import require_extra
 from budwood.wording import counted
 
 if TYPE_CHECKING:
@@ -67,9 +67,7 @@ def bench(
             "Default: the first task.",
         ),
     ] = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")
-    ] = None,
+    ray: options.Ray = None,
     only_list: Annotated[
         bool, Option("--list", help="List the suites and methods, and run nothing.")
     ] = False,
@@ -92,8 +90,7 @@ def bench(
         return
     if suite is None:
         raise BadParameter("name a suite. `budwood bench --list` shows them.", param_hint="SUITE")
-    if find_spec("matplotlib") is None:
-        raise BudwoodError("The report needs matplotlib. Run: pip install 'budwood[bench]'")
+    require_extra("bench")
     from budwood import Columns
     from budwood.bench.planning import Request
     from budwood.bench.running import report_name, run_suite

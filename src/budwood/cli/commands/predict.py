@@ -74,7 +74,7 @@ def predict(
         results = Model(
             folder, backbone=backbone, device=device, progress=progress
         ).iter_predictions(
-            paths,
+            paths[0] if len(paths) == 1 else paths,  # a lone path that is missing is refused
             task=task,
             top=top or (DEFAULT_TOP if as_json else 1),
             batch_size=batch_size,

@@ -1,4 +1,3 @@
-from importlib.util import find_spec
 from typing import Annotated
 
 from typer import Option
@@ -6,7 +5,7 @@ from typer import Option
 from budwood.cli import options
 from budwood.cli.computing import use_threads
 from budwood.cli.output import show
-from budwood.errors import BudwoodError
+from budwood.extras import require_extra
 
 MEGABYTE = 1_000_000
 
@@ -47,8 +46,7 @@ def serve(
 
     It follows the model as other commands update it, and runs until Ctrl-C.
     """
-    if not all(map(find_spec, ("fastapi", "python_multipart", "uvicorn"))):
-        raise BudwoodError("Serving needs FastAPI. Install it with: pip install 'budwood[serve]'")
+    require_extra("serve")
 
     from budwood.serve import Settings, address_of, create_app, listen, server_for
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from budwood.backbones import Backbone
-from budwood.errors import ModelError
+from budwood.errors import DataError, ModelError
 from budwood.learners.answers import Answer, Outcome
 from budwood.learners.experts import growth
 from budwood.learners.experts.evidence import Exam
@@ -129,19 +129,32 @@ class Experts:
             seen |= common
             agreed |= {digest for digest in common if learned[digest] == lesson.labels[digest]}
         outcome.already_learned = len(agreed)
-        unmoved = {d: label for d, label in lesson.labels.items() if d in seen and d not in agreed}
-        outcome.relabelled = len(unmoved)
+        outcome.relabelled = len(seen - agreed)
+        moves = defaultdict(list)
+        for digest, label in lesson.labels.items():
+            if digest in seen and digest not in agreed:
+                knowing = [name for name, learned in ledgers.items() if digest in learned]
+                moves[self._corrected_by(knowing, label)].append(digest)
         held = {label for e in self._learners() if e.name in consulted for label in e.classes}
         emigrants: list[bytes] = []
-        for name, learned in ledgers.items():
-            if moves := {d: unmoved.pop(d) for d in list(unmoved) if d in learned}:
-                elsewhere = held.difference(self.experts[name].classes)
-                self._relabel(name, lesson.only(moves), elsewhere, outcome)
-                emigrants += [digest for digest, label in moves.items() if label in elsewhere]
+        for name, digests in moves.items():
+            elsewhere = held.difference(self.experts[name].classes)
+            self._relabel(name, lesson.only(digests), elsewhere, outcome)
+            emigrants += [digest for digest in digests if lesson.labels[digest] in elsewhere]
         if emigrants:
             strays = self._extend_known_classes(lesson.only(emigrants), Recipe(), outcome)
             self._place_new_classes(strays, Recipe(), False, outcome)
         return lesson.only(digest for digest in lesson.labels if digest not in seen)
+
+    def _corrected_by(self, knowing: list[str], label: str) -> str:
+        """Tasks may label one image in their own ways, such as by shape and by colour."""
+        names = [name for name in knowing if label in self.experts[name].record.classes] or knowing
+        if len(names) > 1:
+            raise DataError(
+                f"An image labelled '{label}' was learned under other labels by {listed(names)}. "
+                "Say with --task which one to correct, or name a new task."
+            )
+        return names[0]
 
     def _relabel(self, name: str, moves: Lesson, elsewhere: set[str], outcome: Outcome) -> None:
         if (corrected := relabelled(self.experts[name], moves, elsewhere)) is None:

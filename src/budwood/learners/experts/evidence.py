@@ -59,9 +59,11 @@ class Evidence:
 
     def __add__(self, other: Self) -> "Evidence":
         classes = tuple(dict.fromkeys(self.classes + other.classes))
-        both = Evidence(classes, self.pooled + other.pooled, self.held + other.held)
-        held, released = both.held.split(holdout.kept(both.held.labelled, both.counts))
-        return Evidence(classes, both.pooled + Pooled.of(released), held)
+        return Evidence(classes, self.pooled + other.pooled, self.held + other.held)._trimmed()
+
+    def _trimmed(self) -> "Evidence":
+        held, released = self.held.split(holdout.kept(self.held.labelled, self.counts))
+        return Evidence(self.classes, self.pooled + Pooled.of(released), held)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -87,7 +89,7 @@ class Evidence:
         rest = Pooled(
             self.pooled.features - taken.features, self.pooled.summaries - taken.summaries
         )
-        return Evidence(classes, rest, held)
+        return Evidence(classes, rest, held)._trimmed()
 
     def only(self, classes: Sequence[str]) -> "Evidence":
         """Without the other classes' sums and counts. What they added to the scatter stays."""

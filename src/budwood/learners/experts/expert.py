@@ -26,15 +26,11 @@ class Expert:
         self.name, self.classes = record.name, list(record.classes)
         files = record.inference
         adapter = files["adapter"].in_memory() if "adapter" in files else None
+        base = base if record.adapter == "mask-rkr" else None  # others outlive an undone base
         self.network = Network(backbone, record.adapter, adapter, base)
-        try:
-            self.head = RidgeHead.from_tensors(files["head"].load())
-            self.descriptor = Descriptor.from_tensors(files["descriptor"].load())
-            self.detector = UnknownDetector.from_tensors(files["unknown"].load())
-            if self.head.weights.shape != (backbone.width, len(self.classes)):
-                raise ValueError("its head does not fit its classes and the backbone")
-        except (KeyError, ValueError) as error:
-            raise ModelError(f"The expert '{self.name}' is damaged: {error}.") from error
+        self.head = RidgeHead.from_tensors(files["head"].load())
+        self.descriptor = Descriptor.from_tensors(files["descriptor"].load())
+        self.detector = UnknownDetector.from_tensors(files["unknown"].load())
 
     @classmethod
     def solve(
@@ -84,12 +80,15 @@ class Expert:
         """False for a task that came in a file without its sums."""
         return bool(self.record.learning)
 
-    def evidence(self) -> Evidence:
+    def require_sums(self) -> None:
         if not self.can_learn:
             raise ModelError(
                 f"The task '{self.name}' was added without its sums, so it cannot learn more. "
                 "Add it from a file packed with --with-sums, or make it again with --refit."
             )
+
+    def evidence(self) -> Evidence:
+        self.require_sums()
         tensors = {role: self.record.learning[role].load() for role in LEARNING}
         return Evidence.from_tensors(tensors, self.classes)
 

@@ -31,11 +31,15 @@ class Rows:
         return len(self.digests)
 
     def __add__(self, other: Self) -> "Rows":
+        return Rows.joined([self, other])
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
         return Rows(
-            self.digests + other.digests,
-            self.labels + other.labels,
-            torch.cat([self.features, other.features]),
-            torch.cat([self.summaries, other.summaries]),
+            [digest for part in parts for digest in part.digests],
+            [label for part in parts for label in part.labels],
+            torch.cat([part.features for part in parts]),
+            torch.cat([part.summaries for part in parts]),
         )
 
     @property

@@ -106,7 +106,7 @@ class Lesson:
             Rows(digests, [self.labels[d] for d in digests], *network.describe(pixels))
             for digests, pixels in self.batches(batch_size_for(network.backbone))
         )
-        return reduce(add, parts)
+        return Rows.joined(list(parts))
 
     def _gather(self, network: Network) -> Evidence:
         size = batch_size_for(network.backbone)
@@ -129,4 +129,4 @@ class Lesson:
 
 def _evidence_of(group: list[Described]) -> Evidence:
     rows, feature_changes, summary_changes = zip(*group, strict=True)
-    return Evidence.of(reduce(add, rows), torch.cat(feature_changes), torch.cat(summary_changes))
+    return Evidence.of(Rows.joined(rows), torch.cat(feature_changes), torch.cat(summary_changes))

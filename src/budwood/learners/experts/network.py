@@ -10,7 +10,6 @@ from torch import Tensor
 from budwood.adapters import ADAPTERS, Adapter
 from budwood.adapters.training import entry
 from budwood.backbones import Backbone
-from budwood.errors import ModelError
 from budwood.store import TensorFile
 
 PLAIN = "head"
@@ -38,12 +37,9 @@ class Network:
 
     def unpack(self) -> Adapter:
         """A copy of the adapter, which may be trained."""
-        kinds = {str(name): kind for name, kind in ADAPTERS.items()}
-        if self.adapter_name not in kinds:
-            raise ModelError(f"The model has an adapter of an unknown kind: {self.adapter_name}.")
         tensors = self.file.load() if self.file else {}
         base = self.base.load() if self.base else None
-        return kinds[self.adapter_name].unpack(self.backbone, tensors, base)
+        return ADAPTERS[self.adapter_name].unpack(self.backbone, tensors, base)
 
     @cached_property
     def _attached(self) -> tuple[Adapter, Backbone]:

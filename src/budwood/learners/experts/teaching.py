@@ -29,6 +29,7 @@ ROOM_FOR_FIRST, ROOM_FOR_MORE = 0.1, 0.04
 SIGNIFICANT = 1.64
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 6, 40, 320
 PROBE_BATCHES = 16
+HIGHEST_RANK = 1024
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,14 @@ class Recipe:
         for option, value in (("rank", self.rank), ("number of epochs", self.epochs)):
             if value is not None and value < 1:
                 raise BudwoodError(f"The {option} must be at least 1, not {value}.")
-        if not 0 <= self.seed < 2**63:
-            raise BudwoodError(f"The seed must be from 0 to 2^63 - 1, not {self.seed}.")
+        if (self.rank or 0) > HIGHEST_RANK:
+            raise BudwoodError(f"The rank must be at most {HIGHEST_RANK}, not {self.rank}.")
+        check_seed(self.seed)
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise BudwoodError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
 
 
 class Teaching:
@@ -70,8 +77,8 @@ class Teaching:
 
     def run(self) -> tuple[Expert, Exam]:
         named = self.recipe.adapter
-        if self.expert is None and named not in (None, PLAIN):
-            network, evidence = self._trained(self._fresh_adapter(named or TUNABLE))
+        if self.expert is None and named is not None and named != PLAIN:
+            network, evidence = self._trained(self._fresh_adapter(named))
         else:
             network, evidence = self.network, self._added(self.network, self.before)
             if self._has_room_to_gain(evidence):

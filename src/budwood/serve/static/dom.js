@@ -52,9 +52,15 @@ export function onDrop(zone, take) {
   };
 }
 
+// A browser has no type for some formats that the server reads.
+const isImage = ({ type, name }) =>
+  type.startsWith("image/") || /\.(hei[cf]|hif|avif|mpo|p[bgnp]m)$/i.test(name);
+
 async function filesIn(entry) {
   if (entry.name.startsWith(".")) return [];
-  if (entry.isFile) return [await new Promise((got, failed) => entry.file(got, failed))];
+  if (entry.isFile) {
+    return [await new Promise((got, failed) => entry.file(got, failed))].filter(isImage);
+  }
   const [reader, files] = [entry.createReader(), []];
   for (;;) {
     const entries = await new Promise((got, failed) => reader.readEntries(got, failed));
