@@ -115,8 +115,16 @@ def test_devices_are_chosen_by_name():
             choose_device(absent)
 
 
-@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_bfloat16_is_used_only_where_the_cpu_has_it(native, dtype, monkeypatch):
+@pytest.mark.parametrize(
+    ("allowed", "native", "dtype"),
+    [
+        ("AVX512", True, torch.bfloat16),
+        ("AVX512", False, torch.float32),
+        ("AVX2", True, torch.float32),
+    ],
+)
+def test_bfloat16_is_used_only_where_the_cpu_has_it(allowed, native, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: allowed)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     with mixed_precision(CPU):
         assert (torch.eye(2) @ torch.eye(2)).dtype == dtype

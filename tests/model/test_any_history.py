@@ -95,7 +95,7 @@ class Verbs(RuleBasedStateMachine):
     def rename(self, data, new):
         task = self.now.tasks[name := self.some_task(data)]
         old = data.draw(st.sampled_from(sorted(task.labels.values())))
-        if new != old and new in task.labels.values():
+        if new in task.labels.values():
             with pytest.raises(ModelError, match="already"):
                 self.model.rename(old, new, task=name)
             return

@@ -54,11 +54,11 @@ def forgeries(folder, entry, names=None):
 
 def accepted(folder, fields, changes, use):
     """The forgeries that were not refused."""
-    model, passed = Model(folder), []
+    passed = []
     for change in changes:
         seal(folder, fields)
         try:
-            use(model)
+            use(Model(folder))  # A model that stayed open would keep its unchanged experts.
             passed.append(change)
         except ModelError:
             pass
