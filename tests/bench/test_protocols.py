@@ -164,6 +164,14 @@ def test_l2p_is_under_mos_only_with_that_protocols_tasks():
     assert [(row.name, row.tasks) for row in rows] == [("MOS", 20), ("RanPAC", 10)]
 
 
+@pytest.mark.parametrize("suite", ["cifar100-classes", "own-classes"])
+def test_no_method_can_hold_the_whole_of_a_small_stream(suite, sets):
+    chosen = {"data": str(sets / "cifar100"), "per_class": 4, "tasks": 3, "image_size": 16}
+    row = drafted(suite, "er", **chosen).row(Inputs(Columns(), "cpu"))
+    assert row.runs[0].protocol.memory_size == 2 * 4
+    assert "memory: 8 (not 2,000)" in row.differences
+
+
 def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(
     resnet, monkeypatch
 ):

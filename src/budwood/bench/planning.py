@@ -114,6 +114,9 @@ class Outline:
             protocol = replace(protocol, tasks=min(protocol.tasks, classes // 2))
         elif protocol.tasks > classes:
             raise DataError(f"{counted(classes, 'class')} cannot make {protocol.tasks} tasks.")
+        if self.suite.memory_fits_one_task:
+            largest = max(len(task.train) for each in data for task in each.split(protocol.tasks))
+            protocol = _limited(protocol, {"memory_size": largest})
         departures = list(self._departures(protocol))
         if isinstance(protocol, NamedTasks) and (boosts := self._score_boosts(protocol, data)):
             protocol = replace(protocol, score_boosts=boosts)

@@ -46,6 +46,8 @@ class Suite:
     published: Mapping[str, Mapping[str | None, Published]] = field(default_factory=dict)
     # How we differ from the source even at full scale, by method, backbone or data set.
     caveats: Caveats = field(default_factory=dict)
+    # With few images, a fixed memory would hold the whole stream, and nothing could be forgotten.
+    memory_fits_one_task: bool = False
 
 
 # The methods that train for many epochs, cut to seconds.

@@ -28,6 +28,7 @@ CIFAR = Suite(
         "dytox": replace(RANPAC, name="DyTox"),
     },
     options={"dytox": {"flip": True}},
+    memory_fits_one_task=True,
     published={
         "ranpac": {None: Published("RanPAC's repository", 0.922)},
         "l2p": {None: Published("MOS's repository", 0.7993)},
@@ -63,6 +64,7 @@ OWN_CLASSES = Suite(
         name="own", data=(), tasks=5, image_size=DEFAULT_IMAGE_SIZE, backbone=DEFAULT_BACKBONE
     ),
     methods=(*METHODS, "finetune", "er", "dssae"),
+    memory_fits_one_task=True,
     profiles={
         "smoke": replace(SMOKE, changes={**SMOKE.changes, "memory_size": 100}),
         "laptop": Profile(changes={"train_per_class": 50, "test_per_class": 20}),
