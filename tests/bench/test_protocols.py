@@ -21,7 +21,7 @@ from budwood.bench.streams import in_order, run_stream
 from budwood.bench.suites import SUITES
 from budwood.bench.suites.dssae import COPE
 from budwood.bench.suites.mask_rkr import CIFAR, RESNET
-from budwood.bench.variants import ProductMaskRKR
+from budwood.bench.variants import LargerSignRKR, ProductMaskRKR, matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.learners.cn_dpm import CNDPM
@@ -170,6 +170,17 @@ def test_no_method_can_hold_the_whole_of_a_small_stream(suite, sets):
     row = drafted(suite, "er", **chosen).row(Inputs(Columns(), "cpu"))
     assert row.runs[0].protocol.memory_size == 2 * 4
     assert "memory: 8 (not 2,000)" in row.differences
+
+
+def test_the_larger_sign_rkr_fills_a_twentieth_of_piggybacks_bits():
+    backbone = load_backbone(RESNET, 32, torch.device("cpu"))
+
+    def size(kind, rank=None):
+        return kind(backbone, rank=rank, generator=torch.Generator()).parameter_count
+
+    rank = matched_rank(LargerSignRKR, backbone, tasks=10)
+    budget = size(ADAPTERS["piggyback"]) / 20
+    assert size(LargerSignRKR, rank) <= budget < size(LargerSignRKR, rank + 1)
 
 
 def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(

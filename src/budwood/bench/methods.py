@@ -31,6 +31,7 @@ FOR_STREAMS: dict[str, Kind] = {
 FOR_TASKS: dict[str, Kind] = {
     "experts": PretrainedExperts,
     "sign-rkr": variants.ComparableSignRKR,
+    "sign-rkr-k+": variants.LargerSignRKR,
     "head": ADAPTERS["head"],
     "full": ADAPTERS["full"],
     "rkr": variants.PublishedRKR,

@@ -21,7 +21,7 @@ from budwood.bench.methods import MethodSpec
 from budwood.bench.protocols import BaseProtocol, NamedTasks, OnePass
 from budwood.bench.streams import run_stream
 from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
-from budwood.bench.variants import LargerMaskRKR
+from budwood.bench.variants import matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.learners.base import Learner, Setting
@@ -138,7 +138,7 @@ def _named_tasks(run: Run, protocol: NamedTasks, inputs: Inputs, stage: str) -> 
     tasks = [task for data in inputs.data(protocol) for task in data.split(protocol.tasks)]
     if not issubclass(kind, Adapter):
         return run_tasks(ExpertPerTask(backbone, run.seed, inputs.progress), tasks, stage)
-    rank = kind.matched_rank(backbone, len(tasks)) if issubclass(kind, LargerMaskRKR) else None
+    rank = matched_rank(kind, backbone, len(tasks))
     with TemporaryDirectory(prefix="budwood-bench-") as folder:
         learner = AdapterPerTask(
             kind, rank, backbone, protocol, run.seed, Path(folder), inputs.progress

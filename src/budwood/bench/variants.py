@@ -7,6 +7,7 @@ just before BatchNorm, would be cancelled by statistics of the task's own.
 import torch
 from torch import Tensor
 
+from budwood.adapters import Adapter
 from budwood.adapters.change import Change, run_with
 from budwood.adapters.mask_rkr import Factor, MaskRKR
 from budwood.adapters.masks import all_on
@@ -33,16 +34,28 @@ class ComparableSignRKR(SignRKR):
 
 
 class LargerMaskRKR(PublishedMaskRKR):
-    """The paper's K+, which the protocol gives its `matched_rank`."""
+    """The paper's K+: a base and masks that cost most nearly what RKR does at K = 2."""
 
-    @staticmethod
-    def matched_rank(backbone: Backbone, tasks: int) -> int:
-        """The K at which a base and masks cost most nearly what RKR does at K = 2."""
-        one, two = (
-            RKR(backbone, rank=rank, generator=torch.Generator()).parameter_count for rank in (1, 2)
-        )
-        affordable = tasks * two / (1 + (tasks - 1) / 32)
-        return 1 + round((affordable - one) / (two - one))
+
+class LargerSignRKR(ComparableSignRKR):
+    """The highest rank that fits in a twentieth of Piggyback's bits."""
+
+
+def matched_rank(kind: type[Adapter], backbone: Backbone, tasks: int) -> int | None:
+    """For the rows whose rank follows from a budget."""
+
+    def size(adapter: type[Adapter], rank: int | None = None) -> float:
+        return adapter(backbone, rank=rank, generator=torch.Generator()).parameter_count
+
+    def affordable(adapter: type[Adapter], budget: float) -> float:
+        one, two = size(adapter, 1), size(adapter, 2)
+        return 1 + (budget - one) / (two - one)
+
+    if issubclass(kind, LargerMaskRKR):
+        return round(affordable(RKR, tasks * size(RKR, 2) / (1 + (tasks - 1) / 32)))
+    if issubclass(kind, LargerSignRKR):
+        return max(1, int(affordable(kind, size(Piggyback) / 20)))
+    return None
 
 
 def masking(*factors: str) -> type[MaskRKR]:

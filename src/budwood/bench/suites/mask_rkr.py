@@ -121,7 +121,7 @@ def suite(
     return Suite(
         title=title,
         protocol=protocol,
-        methods=(*rows, "sign-rkr", "experts"),
+        methods=(*rows, "sign-rkr", "sign-rkr-k+", "experts"),
         profiles=profiles,
         published=published,  # type: ignore[arg-type]
         caveats={SWIN_TINY: ("the paper's Swin-Tiny is not the standard one, by its size",)},
