@@ -95,6 +95,13 @@ def test_every_row_of_the_mask_rkr_tables_runs_and_forgets_nothing(bench, resnet
     assert results["head"]["gain"] is None
 
 
+def test_the_table_says_once_what_all_rows_share(bench):
+    lines = bench("split-mnist", "--methods", "finetune,er", "--per-class", 2).out.splitlines()
+    assert lines[1].split()[:3] == ["Method", "Needs", "Accuracy"]
+    assert "Protocol: CoPE." in lines
+    assert "Protocol: CoPE." in Path("bench-results/split-mnist.html").read_text(encoding="utf-8")
+
+
 def test_a_base_can_be_trained_on_other_data_first(bench, vit, photos):
     command = "domain-tasks", "--methods", "head,mask-rkr", "--backbone", vit, "--image-size", 16
     plain, based = bench(*command, "--json").results, bench(*command, "--base", photos, "--json")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from budwood.bench.plots import plots
 from budwood.bench.summary import Report
-from budwood.bench.table import TEXT_COLUMNS, Table
+from budwood.bench.table import Table
 from budwood.report.page import write_page
 
 
@@ -13,7 +13,6 @@ def write_report(file: Path, report: Report) -> None:
     values = {
         "report": report,
         "table": Table.of(results),
-        "text_columns": TEXT_COLUMNS,
         "sources": sorted({result.published.source for result in results if result.published}),
         "backbones": sorted({r.protocol.backbone for r in results if r.protocol.backbone}),
         "hardware": sorted({name for result in results for name in result.hardware}),

@@ -21,7 +21,7 @@ STYLE = {
     "legend.fontsize": 9,
 }
 MARKERS = "os^Dv"
-OURS = ("experts", "sign-rkr")
+OURS = ("experts", "sign-rkr", "sign-rkr-k+")
 
 
 def plots(results: Sequence[Result]) -> dict[str, Image.Image]:

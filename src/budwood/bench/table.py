@@ -8,7 +8,7 @@ from typing import Self
 from budwood.bench.summary import Result
 from budwood.wording import sized
 
-TEXT_COLUMNS = 3
+SETTINGS = ("Needs", "Protocol")
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,15 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     notes: list[str]
+    common: str  # the settings that all rows share, and that so need no column
 
     @classmethod
     def of(cls, results: Sequence[Result]) -> Self:
         # Differences that the same rows have share a note.
         shared = defaultdict(list)
         for difference in dict.fromkeys(each for r in results for each in r.differences):
-            rows = tuple(r.method for r in results if difference in r.differences)
-            shared[rows].append(difference)
+            methods = tuple(r.method for r in results if difference in r.differences)
+            shared[methods].append(difference)
         notes = ["; ".join(differences) for differences in shared.values()]
 
         def marks(result: Result) -> str:
@@ -50,8 +51,15 @@ class Table:
             "CPU": lambda r: f"{r.cpu_seconds:,.1f} s",
         }
         cells = {name: [cell(result) for result in results] for name, cell in columns.items()}
-        filled = {name: column for name, column in cells.items() if any(column)}
-        return cls(list(filled), [list(row) for row in zip(*filled.values(), strict=True)], notes)
+        alike = [name for name in SETTINGS if len(set(cells[name])) == 1]
+        common = " ".join(f"{name}: {cells[name][0]}." for name in alike)
+        shown = {name: cells[name] for name in cells if any(cells[name]) and name not in alike}
+        rows = [list(row) for row in zip(*shown.values(), strict=True)]
+        return cls(list(shown), rows, notes, common)
+
+    @property
+    def text_columns(self) -> int:
+        return 1 + sum(name in self.header for name in SETTINGS)
 
 
 def needs_in_words(needs: Sequence[str]) -> str:

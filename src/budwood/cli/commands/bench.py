@@ -119,12 +119,14 @@ def bench(
 
 
 def _describe_report(report: "Report", stem: Path) -> Iterator[str]:
-    from budwood.bench.table import TEXT_COLUMNS, Table
+    from budwood.bench.table import Table
 
     results = Table.of(report.results)
     yield f"{report.title} ({report.profile} profile)"
     if results.rows:
-        yield from table(results.header, results.rows, text_columns=TEXT_COLUMNS)
+        yield from table(results.header, results.rows, text_columns=results.text_columns)
+    if results.common:
+        yield results.common
     if results.notes:
         yield "A marked row departs from the full protocol, so it reproduces no published figure."
     yield from (f"  [{number}] {note}" for number, note in enumerate(results.notes, start=1))
