@@ -101,3 +101,14 @@ def test_a_far_domain_in_steps_beats_a_frozen_adapter(new_model, benchmark_data)
         accuracies[later] = model.evaluate(*gtsrb("test", signs, 300), task="signs").accuracy
         assert np.array_equal(scores(model, digits("01", 3, skip=5)[0], task="other"), before)
     assert accuracies[None] > accuracies["head"] + 0.03
+
+
+def test_photographs_in_steps_leave_the_adapter_alone(new_model, benchmark_data):
+    folder = benchmark_data / "cifar100"
+    classes = sorted({s.label for s in open_labelled(folder / "test.parquet", purpose="learn")})
+    model = new_model(DINO, 56)
+    model.learn(*some(folder, "train", classes[:10], 100), task="t", adapter="sign-rkr", epochs=1)
+    update = model.learn(*some(folder, "train", classes[10:20], 150), task="t")
+    assert update.holdout_accuracy < 0.9  # so there was room to gain
+    assert "vary too much to rehearse" in update.events[0].reason
+    assert "Training its adapter further" not in update.events[0].reason

@@ -34,6 +34,20 @@ def sketch(lesson: Lesson, backbone: Backbone) -> dict[str, Tensor]:
     return {name: (totals[name] / count).bfloat16() for name, count in sample.counts.items()}
 
 
+def likeness(lesson: Lesson, network: Network, evidence: Evidence) -> float:
+    """The share of the lesson's classes whose sketch is taken for that class.
+
+    Signs average to a sign, but photographs to a blur. The old classes' sketches cannot show
+    which, since the adapter may have been trained on them.
+    """
+    sketches, head = sketch(lesson, network.backbone), evidence.whole().head(evidence.classes)
+    right = 0
+    for name, hidden in sketches.items():
+        features = network.features(hidden[None].to(network.backbone.device, torch.float32))
+        right += evidence.classes[int(head.outputs(features).argmax())] == name
+    return right / len(lesson.counts)
+
+
 class StandIns:
     def __init__(self, sketches: Mapping[int, Tensor], generator: torch.Generator) -> None:
         """`sketches` are the old classes', by class index."""

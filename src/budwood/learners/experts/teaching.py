@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
+from statistics import fmean
 
 import torch
 from torch import nn
@@ -27,6 +28,7 @@ FEWEST_TO_TRAIN = 120
 # The held-out error that leaves room for a gain: more for a first adapter, which is a gamble.
 ROOM_FOR_FIRST, ROOM_FOR_MORE = 0.1, 0.04
 SIGNIFICANT = 1.64
+LEAST_LIKENESS = 0.8  # how often a sketch must be recognised, beside a real image
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 6, 40, 320
 PROBE_BATCHES = 16
 HIGHEST_RANK = 1024
@@ -118,13 +120,22 @@ class Teaching:
             return is_large and accuracy is not None and 1 - accuracy > ROOM_FOR_FIRST
         marks = [right for digest, right in evidence.exam.marks.items() if digest in lesson.labels]
         is_news = is_large or not lesson.counts.keys() <= known.keys()
-        return is_news and marks.count(False) > ROOM_FOR_MORE * len(marks)
+        if not is_news or marks.count(False) <= ROOM_FOR_MORE * len(marks):
+            return False
+        return known.keys() <= lesson.counts.keys() or self._has_likenesses(evidence, fmean(marks))
 
     def _can_rehearse(self) -> bool:
         absent = self.counts.keys() - self.lesson.counts.keys()
         if self.expert is None or not absent:
             return True
         return len(absent & self.expert.sketched()) >= 0.75 * len(absent)
+
+    def _has_likenesses(self, evidence: Evidence, accuracy: float) -> bool:
+        """Without them each training loses old classes, and their carried exam hides the loss."""
+        if rehearsal.likeness(self.lesson, self.network, evidence) >= LEAST_LIKENESS * accuracy:
+            return True
+        self.remarks.append("Its adapter stays: such images vary too much to rehearse old classes.")
+        return False
 
     def _tried(self, current: Evidence) -> tuple[Network, Evidence]:
         """The better, on held-out images, of the adapter as it is and after training."""
