@@ -37,3 +37,12 @@ def test_balanced_memory_keeps_each_image_of_a_class_equally_often(generator):
 
     shares = torch.cat([kept() for _ in range(2000)]).bincount() / 2000
     assert (shares[[0, 1, 2, 3, 5, 6]] - 2 / 6).abs().max() < 0.04
+
+
+def test_an_outlying_log_variance_leaves_the_bound_and_its_gradient_finite():
+    parameters = torch.tensor([[300.0, 240.0]], requires_grad=True)
+    posterior = Gaussian(parameters)
+    loss = posterior.divergence() + posterior.sample(torch.Generator()).square().sum()
+    loss.backward()
+    assert loss.isfinite().all()
+    assert parameters.grad.isfinite().all()

@@ -4,12 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Far above a trained encoder's. One outlying photograph can reach 200, whose exponential overflows.
+LARGEST_LOG_VARIANCE = 10
+
 
 class Gaussian:
     """A diagonal Gaussian for each row, given as its means and then its log variances."""
 
     def __init__(self, parameters: Tensor) -> None:
-        self.mean, self.log_variance = parameters.chunk(2, dim=-1)
+        self.mean, log_variance = parameters.chunk(2, dim=-1)
+        self.log_variance = log_variance.clamp(max=LARGEST_LOG_VARIANCE)
 
     def sample(self, generator: torch.Generator, *draws: int) -> Tensor:
         noise = torch.randn((*draws, *self.mean.shape), generator=generator)
