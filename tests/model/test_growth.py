@@ -108,7 +108,8 @@ def test_photographs_in_steps_leave_the_adapter_alone(new_model, benchmark_data)
     classes = sorted({s.label for s in open_labelled(folder / "test.parquet", purpose="learn")})
     model = new_model(DINO, 56)
     model.learn(*some(folder, "train", classes[:10], 100), task="t", adapter="sign-rkr", epochs=1)
-    update = model.learn(*some(folder, "train", classes[10:20], 150), task="t")
+    strays = (some(folder, "test", [name], 1) for name in classes[:10])  # too few to protect them
+    update = model.learn(*joined(some(folder, "train", classes[10:20], 150), *strays), task="t")
     assert update.holdout_accuracy < 0.9  # so there was room to gain
     assert "vary too much to rehearse" in update.events[0].reason
     assert "Training its adapter further" not in update.events[0].reason

@@ -35,7 +35,7 @@ def sketch(lesson: Lesson, backbone: Backbone) -> dict[str, Tensor]:
 
 
 def likeness(lesson: Lesson, network: Network, evidence: Evidence) -> float:
-    """The share of the lesson's classes whose sketch is taken for that class.
+    """The share of the lesson's sketches that are taken for their own class.
 
     Signs average to a sign, but photographs to a blur. The old classes' sketches cannot show
     which, since the adapter may have been trained on them.
@@ -45,7 +45,7 @@ def likeness(lesson: Lesson, network: Network, evidence: Evidence) -> float:
     for name, hidden in sketches.items():
         features = network.features(hidden[None].to(network.backbone.device, torch.float32))
         right += evidence.classes[int(head.outputs(features).argmax())] == name
-    return right / len(lesson.counts)
+    return right / max(1, len(sketches))
 
 
 class StandIns:

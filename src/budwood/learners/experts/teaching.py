@@ -28,7 +28,8 @@ FEWEST_TO_TRAIN = 120
 # The held-out error that leaves room for a gain: more for a first adapter, which is a gamble.
 ROOM_FOR_FIRST, ROOM_FOR_MORE = 0.1, 0.04
 SIGNIFICANT = 1.64
-LEAST_LIKENESS = 0.8  # how often a sketch must be recognised, beside a real image
+# How often sketches must be recognised: at the least, and as a share of how often images are.
+LEAST_LIKENESS, RELATIVE_LIKENESS = 0.3, 0.8
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 6, 40, 320
 PROBE_BATCHES = 16
 HIGHEST_RANK = 1024
@@ -122,19 +123,26 @@ class Teaching:
         is_news = is_large or not lesson.counts.keys() <= known.keys()
         if not is_news or marks.count(False) <= ROOM_FOR_MORE * len(marks):
             return False
-        return known.keys() <= lesson.counts.keys() or self._has_likenesses(evidence, fmean(marks))
+        return not self._absent() or self._has_likenesses(evidence, fmean(marks))
+
+    def _absent(self) -> set[str]:
+        """The old classes that this lesson has too few images of to keep in the training."""
+        known, given = self.before.counts if self.before else {}, self.lesson.counts
+        return {name for name in known if given[name] < min(known[name], rehearsal.FEWEST_IMAGES)}
 
     def _can_rehearse(self) -> bool:
-        absent = self.counts.keys() - self.lesson.counts.keys()
-        if self.expert is None or not absent:
+        if self.expert is None or not (absent := self._absent()):
             return True
         return len(absent & self.expert.sketched()) >= 0.75 * len(absent)
 
     def _has_likenesses(self, evidence: Evidence, accuracy: float) -> bool:
         """Without them each training loses old classes, and their carried exam hides the loss."""
-        if rehearsal.likeness(self.lesson, self.network, evidence) >= LEAST_LIKENESS * accuracy:
+        needed = max(LEAST_LIKENESS, RELATIVE_LIKENESS * accuracy)
+        if rehearsal.likeness(self.lesson, self.network, evidence) >= needed:
             return True
-        self.remarks.append("Its adapter stays: such images vary too much to rehearse old classes.")
+        self.remarks.append(
+            "Its adapter stays: the images are too few or vary too much to rehearse old classes."
+        )
         return False
 
     def _tried(self, current: Evidence) -> tuple[Network, Evidence]:
