@@ -60,7 +60,8 @@ def test_a_stream_suite_gives_means_beside_the_published_figures(bench, mine):
 
 def test_a_lossy_copy_is_marked_beside_the_figure(bench):
     out = bench("split-cifar10", "--methods", "finetune", "--image-size", 8, "--per-class", 3).out
-    assert re.search(r"finetune +nothing +CoPE +[\d.]+% +\[1\] +18\.55%", out)
+    assert re.search(r"finetune +[\d.]+% +\[1\] +18\.55%", out)
+    assert "Needs: nothing. Protocol: CoPE." in out
     assert re.search(r"\[1\] .*image size: 8 \(not 32\).*cifar10 is stored as JPEG", out)
 
 
@@ -228,7 +229,8 @@ def test_lists_the_suites_and_what_each_method_needs(bench):
     listing = json.loads(bench("--list", "--json").out)
     assert [suite["name"] for suite in listing["suites"]] == list(SUITES)
     assert all(f"`{name}`" in MANUAL for name in SUITES)
-    assert all(f"`{method['name']}`" in MANUAL for method in listing["methods"])
+    documented = MANUAL + (DOCS / "reproduction.md").read_text(encoding="utf-8")
+    assert all(f"`{method['name']}`" in documented for method in listing["methods"])
     assert re.search(r"l2p +streams +boundaries, stored images, pretraining", bench("--list").out)
 
 
