@@ -24,6 +24,7 @@ from budwood.progress import Progress, track
 
 MOMENTUM = 0.9
 WARM_UP = 0.1  # of the steps
+LARGEST_NORM = 1  # of SGD's gradient, as in ViT's own fine-tuning
 
 
 def train(
@@ -41,6 +42,8 @@ def train(
     head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
     optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate, score_boost)
+    # With no BatchNorm to steady it, a transformer diverges at the paper's rate unless clipped.
+    clipped = [] if backbone.batch_norms("all") else optimisers[0].param_groups[0]["params"]
     steps = protocol.steps(len(images))
     rate = partial(warm_cosine, steps=steps)
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
@@ -54,6 +57,7 @@ def train(
         loss = F.cross_entropy(head(features), targets)
         require_finite([loss])
         loss.backward()
+        nn.utils.clip_grad_norm_(clipped, LARGEST_NORM)
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             optimiser.zero_grad()
