@@ -331,3 +331,18 @@ def test_the_protocol_trains_floats_by_sgd_and_scores_by_adam(vit):
     assert head.weight.shape == (6, 32)  # the class token's width
     best = head(descent.published_features(adapter.attach(backbone), images.pixels)).argmax(dim=1)
     assert sum(str(int(a)) == b for a, b in zip(best, images.labels, strict=True)) > 36
+
+
+def test_the_protocol_clips_gradients_only_where_there_is_no_batch_norm(vit, resnet, monkeypatch):
+    protocol = replace(CIFAR, image_size=16, epochs=1, learning_rate=1)
+    monkeypatch.setattr(descent, "LARGEST_NORM", 1e-3)
+
+    def first_step(folder):
+        backbone = load_backbone(str(folder), 16, torch.device("cpu"))
+        generator, images = torch.Generator(), read(protocol).train
+        adapter = ADAPTERS["head"](backbone, generator=generator)
+        head = descent.train(adapter, backbone, images, protocol, generator, "", silent)
+        return float(torch.nn.utils.get_total_norm(head.parameters()))
+
+    assert first_step(vit) == pytest.approx(1e-3, rel=1e-3)
+    assert first_step(resnet) > 1e-2
