@@ -209,6 +209,20 @@ def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(
         assert unboosted.runs[0].protocol.score_boosts == ()
 
 
+@pytest.mark.parametrize(("epochs", "is_spread"), [(30, False), (5, True)])
+def test_piggybacks_scores_start_spread_only_where_their_rate_is_raised(resnet, epochs, is_spread):
+    inputs = Inputs(Columns(), "cpu")
+    chosen = {"backbone": str(resnet), "image_size": 16, "epochs": epochs}
+    row = drafted("cifar100-tasks", "piggyback", **chosen).row(inputs)
+    (run,) = row.runs
+    kind = run.method.kind(run.protocol)
+    adapter = kind(inputs.backbone(run.protocol), generator=torch.Generator())
+    scores = torch.cat([each.flatten() for each in adapter.parameters()])
+    expected = (0.005, 0.025) if is_spread else (0.01, 0.01)
+    assert (scores.min().item(), scores.max().item()) == pytest.approx(expected, abs=1e-4)
+    assert any("scores' start" in note for note in row.differences) == is_spread
+
+
 @pytest.mark.parametrize("kind", [Finetune, DSSAE, CNDPM])
 def test_a_diverged_stream_gives_no_accuracy(kind):
     class Diverging(kind):

@@ -81,9 +81,11 @@ class MethodSpec:
                 f"This suite has no method '{self.name}'. Choose from: {', '.join(known)}; "
                 "or name your own as FILE.py:CLASS."
             )
-        return (
-            PretrainedExperts if self.name == "experts" and protocol.backbone else known[self.name]
-        )
+        if self.name == "experts" and protocol.backbone:
+            return PretrainedExperts
+        if self.name == "piggyback" and isinstance(protocol, NamedTasks) and protocol.score_boosts:
+            return ADAPTERS["piggyback"]  # staggered: at a raised rate, equal scores flip at once
+        return known[self.name]
 
     def needs(self, protocol: BaseProtocol) -> Needs:
         kind = self.kind(protocol)

@@ -124,6 +124,8 @@ class Outline:
             departures.append(
                 f"mask scores' rate: {factors} times 1e-4, to make up for fewer steps"
             )
+            if self.method.name == "piggyback":
+                departures.append("mask scores' start: spread over 0.005 to 0.025 (not 0.01)")
         fingerprints = inputs.fingerprints(protocol)
         runs = [
             Run(self.method, protocol, s, inputs.device, fingerprints) for s in range(self.seeds)
