@@ -6,6 +6,7 @@ from inspect import signature
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from budwood.adapters import ADAPTERS
 from budwood.adapters.mask_rkr import MaskRKR
@@ -348,15 +349,23 @@ def test_the_protocol_trains_floats_by_sgd_and_scores_by_adam(vit):
 
 
 def test_the_protocol_clips_gradients_only_where_there_is_no_batch_norm(vit, resnet, monkeypatch):
-    protocol = replace(CIFAR, image_size=16, epochs=1, learning_rate=1)
+    # The head starts at zero, so only the second step's gradient reaches the backbone.
+    protocol = replace(CIFAR, image_size=16, epochs=2, learning_rate=1)
     monkeypatch.setattr(descent, "LARGEST_NORM", 1e-3)
 
-    def first_step(folder):
+    def gradient_norms(folder):
+        norms = []
+
+        def record(optimiser, *_):
+            gradients = [p.grad for p in optimiser.param_groups[0]["params"] if p.grad is not None]
+            norms.append(float(torch.nn.utils.get_total_norm(gradients)))
+
         backbone = load_backbone(str(folder), 16, torch.device("cpu"))
         generator, images = torch.Generator(), read(protocol).train
-        adapter = ADAPTERS["head"](backbone, generator=generator)
-        head = descent.train(adapter, backbone, images, protocol, generator, "", silent)
-        return float(torch.nn.utils.get_total_norm(head.parameters()))
+        adapter = ADAPTERS["full"](backbone, generator=generator)
+        with register_optimizer_step_pre_hook(record):
+            descent.train(adapter, backbone, images, protocol, generator, "", silent)
+        return norms
 
-    assert first_step(vit) == pytest.approx(1e-3, rel=1e-3)
-    assert first_step(resnet) > 1e-2
+    assert gradient_norms(vit) == pytest.approx([1e-3, 1e-3], rel=1e-3)
+    assert min(gradient_norms(resnet)) > 1e-2

@@ -42,7 +42,7 @@ def train(
     head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
     optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate, score_boost)
-    # With no BatchNorm to steady it, a transformer diverges at the paper's rate unless clipped.
+    # With no BatchNorm to steady it, fine-tuning diverges at the paper's rate unless clipped.
     clipped = [] if backbone.batch_norms("all") else optimisers[0].param_groups[0]["params"]
     steps = protocol.steps(len(images))
     rate = partial(warm_cosine, steps=steps)
