@@ -21,7 +21,7 @@ from budwood.bench.runs import Inputs, Run, perform
 from budwood.bench.streams import in_order, run_stream
 from budwood.bench.suites import SUITES
 from budwood.bench.suites.dssae import COPE
-from budwood.bench.suites.mask_rkr import CIFAR, RESNET
+from budwood.bench.suites.mask_rkr import CIFAR, RESNET, SWIN_TINY
 from budwood.bench.variants import LargerSignRKR, ProductMaskRKR, matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
@@ -182,6 +182,12 @@ def test_the_larger_sign_rkr_fills_a_twentieth_of_piggybacks_bits():
     rank = matched_rank(LargerSignRKR, backbone, tasks=10)
     budget = size(ADAPTERS["piggyback"]) / 20
     assert size(LargerSignRKR, rank) <= budget < size(LargerSignRKR, rank + 1)
+
+
+@pytest.mark.parametrize("method", ["rkr", "sign-rkr"])
+def test_any_of_the_papers_backbones_is_the_protocols_own_for_every_row(method):
+    assert drafted("cifar100-tasks", method, backbone=SWIN_TINY).source.backbone == SWIN_TINY
+    assert drafted("cifar100-tasks", method, backbone="other/one").source.backbone == RESNET
 
 
 def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(

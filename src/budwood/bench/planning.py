@@ -92,8 +92,8 @@ class Outline:
         source = suite.own_protocols.get(name, suite.protocol)
         backbone = _backbone(request, source, profile)
         self.needs = method.needs(replace(source, backbone=backbone))
-        if backbone in suite.published.get(name, {}):  # The source has a column for it.
-            source = replace(source, backbone=backbone)
+        if backbone and any(backbone in row for row in suite.published.values()):
+            source = replace(source, backbone=backbone)  # The source has a column for it.
         if suite.protocol.backbone and not self.needs.pretraining:
             source = replace(source, backbone=None, image_size=LARGEST_NATIVE_SIZE)
         self.source = source
