@@ -17,8 +17,8 @@ import torch
 from budwood import Model
 from budwood.backbones import batch_size_for
 from budwood.data import decode, open_labelled, survey
-from budwood.learners.experts import ledger
-from budwood.learners.experts.lesson import Lesson
+from budwood.experts import ledger
+from budwood.experts.lesson import Lesson
 from budwood.model import sharding
 from budwood.model.methods import pixels_of
 from budwood.model.prediction import Asking

@@ -12,8 +12,8 @@ from sets import Set, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
-from budwood.learners.experts.expert import Expert
-from budwood.learners.experts.network import Network
+from budwood.experts.expert import Expert
+from budwood.experts.network import Network
 from budwood.routing import Descriptor
 from budwood.store import TensorFile
 

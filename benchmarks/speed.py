@@ -18,11 +18,11 @@ from budwood import Model
 from budwood.adapters import ADAPTERS
 from budwood.adapters.training import train
 from budwood.backbones import fast_precision, load_backbone, mixed_precision
+from budwood.baselines.base import Setting
+from budwood.baselines.er import ExperienceReplay
 from budwood.config import DEFAULT_BACKBONE
-from budwood.learners.base import Setting
-from budwood.learners.er import ExperienceReplay
-from budwood.learners.experts.lesson import Lesson
-from budwood.learners.experts.practice import BATCH, Practice
+from budwood.experts.lesson import Lesson
+from budwood.experts.practice import BATCH, Practice
 
 CPU, SIZE = torch.device("cpu"), 224
 RANK = ADAPTERS["sign-rkr"].default_rank

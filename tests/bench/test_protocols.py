@@ -11,6 +11,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from budwood.adapters import ADAPTERS
 from budwood.adapters.mask_rkr import MaskRKR
 from budwood.backbones import load_backbone
+from budwood.baselines.cn_dpm import CNDPM
+from budwood.baselines.dssae import DSSAE
+from budwood.baselines.dynamic_ocm import DynamicOCM
+from budwood.baselines.finetune import Finetune
 from budwood.bench import Learner, Needs, Setting, descent, measurement
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
@@ -25,10 +29,6 @@ from budwood.bench.suites.mask_rkr import CIFAR, RESNET, SWIN_TINY
 from budwood.bench.variants import LargerSignRKR, ProductMaskRKR, matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
-from budwood.learners.cn_dpm import CNDPM
-from budwood.learners.dssae import DSSAE
-from budwood.learners.dynamic_ocm import DynamicOCM
-from budwood.learners.finetune import Finetune
 from budwood.progress import silent
 
 THREE_TASKS = replace(COPE["mnist"], tasks=3)

@@ -12,7 +12,7 @@ from tiny_backbones import FAMILIES
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.backbones import precision
-from budwood.learners.experts import ledger
+from budwood.experts import ledger
 
 PROBES = digits("0123", 4, skip=100)[0]
 

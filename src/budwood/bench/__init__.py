@@ -4,8 +4,8 @@ from budwood.adapters import Adapter
 from budwood.adapters.change import Change
 from budwood.adapters.packing import Reader
 from budwood.backbones import Backbone
-from budwood.learners.base import Learner, Needs, Setting
-from budwood.learners.parts.classifier import protocol_network
+from budwood.baselines.base import Learner, Needs, Setting
+from budwood.baselines.parts.classifier import protocol_network
 
 __all__ = [
     "Adapter",

@@ -16,10 +16,10 @@ from budwood.adapters.rkr import RKR
 from budwood.adapters.training import training_precision
 from budwood.backbones import Backbone
 from budwood.backbones.linear import Linear
+from budwood.baselines.parts.class_token import published_features, published_width
 from budwood.bench.images import Images
 from budwood.bench.measurement import require_finite
 from budwood.bench.protocols import NamedTasks
-from budwood.learners.parts.class_token import published_features, published_width
 from budwood.progress import Progress, track
 
 MOMENTUM = 0.9

@@ -10,14 +10,14 @@ from pathlib import Path
 from types import ModuleType
 
 from budwood.adapters import ADAPTERS, Adapter
+from budwood.baselines.base import Learner, Needs
+from budwood.baselines.l2p import L2P
+from budwood.baselines.ranpac import RanPAC
+from budwood.baselines.registry import LEARNERS
 from budwood.bench import variants
+from budwood.bench.experts import PretrainedExperts, StreamingExperts
 from budwood.bench.protocols import BaseProtocol, NamedTasks
 from budwood.errors import BudwoodError
-from budwood.learners.base import Learner, Needs
-from budwood.learners.experts.learner import PretrainedExperts, StreamingExperts
-from budwood.learners.l2p import L2P
-from budwood.learners.ranpac import RanPAC
-from budwood.learners.registry import LEARNERS
 from budwood.wording import cause
 
 Kind = type[Learner] | type[Adapter]

@@ -9,6 +9,7 @@ from typing import Any
 from budwood.adapters.mask_rkr import MaskRKR
 from budwood.adapters.piggyback import Piggyback
 from budwood.backbones.files import full_name
+from budwood.baselines.base import Needs
 from budwood.bench.benchmark import DataSet
 from budwood.bench.catalogue import ORIGINALS
 from budwood.bench.methods import MethodSpec
@@ -17,7 +18,6 @@ from budwood.bench.runs import Inputs, Run
 from budwood.bench.suites import SUITES, Profile, Published, Suite
 from budwood.config import LARGEST_NATIVE_SIZE, PATCHES
 from budwood.errors import BudwoodError, DataError
-from budwood.learners.base import Needs
 from budwood.wording import counted
 
 # A profile may lower these, but never raise them above the protocol's.

@@ -14,6 +14,7 @@ import torch
 
 from budwood.adapters import Adapter
 from budwood.backbones import Backbone, choose_device, load_backbone
+from budwood.baselines.base import Learner, Setting
 from budwood.bench import benchmark
 from budwood.bench.benchmark import DataSet, Selection
 from budwood.bench.measurement import Measurement, hardware
@@ -24,7 +25,6 @@ from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
 from budwood.bench.variants import matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
-from budwood.learners.base import Learner, Setting
 from budwood.progress import Progress, silent
 
 

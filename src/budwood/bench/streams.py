@@ -8,13 +8,13 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
+from budwood.baselines.base import Learner
+from budwood.baselines.built_in import BuiltIn
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement, require_finite
 from budwood.bench.protocols import OnePass
 from budwood.errors import BudwoodError
-from budwood.learners.base import Learner
-from budwood.learners.built_in import BuiltIn
 from budwood.progress import Progress
 
 TEST_BATCH = 200

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields, replace
 from statistics import fmean, stdev
 from typing import Self
 
+from budwood.baselines.base import Needs
 from budwood.bench.measurement import Measurement
 from budwood.bench.planning import Row
 from budwood.bench.protocols import BaseProtocol
 from budwood.bench.suites import Published
-from budwood.learners.base import Needs
 from budwood.wording import counted
 
 

@@ -13,17 +13,17 @@ from budwood.adapters import Adapter
 from budwood.adapters.full import Full
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone, batch_size_for
+from budwood.baselines.parts.class_token import published_features
+from budwood.baselines.parts.modules import bytes_of
 from budwood.bench import descent
 from budwood.bench.benchmark import DataSet
+from budwood.bench.experts import best_labels
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
 from budwood.bench.protocols import NamedTasks
-from budwood.learners.experts.ensemble import Experts
-from budwood.learners.experts.learner import best_labels
-from budwood.learners.experts.lesson import Lesson
-from budwood.learners.experts.teaching import Recipe
-from budwood.learners.parts.class_token import published_features
-from budwood.learners.parts.modules import bytes_of
+from budwood.experts.ensemble import Experts
+from budwood.experts.lesson import Lesson
+from budwood.experts.teaching import Recipe
 from budwood.progress import Progress
 
 

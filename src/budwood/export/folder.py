@@ -10,8 +10,8 @@ import onnx
 from onnx.external_data_helper import set_external_data
 
 from budwood.errors import BudwoodError
+from budwood.experts.expert import Expert
 from budwood.export.graph import build
-from budwood.learners.experts.expert import Expert
 from budwood.progress import Progress
 from budwood.wording import cause
 

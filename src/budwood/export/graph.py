@@ -15,8 +15,8 @@ from torch import Tensor
 
 from budwood.adapters.training import entry
 from budwood.config import DEFAULT_UNKNOWN_RATE
+from budwood.experts.expert import Expert
 from budwood.export.tracing import OPSET, Tracer, Value
-from budwood.learners.experts.expert import Expert
 from budwood.progress import Progress, track
 from budwood.routing import route
 

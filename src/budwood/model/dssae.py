@@ -6,12 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from budwood.answers import Answer, Outcome
+from budwood.baselines.base import Setting
+from budwood.baselines.dssae import DSCNNE, DSSAE
+from budwood.baselines.dssae.growth import ExpansionTest
 from budwood.data import Decoded
 from budwood.errors import ModelError
-from budwood.learners.answers import Answer, Outcome
-from budwood.learners.base import Setting
-from budwood.learners.dssae import DSCNNE, DSSAE
-from budwood.learners.dssae.growth import ExpansionTest
 from budwood.model.methods import batch_of
 from budwood.progress import Progress
 from budwood.results import Decision

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Source, survey
-from budwood.learners.experts import ledger
+from budwood.experts import ledger
 from budwood.model.prediction import Predictor
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from budwood.data import Source, Survey, decode, survey
 from budwood.errors import ModelError
-from budwood.learners.experts.lesson import Lesson
-from budwood.learners.experts.teaching import Recipe
+from budwood.experts.lesson import Lesson
+from budwood.experts.teaching import Recipe
 from budwood.model.keeper import Keeper, Start
 from budwood.model.methods import StoredExperts, pixels_of
 from budwood.model.sharding import SpreadLesson

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from budwood.answers import Answer, Outcome
 from budwood.backbones import batch_size_for
 from budwood.data import Decoded
-from budwood.learners.answers import Answer, Outcome
-from budwood.learners.experts.ensemble import Experts
-from budwood.learners.experts.lesson import Lesson
-from budwood.learners.experts.teaching import Recipe
+from budwood.experts.ensemble import Experts
+from budwood.experts.lesson import Lesson
+from budwood.experts.teaching import Recipe
 from budwood.progress import Progress
 from budwood.store import Contents
 

@@ -7,11 +7,11 @@ from itertools import islice
 
 import torch
 
+from budwood.answers import Answer
 from budwood.backbones import fast_precision
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded
 from budwood.errors import BudwoodError, ModelError
-from budwood.learners.answers import Answer
 from budwood.model.keeper import Opened
 from budwood.model.methods import batch_of
 from budwood.results import Candidate, Prediction, Unreadable

@@ -15,9 +15,9 @@ from budwood.backbones import batch_size_for
 from budwood.cluster import spread
 from budwood.config import PATCHES
 from budwood.data import Decoded
-from budwood.learners.experts.evidence import Evidence
-from budwood.learners.experts.lesson import Lesson
-from budwood.learners.experts.network import Network
+from budwood.experts.evidence import Evidence
+from budwood.experts.lesson import Lesson
+from budwood.experts.network import Network
 from budwood.model.keeper import Opened
 from budwood.model.methods import Method, StoredExperts
 from budwood.model.prediction import Asking, Predictor

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
 from budwood.errors import BackboneError, DataError, ModelError
-from budwood.learners.experts.expert import Expert
+from budwood.experts.expert import Expert
 from budwood.model import task_checks
 from budwood.model.keeper import Keeper
 from budwood.model.methods import StoredExperts

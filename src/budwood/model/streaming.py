@@ -7,11 +7,11 @@ from itertools import islice
 
 from torch import Tensor
 
+from budwood.answers import Outcome
 from budwood.data import Decoded, Source, decode, limits, stretch_length
 from budwood.data.surveying import class_notes, frame_notes
 from budwood.errors import DataError
-from budwood.learners.answers import Outcome
-from budwood.learners.experts.teaching import check_seed
+from budwood.experts.teaching import check_seed
 from budwood.model.bookmarks import RowReader
 from budwood.model.draft import Draft
 from budwood.model.dssae import StoredDSSAE

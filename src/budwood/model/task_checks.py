@@ -4,8 +4,8 @@ import torch
 
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
-from budwood.learners.experts.expert import Expert
-from budwood.learners.experts.network import PLAIN
+from budwood.experts.expert import Expert
+from budwood.experts.network import PLAIN
 from budwood.model.task_file import TaskFile
 from budwood.store import forms
 from budwood.store.manifest import INFERENCE, LEARNING

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from budwood.learners.answers import Outcome
+from budwood.answers import Outcome
 from budwood.model.draft import Draft
 from budwood.results import Update
 from budwood.store import Contents

@@ -22,7 +22,7 @@ from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
 from budwood.data.splits import is_training
 from budwood.errors import BudwoodError, DataError
-from budwood.learners.experts.teaching import Recipe
+from budwood.experts.teaching import Recipe
 from budwood.model import editing, evaluation, exporting, learning, sharding, sharing, watching
 from budwood.model.keeper import Keeper
 from budwood.model.prediction import Asking, Predictor

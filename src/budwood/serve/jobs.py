@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from budwood.data import Sample, Source
 from budwood.errors import BudwoodError, ModelError
-from budwood.learners.experts.teaching import Recipe
+from budwood.experts.teaching import Recipe
 from budwood.model import editing, learning
 from budwood.model.keeper import Keeper
 from budwood.results import Update

@@ -1,0 +1,46 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.baselines.base import Needs, Setting
+from budwood.baselines.finetune import Finetune
+from budwood.baselines.parts.reservoir import Reservoir
+
+
+class ExperienceReplay(Finetune):
+    """Joins each batch with a draw from a reservoir of past images (Chaudhry et al., 2019).
+
+    The loss is one mean over both, as in CoPE's code. With `summed` it is the new images' mean
+    plus the replayed images' mean, as in GMED's, which makes a step twice as long.
+    """
+
+    needs = Needs(stored_images=True)
+
+    def __init__(
+        self, setting: Setting, *, replay_size: int = 10, steps: int = 1, summed: bool = False
+    ) -> None:
+        super().__init__(setting, steps=steps)
+        self.replay_size = replay_size
+        self.summed = summed
+        self.memory = Reservoir(setting, self.generator)
+
+    def step(self, pixels: Tensor, targets: Tensor) -> None:
+        for _ in range(self.steps):
+            self.replay(pixels, targets, *self.memory.draw(self.replay_size))
+        self.memory.add(pixels, targets)
+
+    def replay(
+        self, pixels: Tensor, targets: Tensor, old_pixels: Tensor, old_targets: Tensor
+    ) -> None:
+        """One step on new and old images, which BatchNorm sees as one batch."""
+        logits = self.classifier(torch.cat([pixels, old_pixels]))
+        if self.summed and len(old_pixels):
+            new, old = logits.split([len(pixels), len(old_pixels)])
+            loss = F.cross_entropy(new, targets) + F.cross_entropy(old, old_targets)
+        else:
+            loss = F.cross_entropy(logits, torch.cat([targets, old_targets]))
+        self.classifier.descend(loss, self.setting.learning_rate)
+
+    @property
+    def stored_bytes(self) -> int:
+        return super().stored_bytes + self.memory.nbytes

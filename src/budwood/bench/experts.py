@@ -1,0 +1,102 @@
+"""budwood's own method behind the interface of the methods that it is compared with."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from budwood.backbones import Backbone, batch_size_for
+from budwood.backbones.patches import Patches
+from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import BuiltIn
+from budwood.data import stretch_length
+from budwood.errors import ModelError
+from budwood.experts.ensemble import Experts
+from budwood.experts.lesson import Lesson
+from budwood.experts.teaching import Recipe
+
+
+class StreamingExperts(BuiltIn):
+    """Learns a buffer at a time, as `stream` does, on `patches` fitted to the first buffer.
+
+    The buffer is no larger than the setting's memory. How the stream is cut into calls of
+    `observe` has no effect, and neither has predicting in between.
+    """
+
+    needs = Needs(stored_images=True)
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.capacity = max(1, min(setting.memory_size, stretch_length(setting.image_size)))
+        self.buffer: list[tuple[Tensor, str]] = []
+        self.ensemble: Experts | None = None
+        self._preview: Experts | None = None  # of the ensemble with the buffer's images added
+
+    def observe(self, images: Tensor, labels: Sequence[str]) -> None:
+        pixels = self._rgb(images, labels)
+        self.class_indices(labels)
+        for image, label in zip(pixels, labels, strict=True):
+            self.buffer.append((image.clone(), label))
+            self._preview = None
+            if len(self.buffer) == self.capacity:
+                self.finish()
+
+    def finish(self) -> None:
+        if self.buffer:
+            self.ensemble = self._taught(Recipe(seed=self.setting.seed))
+            self.buffer, self._preview = [], None
+
+    def predict(self, images: Tensor) -> list[str]:
+        pixels = self._rgb(images)
+        if self.buffer and self._preview is None:
+            self._preview = self._taught(Recipe("head"))
+        if (ensemble := self._preview or self.ensemble) is None or not self.classes:
+            raise ModelError("Nothing has been learned yet: observe some images first.")
+        return best_labels(ensemble, pixels) if len(pixels) else []
+
+    @property
+    def expert_count(self) -> int:
+        return len(self.ensemble.experts) if self.ensemble else 0
+
+    @property
+    def stored_bytes(self) -> int:
+        waiting = sum(image.nbytes for image, _ in self.buffer)
+        if self.ensemble is None:
+            return waiting
+        backbone = self.ensemble.backbone
+        filters = [] if self.needs.pretraining else backbone.state_dict().values()
+        files = self.ensemble.contents().files()
+        return waiting + sum(file.size for file in files) + sum(part.nbytes for part in filters)
+
+    def _taught(self, recipe: Recipe) -> Experts:
+        """A copy of the ensemble that has learned the buffer."""
+        if (before := self.ensemble) is None:
+            after = Experts(self._patches())
+        else:
+            after = Experts(before.backbone, before.contents(), before.experts.values())
+        after.learn(Lesson.of(*zip(*self.buffer, strict=True)), None, recipe, in_order=True)
+        return after
+
+    def _patches(self) -> Backbone:
+        pixels = torch.stack([image for image, _ in self.buffer])
+        generator = torch.Generator().manual_seed(self.setting.seed)
+        return Patches.fit(pixels, generator).freeze(torch.device(self.setting.device))
+
+    def _rgb(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
+        return self.accept(images, labels).cpu().expand(-1, 3, -1, -1)
+
+
+class PretrainedExperts(StreamingExperts):
+    """The same on a pretrained backbone, where an expert may also train an adapter."""
+
+    needs = Needs(stored_images=True, pretraining=True)
+
+    def __init__(self, setting: Setting, *, backbone: Backbone) -> None:
+        super().__init__(setting)
+        self.ensemble = Experts(backbone)
+
+
+def best_labels(ensemble: Experts, pixels: Tensor, task: str | None = None) -> list[str]:
+    batches = pixels.split(batch_size_for(ensemble.backbone))
+    answers = (answer for few in batches for answer in ensemble.answer(few, task))
+    return [answer.classes[int(answer.probabilities.argmax())] for answer in answers]

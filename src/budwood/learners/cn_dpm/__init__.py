@@ -1,5 +1,0 @@
-"""The Continual Neural Dirichlet Process Mixture (Lee et al., 2020)."""
-
-from budwood.learners.cn_dpm.mixture import CNDPM
-
-__all__ = ["CNDPM"]

@@ -1,5 +1,0 @@
-"""Transformers with dynamic token expansion (Douillard et al., 2022)."""
-
-from budwood.learners.dytox.learner import DyTox
-
-__all__ = ["DyTox"]

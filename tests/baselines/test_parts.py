@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch.distributions import Normal, kl_divergence
+
+from budwood.baselines.parts.augmentation import Augmentation
+from budwood.baselines.parts.balanced import BalancedMemory
+from budwood.baselines.parts.latent import Gaussian
+
+
+@pytest.fixture
+def generator():
+    return torch.Generator().manual_seed(0)
+
+
+def test_gaussian_divergence_agrees_with_torchs(generator):
+    posterior, prior = (Gaussian(torch.randn(3, 8, generator=generator)) for _ in range(2))
+    q, p = (Normal(each.mean, (each.log_variance / 2).exp()) for each in (posterior, prior))
+    assert torch.allclose(posterior.divergence(prior), kl_divergence(q, p).sum(dim=1))
+    assert torch.allclose(posterior.divergence(), kl_divergence(q, Normal(0, 1)).sum(dim=1))
+
+
+def test_augmentation_mirrors_some_images_and_leaves_its_input_alone(digits, generator):
+    images = digits("0123", 40)[0]
+    original = images.clone()
+    augmented = Augmentation(padding=0, flip=True, generator=generator)(images)
+    mirrored = (augmented != images).flatten(1).any(dim=1)
+    assert 10 < mirrored.sum() < 30
+    assert torch.equal(augmented[mirrored], images[mirrored].flip(-1))
+    assert torch.equal(images, original)
+
+
+def test_balanced_memory_keeps_each_image_of_a_class_equally_often(generator):
+    def kept():
+        memory = BalancedMemory(4, generator)
+        memory.add(torch.arange(7), torch.tensor([0, 0, 0, 0, 1, 0, 0]))
+        return torch.stack(memory.images[0])
+
+    shares = torch.cat([kept() for _ in range(2000)]).bincount() / 2000
+    assert (shares[[0, 1, 2, 3, 5, 6]] - 2 / 6).abs().max() < 0.04
+
+
+def test_an_outlying_log_variance_leaves_the_bound_and_its_gradient_finite():
+    parameters = torch.tensor([[300.0, 240.0]], requires_grad=True)
+    posterior = Gaussian(parameters)
+    loss = posterior.divergence() + posterior.sample(torch.Generator()).square().sum()
+    loss.backward()
+    assert loss.isfinite().all()
+    assert parameters.grad.isfinite().all()
