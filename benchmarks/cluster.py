@@ -17,11 +17,13 @@ import torch
 from budwood import Model
 from budwood.backbones import batch_size_for
 from budwood.data import decode, open_labelled, survey
-from budwood.experts import ledger
-from budwood.experts.lesson import Lesson
-from budwood.model import sharding
-from budwood.model.methods import pixels_of
-from budwood.model.prediction import Asking
+from budwood.experts import fitting
+from budwood.experts.dataset import Dataset
+from budwood.model import repository_of, sharding
+from budwood.model.method import pixels_of
+from budwood.model.prediction import PredictionOptions
+from budwood.store import TensorFile
+from budwood.store.codecs import CODECS
 
 IMAGES = 100_000_000
 
@@ -35,34 +37,36 @@ def measure(size, folder):
     data = sets.load("textures", "train")
     model = Model(folder, image_size=size, device="cpu")
     model.learn(*data.per_class(2), adapter="sign-rkr", epochs=1)
-    predictor = model._predictor(Asking())
-    manifest, method = predictor.opened
-    (expert,) = method.experts.values()
+    manifest, method = repository_of(model).read()
+    (expert,) = method.ensemble.experts.values()
     length = sharding.shard_length(IMAGES, size, batch_size_for(method.backbone))
 
     source = open_labelled(*data, purpose="learn")
     found, surveying = timed(lambda: survey(source, size, skip_bad=False))
     images, decoding = timed(lambda: list(decode(source, size)))
-    lesson = Lesson(found.labels, lambda some: ((i.digest, pixels_of(i)) for i in found.read(some)))
+    dataset = Dataset(
+        found.labels, lambda some: ((i.digest, pixels_of(i)) for i in found.read(some))
+    )
 
     def first_shard():
-        digests, pixels = next(lesson.batches(length))
+        digests, pixels = next(dataset.batches(length))
         return pickle.dumps(({digest: found.labels[digest] for digest in digests}, pixels.numpy()))
 
     sent, sending = timed(first_shard)
     shard = pickle.loads(sent)
     assert len(shard[0]) == length, "this size makes shards larger than the data set"
-    predict = partial(sharding.shard_predictions, manifest, predictor.asking)
+    predict = partial(sharding.shard_predictions, manifest, PredictionOptions())
     predict(images[:8])  # loads the worker's backbone
-    network = expert.network.adapter_name, expert.network.file, None
-    evidence, summing = timed(lambda: sharding.shard_evidence(manifest, *network, shard))
-    returned = pickle.dumps(evidence)
-    _, adding = timed(lambda: [evidence + pickle.loads(returned) for _ in range(10)])
+    network = expert.adapter, expert.weights, None
+    statistics, summing = timed(lambda: sharding.shard_statistics(manifest, *network, shard))
+    returned = pickle.dumps(statistics)
+    _, adding = timed(lambda: [statistics + pickle.loads(returned) for _ in range(10)])
     records, predicting = timed(lambda: predict(images[:96]))
 
     tracemalloc.start()
     kept = survey(source, size, skip_bad=False)
-    pages = ledger.extended([], kept.labels, data.classes)
+    index, codec = fitting.extended({}, kept.labels), CODECS["ledger/"]
+    pages = [TensorFile.of(codec.encode(page(), data.classes)) for page in index.values()]
     memory, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     count = len(images)

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -12,10 +13,8 @@ from sets import Set, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
-from budwood.experts.expert import Expert
-from budwood.experts.network import Network
-from budwood.routing import Descriptor
-from budwood.store import TensorFile
+from budwood.experts.router import Density
+from budwood.model import repository_of
 
 # The cheaper the backbone, the less it hides of any cost that grows.
 SMALL_BACKBONE = "timm/resnet18.a1_in1k"
@@ -81,25 +80,18 @@ def experts(folder):
 
 def _copy_first_expert(model, count, data):
     """The copies' adapters are untrained, which costs the same. Each is routed three images."""
-    with model._keeper.draft() as draft:
-        held, backbone = draft.method.experts, draft.method.backbone
-        first = held["0"].record
+    with repository_of(model).transaction() as transaction:
+        held, backbone = transaction.method.ensemble.experts, transaction.method.backbone
         for number in range(len(held), count):
             adapter = ADAPTERS["sign-rkr"](
                 backbone, generator=torch.Generator().manual_seed(number)
             )
             pixels = pixels_of(data.images[3 * number : 3 * number + 3], backbone.image_size)
-            summaries = backbone.summary(backbone.shared(pixels))
-            descriptor = Descriptor.fit(summaries.mean(dim=0), 2 * summaries.T.cov(), 3)
-            own = {
-                "adapter": Network.of(backbone, adapter).file,
-                "descriptor": TensorFile.of(descriptor.tensors()),
-            }
-            record = first.model_copy(
-                update={"name": str(number), "inference": first.inference | own}
-            )
-            held[record.name] = Expert(record, backbone, None)
-        draft.save("copied experts")
+            routing = backbone.summary(backbone.shared(pixels))
+            density = Density.fit(routing.mean(dim=0), 2 * routing.T.cov(), 3)
+            name = str(number)
+            held[name] = replace(held["0"], name=name, weights=adapter.pack(), density=density)
+        transaction.save("copied experts")
 
 
 def classes(folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from budwood.data import decode, open_labelled, open_unlabelled
-from budwood.model.methods import batch_of
+from budwood.model.method import batch_of
 
 
 class Set(NamedTuple):

@@ -21,8 +21,9 @@ from budwood.backbones import fast_precision, load_backbone, mixed_precision
 from budwood.baselines.base import Setting
 from budwood.baselines.er import ExperienceReplay
 from budwood.config import DEFAULT_BACKBONE
-from budwood.experts.lesson import Lesson
-from budwood.experts.practice import BATCH, Practice
+from budwood.experts.dataset import Dataset
+from budwood.experts.policy import BATCH
+from budwood.experts.sampler import BatchSampler
 
 CPU, SIZE = torch.device("cpu"), 224
 RANK = ADAPTERS["sign-rkr"].default_rank
@@ -96,8 +97,8 @@ def trainer(name, steps):
     if name == "ours, all patches":
         backbone.thin = lambda hidden, generator: hidden
     adapter = ADAPTERS["sign-rkr"](backbone, generator=generator)
-    lesson = Lesson.of(pixels[: 4 * BATCH], data.labels[: 4 * BATCH])
-    batches = Practice(lesson, data.classes, backbone, adapter, None, generator).batches()
+    dataset = Dataset.of(pixels[: 4 * BATCH], data.labels[: 4 * BATCH])
+    batches = BatchSampler(dataset, data.classes, backbone, adapter, None, generator).batches()
     head = nn.Linear(backbone.width, 10)
     return lambda: train(adapter, backbone, head, islice(batches, steps), steps)
 

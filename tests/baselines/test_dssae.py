@@ -7,7 +7,9 @@ from budwood.baselines.base import Setting
 from budwood.baselines.dssae import DSCNNE, DSSAE
 from budwood.baselines.dssae.growth import ExpansionTest
 from budwood.errors import BudwoodError, ModelError
-from budwood.model.dssae import StoredDSSAE
+from budwood.model.backbones import Backbones
+from budwood.model.dssae import DSSAEMethod
+from budwood.model.repository import METHODS
 from budwood.store import Manifest, TensorFile
 
 SETTING = Setting(image_size=8, channels=1, memory_size=100)
@@ -17,12 +19,12 @@ def restored(method, size, contents, learns=True):
     manifest = Manifest(
         revision=1, summary="", method=method, backbone=None, image_size=size, contents=contents
     )
-    return StoredDSSAE.restore(manifest, torch.device("cpu"), learns).learner
+    return METHODS[method].restore(manifest, Backbones(torch.device("cpu")), learns).learner
 
 
 def reloaded(learner, *, checkpoint=True):
     method, size = type(learner).__name__.lower(), learner.setting.image_size
-    return restored(method, size, StoredDSSAE(learner).contents(), checkpoint)
+    return restored(method, size, DSSAEMethod(learner).contents(), checkpoint)
 
 
 def assert_identical(first, second):
@@ -30,7 +32,7 @@ def assert_identical(first, second):
 
 
 def assert_same_state(first, second):
-    assert StoredDSSAE(first).contents().same_as(StoredDSSAE(second).contents())
+    assert DSSAEMethod(first).contents().same_as(DSSAEMethod(second).contents())
 
 
 @pytest.fixture(scope="module")
@@ -202,7 +204,7 @@ def test_refusals_name_their_cause(learner, unfinished, digits):
 
 
 def test_damaged_state_is_refused(learner):
-    contents = StoredDSSAE(learner).contents()
+    contents = DSSAEMethod(learner).contents()
     for method, change in [
         ("dssae", {"state": contents.state | {"classes": ["0"]}}),
         ("dssae", {"state": contents.state | {"threshold": -1}}),

@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 from pictures import digits
 
 from budwood import Model, ModelError
+from budwood.model import repository_of
 from budwood.store import Folder
 from budwood.store.folder import KEPT_REVISIONS
 
@@ -152,7 +153,7 @@ class Verbs(RuleBasedStateMachine):
     @invariant()
     def loading_it_afresh_changes_no_answer(self):
         afresh = Model(self.model.path)
-        afresh._keeper._restorer = self.model._keeper._restorer  # which no verb changes
+        repository_of(afresh).backbones = repository_of(self.model).backbones  # to save time
         assert answers_of(afresh, self.now.tasks) == self.now.answers
 
 

@@ -9,7 +9,7 @@ from forgery import fields_of, put, seal, tensors_of
 from pictures import digits
 
 from budwood import Model, ModelError
-from budwood.model import dssae, sharding
+from budwood.model import dssae, repository_of, sharding
 
 PROBES = digits("01", 1, skip=100)[0]
 DAMAGE = {
@@ -163,7 +163,6 @@ def test_a_leftover_link_is_not_written_through(experts, tmp_path):
 
 @pytest.mark.parametrize("kind", ["experts", "ensemble"])
 def test_checked_files_still_travel_to_a_worker(kind, request):
-    manifest, _ = Model(request.getfixturevalue(kind))._keeper.read()
-    name = manifest.backbone and manifest.backbone.name
-    portable = sharding._portable(manifest, manifest.contents, name)
-    assert sharding._restored(pickle.loads(pickle.dumps(portable))).contents().experts
+    portable = sharding.portable(*repository_of(Model(request.getfixturevalue(kind))).read())
+    assert not any(expert.learning for expert in portable.contents.experts)
+    assert sharding.restored(pickle.loads(pickle.dumps(portable))).contents().experts

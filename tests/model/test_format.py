@@ -11,8 +11,7 @@ from format_one import ADAPTERS, SIZE, image
 from safetensors import safe_open
 
 from budwood import Model
-from budwood.heads import Sums
-from budwood.model import dssae
+from budwood.model import dssae, repository_of
 
 # For images 5, 6 and 7 in turn: the score of red, and the unknown level. Never update these.
 ANSWERS = {
@@ -45,7 +44,7 @@ def frozen(backbone, tmp_path):
 
 
 def assert_answers(model, expected, task=None):
-    manifest, method = model._keeper.read()
+    manifest, method = repository_of(model).read()
     pixels = torch.tensor(np.stack([image(number, manifest.image_size) for number in (5, 6, 7)]))
     answers = method.answer(pixels.permute(0, 3, 1, 2), task)
     assert {tuple(answer.classes) for answer in answers} == {("red", "blue")}
@@ -88,8 +87,7 @@ def test_a_frozen_model_learns_on(frozen):
 
 
 def test_a_scatter_is_its_upper_triangle_row_by_row(frozen):
-    entry = fields_of(frozen)["contents"]["experts"][0]["learning"]["features"]
-    sums = Sums.from_tensors(tensors_of(frozen, entry), ["red", "blue"])
+    sums = repository_of(Model(frozen)).read().method.ensemble.experts["head"].feature_sums()
     assert torch.equal(sums.scatter, format_one.scatter(format_one.WIDTH))
 
 

@@ -12,7 +12,9 @@ from tiny_backbones import FAMILIES
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.backbones import precision
-from budwood.experts import ledger
+from budwood.experts import fitting
+from budwood.model import repository_of
+from budwood.store import Folder
 
 PROBES = digits("0123", 4, skip=100)[0]
 
@@ -88,12 +90,12 @@ def test_only_new_images_are_learned(new_model):
 
 
 def test_hashes_are_appended_to_the_last_page_only(new_model, monkeypatch):
-    monkeypatch.setattr(ledger, "PAGE", 8)
+    monkeypatch.setattr(fitting, "PAGE", 8)
     model = new_model()
     model.learn(*digits("01", 10))
-    pages = model._keeper.folder.current().contents.experts[0].ledger
+    pages = Folder(model.path).current().contents.experts[0].ledger
     model.learn(*digits("01", 5, skip=10))
-    after = model._keeper.folder.current().contents.experts[0].ledger
+    after = Folder(model.path).current().contents.experts[0].ledger
     assert len(after) == 4
     assert [page.sha256 for page in after[:2]] == [page.sha256 for page in pages[:2]]
     assert model.learn(*digits("01", 15)).already_learned == 30
@@ -241,7 +243,8 @@ def test_sketches_follow_classes_that_are_relabelled_whole(new_model):
     models[0].learn(images, labels[::-1])
     for model in models:
         model.learn(images, labels)
-    corrected, right = (m._keeper.read().method.experts["expert-1"].sketches() for m in models)
+    ensembles = (repository_of(model).read().method.ensemble for model in models)
+    corrected, right = (each.experts["expert-1"].class_prototypes() for each in ensembles)
     assert right.keys() == {"0", "1"}
     torch.testing.assert_close(corrected, right)
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.model import dssae
+from budwood.store import Folder
 
 METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "dscnne"}}
 
@@ -30,7 +31,7 @@ def time_to_learn(short_stretches, monkeypatch):
 
 
 def contents(model):
-    return model._keeper.folder.current().contents.model_dump_json()
+    return Folder(model.path).current().contents.model_dump_json()
 
 
 def test_a_stream_is_one_revision_and_running_it_again_changes_nothing(fresh, time_to_learn):

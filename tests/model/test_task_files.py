@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from budwood import BackboneError, BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
-from budwood.model.task_file import KEY, TaskFile
+from budwood.store.task_file import KEY, TaskFile
 
 NUMBERS = count()
 PROBES = digits("012", 3, skip=100)[0] + textures(count=1, skip=100)[0]
@@ -71,7 +71,7 @@ def test_a_model_rebuilt_from_its_task_files_routes_the_same(new_model, tmp_path
 
 def test_ten_classes_on_dinov2_small_fit_in_200_kb(new_model):
     model = new_model("facebook/dinov2-small", image_size=28)
-    # 130 images give the descriptor its full rank. The image size has no say in the file's.
+    # 130 images give the density its full rank. The image size has no say in the file's.
     model.learn(*digits("0123456789", 13), task="digits", adapter="sign-rkr", epochs=1)
     file = packed(model)
     assert len(TaskFile.read(file).parts["inference/descriptor"]["axes"]) == 32
@@ -196,7 +196,7 @@ def test_other_files_are_refused(donor, tmp_path):
     refuses(donor, file, "no task file")
     save_file({"weights": torch.ones(1)}, file)
     refuses(donor, file, "holds tensors, but is no task file")
-    save_file({}, file, {KEY: '{"format": 2}'})
+    save_file({}, file, {KEY: '{"format": 99}'})
     refuses(donor, file, "Install a newer one")
 
 

@@ -109,7 +109,7 @@ def serve(folder, client_of):
 @pytest.fixture
 def held_lesson(serve, monkeypatch):
     """Stops a lesson at its last report of progress, with the model locked, until this is set."""
-    release, lesson = threading.Event(), learning.Lesson
+    release, lesson = threading.Event(), learning.Dataset
 
     def held(labels, read, progress):
         def report(stage, done, total):
@@ -119,6 +119,6 @@ def held_lesson(serve, monkeypatch):
 
         return lesson(labels, read, report)
 
-    monkeypatch.setattr(learning, "Lesson", held)
+    monkeypatch.setattr(learning, "Dataset", held)
     yield release
     release.set()

@@ -12,7 +12,7 @@ from PIL import Image
 
 from budwood import Model
 from budwood.data import limits
-from budwood.model.methods import StoredExperts
+from budwood.model.experts import ExpertsMethod
 from budwood.serve import gate
 from budwood.serve.batching import Batcher
 
@@ -42,7 +42,7 @@ def network(serve, monkeypatch):
     class Network:
         release, batches, asked = threading.Event(), [], []
 
-    answer, ask = StoredExperts.answer, Batcher.ask
+    answer, ask = ExpertsMethod.answer, Batcher.ask
 
     def held(self, pixels, task):
         Network.batches.append(len(pixels))
@@ -54,7 +54,7 @@ def network(serve, monkeypatch):
         Network.asked.append(image)
         return future
 
-    monkeypatch.setattr(StoredExperts, "answer", held)
+    monkeypatch.setattr(ExpertsMethod, "answer", held)
     monkeypatch.setattr(Batcher, "ask", noted)
     yield Network
     Network.release.set()
@@ -187,7 +187,7 @@ def test_a_stalled_upload_gives_up_its_place(serve, unseen, monkeypatch):
 def test_a_fault_in_the_network_fails_only_its_own_batch(serve, unseen, monkeypatch, client_of):
     client = serve()
     with monkeypatch.context() as patch:
-        patch.setattr(StoredExperts, "answer", lambda *_: 1 / 0)
+        patch.setattr(ExpertsMethod, "answer", lambda *_: 1 / 0)
         assert client_of(client.base_url).predict(unseen["0"][0]).status_code == 500
     assert client.predict(unseen["0"][0]).status_code == 200
 

@@ -1,13 +1,12 @@
 import shutil
 import threading
+from functools import partial
 
 import pytest
 from pictures import snapshot
 
 from budwood import BudwoodError, Model
 from budwood.data import Sample
-from budwood.model.keeper import Keeper
-from budwood.progress import silent
 from budwood.serve import Settings
 from budwood.serve.jobs import Teacher
 
@@ -71,7 +70,7 @@ def test_one_job_runs_at_a_time_with_progress_while_predictions_go_on(
 
 
 def test_stopping_ends_a_job_and_changes_nothing(folder, unseen, eventually):
-    teacher = Teacher(Keeper(folder, None, None, None, "cpu", silent))
+    teacher = Teacher(partial(Model, folder, device="cpu"))
 
     def stop_and_read():
         threading.Thread(target=teacher.stop).start()

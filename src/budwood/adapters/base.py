@@ -1,16 +1,15 @@
 """What every adapter promises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from budwood.adapters import packing
-from budwood.adapters.change import Change
+from budwood.adapters.change import Change, Statistics
 from budwood.adapters.packing import Packed, Reader
-from budwood.adapters.statistics import Statistics
 from budwood.backbones import Backbone, Reach
 from budwood.errors import BudwoodError
 
@@ -70,6 +69,10 @@ class Adapter(nn.Module, ABC):
                 }
             )
         return backbone
+
+    def entry(self, view: Backbone) -> Callable[[Tensor], Tensor]:
+        """Where its reach begins: that takes the shared blocks' output, or else pixels."""
+        return view.later if self.reach == "later" else view
 
     def pack(self) -> dict[str, Tensor]:
         """Everything `unpack` needs, as at most three flat tensors on the CPU."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.backbones import Layer
@@ -28,6 +29,24 @@ class _Changed(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.change(self.frozen, x)
+
+
+class Statistics(Change):
+    """A task's own running mean and variance, under the frozen BatchNorm's scale and shift."""
+
+    def __init__(self, mean: Tensor, variance: Tensor) -> None:
+        super().__init__()
+        self.mean, self.variance = nn.Buffer(mean), nn.Buffer(variance)
+
+    def forward(self, norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
+        # One small image can leave one value per channel, which has no variance to measure.
+        measure = self.training and x.numel() > x.shape[1]
+        return F.batch_norm(
+            x, self.mean, self.variance, norm.weight, norm.bias, training=measure, eps=norm.eps
+        )
+
+    def stored(self) -> list[Tensor]:
+        return [self.mean, self.variance]
 
 
 def run_with(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

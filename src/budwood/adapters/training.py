@@ -1,6 +1,6 @@
 """Gradient descent on an adapter, through a linear head that is thrown away afterwards."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -13,11 +13,6 @@ from budwood.backbones import Backbone, mixed_precision
 HEAD_LEARNING_RATE = 3e-3
 LABEL_SMOOTHING = 0.1
 WARM_UP = 0.15
-
-
-def entry(adapter: Adapter, network: Backbone) -> Callable[[Tensor], Tensor]:
-    """Where the adapter's reach begins: it takes the shared blocks' output, or else pixels."""
-    return network.later if adapter.reach == "later" else network
 
 
 def training_precision(backbone: Backbone) -> AbstractContextManager[object]:
@@ -34,7 +29,7 @@ def train(
 ) -> None:
     """One cycle of Adam over `steps` batches of inputs to `entry`, with their class indices."""
     device = backbone.device
-    features_of = entry(adapter, adapter.train().attach(backbone))
+    features_of = adapter.entry(adapter.train().attach(backbone))
     head_group = {"params": list(head.to(device).parameters()), "lr": HEAD_LEARNING_RATE}
     optimiser = torch.optim.Adam([*adapter.parameter_groups(), head_group], fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _one_cycle(step, steps))

@@ -1,6 +1,7 @@
 """budwood's own method behind the interface of the methods that it is compared with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,9 +12,11 @@ from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import BuiltIn
 from budwood.data import stretch_length
 from budwood.errors import ModelError
-from budwood.experts.ensemble import Experts
-from budwood.experts.lesson import Lesson
-from budwood.experts.teaching import Recipe
+from budwood.experts.dataset import Dataset
+from budwood.experts.ensemble import Ensemble
+from budwood.experts.learning import EnsembleUpdate
+from budwood.experts.policy import TrainingOptions
+from budwood.store.ensemble import contents_of
 
 
 class StreamingExperts(BuiltIn):
@@ -29,8 +32,8 @@ class StreamingExperts(BuiltIn):
         super().__init__(setting)
         self.capacity = max(1, min(setting.memory_size, stretch_length(setting.image_size)))
         self.buffer: list[tuple[Tensor, str]] = []
-        self.ensemble: Experts | None = None
-        self._preview: Experts | None = None  # of the ensemble with the buffer's images added
+        self.ensemble: Ensemble | None = None
+        self._preview: Ensemble | None = None  # of the ensemble with the buffer's images added
 
     def observe(self, images: Tensor, labels: Sequence[str]) -> None:
         pixels = self._rgb(images, labels)
@@ -43,13 +46,13 @@ class StreamingExperts(BuiltIn):
 
     def finish(self) -> None:
         if self.buffer:
-            self.ensemble = self._taught(Recipe(seed=self.setting.seed))
+            self.ensemble = self._taught(TrainingOptions(seed=self.setting.seed))
             self.buffer, self._preview = [], None
 
     def predict(self, images: Tensor) -> list[str]:
         pixels = self._rgb(images)
         if self.buffer and self._preview is None:
-            self._preview = self._taught(Recipe("head"))
+            self._preview = self._taught(TrainingOptions("head"))
         if (ensemble := self._preview or self.ensemble) is None or not self.classes:
             raise ModelError("Nothing has been learned yet: observe some images first.")
         return best_labels(ensemble, pixels) if len(pixels) else []
@@ -65,16 +68,18 @@ class StreamingExperts(BuiltIn):
             return waiting
         backbone = self.ensemble.backbone
         filters = [] if self.needs.pretraining else backbone.state_dict().values()
-        files = self.ensemble.contents().files()
+        files = contents_of(self.ensemble).files()
         return waiting + sum(file.size for file in files) + sum(part.nbytes for part in filters)
 
-    def _taught(self, recipe: Recipe) -> Experts:
+    def _taught(self, options: TrainingOptions) -> Ensemble:
         """A copy of the ensemble that has learned the buffer."""
         if (before := self.ensemble) is None:
-            after = Experts(self._patches())
+            after = Ensemble(self._patches())
         else:
-            after = Experts(before.backbone, before.contents(), before.experts.values())
-        after.learn(Lesson.of(*zip(*self.buffer, strict=True)), None, recipe, in_order=True)
+            after = replace(before, experts=dict(before.experts))
+        EnsembleUpdate(after).learn(
+            Dataset.of(*zip(*self.buffer, strict=True)), None, options, in_order=True
+        )
         return after
 
     def _patches(self) -> Backbone:
@@ -93,10 +98,10 @@ class PretrainedExperts(StreamingExperts):
 
     def __init__(self, setting: Setting, *, backbone: Backbone) -> None:
         super().__init__(setting)
-        self.ensemble = Experts(backbone)
+        self.ensemble = Ensemble(backbone)
 
 
-def best_labels(ensemble: Experts, pixels: Tensor, task: str | None = None) -> list[str]:
+def best_labels(ensemble: Ensemble, pixels: Tensor, task: str | None = None) -> list[str]:
     batches = pixels.split(batch_size_for(ensemble.backbone))
     answers = (answer for few in batches for answer in ensemble.answer(few, task))
     return [answer.classes[int(answer.probabilities.argmax())] for answer in answers]

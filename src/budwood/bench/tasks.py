@@ -21,10 +21,12 @@ from budwood.bench.experts import best_labels
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
 from budwood.bench.protocols import NamedTasks
-from budwood.experts.ensemble import Experts
-from budwood.experts.lesson import Lesson
-from budwood.experts.teaching import Recipe
+from budwood.experts.dataset import Dataset
+from budwood.experts.ensemble import Ensemble
+from budwood.experts.learning import EnsembleUpdate
+from budwood.experts.policy import TrainingOptions
 from budwood.progress import Progress
+from budwood.store.ensemble import contents_of
 
 
 class TaskLearner(Protocol):
@@ -122,12 +124,16 @@ class ExpertPerTask:
     """`learn --task` with its defaults. The protocol's epochs and rates are not for it."""
 
     def __init__(self, backbone: Backbone, seed: int, progress: Progress) -> None:
-        self.ensemble, self.recipe, self.progress = Experts(backbone), Recipe(seed=seed), progress
+        self.ensemble, self.options, self.progress = (
+            Ensemble(backbone),
+            TrainingOptions(seed=seed),
+            progress,
+        )
 
     def learn(self, task: str, images: Images, stage: str) -> None:
         self.progress(stage, 0, 1)
         views = [images.store[row] for row in images.rows.tolist()]
-        self.ensemble.learn(Lesson.of(views, images.labels), task, self.recipe)
+        EnsembleUpdate(self.ensemble).learn(Dataset.of(views, images.labels), task, self.options)
         self.progress(stage, 1, 1)
 
     def predict(self, task: str, images: Images) -> list[str]:
@@ -138,7 +144,7 @@ class ExpertPerTask:
 
     def describe(self, result: Measurement) -> None:
         """As for the adapters, only what prediction needs is counted."""
-        records = self.ensemble.contents().experts
+        records = contents_of(self.ensemble).experts
         result.stored_bytes = sum(file.size for r in records for file in r.inference.values())
         result.experts = len(records)
 

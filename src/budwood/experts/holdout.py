@@ -11,11 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from budwood.experts.digests import digests_from, digests_tensor
-
-BUDGET = 400
-MOST_PER_CLASS = 100
-SHARE = 5  # at most one image in five of a class is measured
+from budwood.experts import policy
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Rows:
     digests: list[bytes]
     labels: list[str]
     features: Tensor
-    summaries: Tensor
+    routing: Tensor  # the routing features
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -39,7 +35,7 @@ class Rows:
             [digest for part in parts for digest in part.digests],
             [label for part in parts for label in part.labels],
             torch.cat([part.features for part in parts]),
-            torch.cat([part.summaries for part in parts]),
+            torch.cat([part.routing for part in parts]),
         )
 
     @property
@@ -54,25 +50,11 @@ class Rows:
 
     def _take(self, rows: list[int]) -> "Rows":
         digests, labels = [self.digests[r] for r in rows], [self.labels[r] for r in rows]
-        return Rows(digests, labels, self.features[rows], self.summaries[rows])
+        return Rows(digests, labels, self.features[rows], self.routing[rows])
 
     def targets(self, classes: Sequence[str]) -> Tensor:
         places = {name: place for place, name in enumerate(classes)}
         return torch.tensor([places[label] for label in self.labels], dtype=torch.long)
-
-    def tensors(self, classes: Sequence[str]) -> dict[str, Tensor]:
-        return {
-            "digests": digests_tensor(self.digests),
-            "targets": self.targets(classes),
-            "features": self.features,
-            "summaries": self.summaries,
-        }
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor], classes: Sequence[str]) -> Self:
-        labels = [classes[target] for target in tensors["targets"].tolist()]
-        digests = digests_from(tensors["digests"])
-        return cls(digests, labels, tensors["features"], tensors["summaries"])
 
 
 def kept(candidates: Mapping[bytes, str], counts: Mapping[str, int]) -> set[bytes]:
@@ -80,15 +62,18 @@ def kept(candidates: Mapping[bytes, str], counts: Mapping[str, int]) -> set[byte
     return _lowest(candidates, dict.fromkeys(counts, _quota(len(counts))))
 
 
-def measured(candidates: Mapping[bytes, str], counts: Mapping[str, int]) -> set[bytes]:
+def validated(candidates: Mapping[bytes, str], counts: Mapping[str, int]) -> set[bytes]:
     """Those of `kept` that their classes can spare. A class of one image spares none."""
     quota = _quota(len(counts))
-    spared = {name: min(quota, max(1, count // SHARE), count - 1) for name, count in counts.items()}
+    spared = {
+        name: min(quota, max(1, count // policy.VALIDATED_ONE_IN), count - 1)
+        for name, count in counts.items()
+    }
     return _lowest(candidates, spared)
 
 
 def _quota(classes: int) -> int:
-    return min(MOST_PER_CLASS, max(1, BUDGET // classes))
+    return min(policy.MOST_HELD_OUT_PER_CLASS, max(1, policy.HELD_OUT // classes))
 
 
 def _lowest(candidates: Mapping[bytes, str], quotas: Mapping[str, int]) -> set[bytes]:

@@ -1,5 +1,6 @@
-"""The backbone under one stored adapter."""
+"""The backbone under one adapter."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,38 +9,36 @@ import torch
 from torch import Tensor
 
 from budwood.adapters import ADAPTERS, Adapter
-from budwood.adapters.training import entry
+from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
-from budwood.store import TensorFile
 
 PLAIN = "head"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Network:
-    """It always runs the adapter as stored, so an answer is the same before and after a reload."""
+    """It always runs the adapter as packed, so an answer is the same before and after a reload."""
 
     backbone: Backbone
-    adapter_name: str = PLAIN
-    file: TensorFile | None = None
-    base: TensorFile | None = None  # Mask-RKR's
+    adapter: str = PLAIN
+    weights: Packed | None = None
+    base: Packed | None = None  # Mask-RKR's
 
     @classmethod
-    def of(cls, backbone: Backbone, adapter: Adapter, base: TensorFile | None = None) -> Self:
-        if (new_base := adapter.new_base()) is not None:
-            base = TensorFile.of(new_base)
-        return cls(backbone, adapter.name, TensorFile.of(adapter.pack()), base)
+    def of(cls, backbone: Backbone, adapter: Adapter, base: Packed | None = None) -> Self:
+        return cls(backbone, adapter.name, adapter.pack(), adapter.new_base() or base)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Equal for two networks of one model that compute the same."""
-        return self.file.sha256 if self.file else PLAIN
+        digest = hashlib.sha256(self.adapter.encode())
+        for _, tensor in sorted((self.weights or {}).items()):
+            digest.update(tensor.numpy().data)
+        return digest.hexdigest()
 
     def unpack(self) -> Adapter:
         """A copy of the adapter, which may be trained."""
-        tensors = self.file.load() if self.file else {}
-        base = self.base.load() if self.base else None
-        return ADAPTERS[self.adapter_name].unpack(self.backbone, tensors, base)
+        return ADAPTERS[self.adapter].unpack(self.backbone, self.weights or {}, self.base)
 
     @cached_property
     def _attached(self) -> tuple[Adapter, Backbone]:
@@ -52,10 +51,10 @@ class Network:
         adapter, view = self._attached
         inputs = hidden if adapter.reach == "later" else pixels
         assert inputs is not None
-        return entry(adapter, view)(inputs).cpu()
+        return adapter.entry(view)(inputs).cpu()
 
     @torch.no_grad()
-    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Features for the head, and summaries for the descriptor."""
+    def embed(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Features for the head, and routing features for the density."""
         hidden = self.backbone.shared(pixels)
         return self.features(hidden, pixels), self.backbone.summary(hidden).cpu()

@@ -29,8 +29,8 @@ def write(experts: Sequence[Expert], folder: Path, progress: Progress) -> None:
     """Nothing of an earlier export is replaced until every new file is whole."""
     labels = {
         "budwood_export": FORMAT,
-        "image_size": experts[0].network.backbone.image_size,
-        "tasks": [{"name": expert.name, "classes": expert.classes} for expert in experts],
+        "image_size": experts[0].backbone.image_size,
+        "tasks": [{"name": expert.name, "classes": list(expert.classes)} for expert in experts],
     }
     try:
         _require_room(folder)

@@ -13,12 +13,11 @@ import torch.nn.functional as F
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor
 
-from budwood.adapters.training import entry
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts.expert import Expert
+from budwood.experts.router import route
 from budwood.export.tracing import OPSET, Tracer, Value
 from budwood.progress import Progress, track
-from budwood.routing import route
 
 IR_VERSION = 9  # the oldest that has this opset, so that older runtimes load it
 OUTPUTS = ("task", "label", "scores", "unknown", "unknown_level")
@@ -27,7 +26,7 @@ Branch = tuple[list[NodeProto], list[Value]]
 
 
 def build(experts: Sequence[Expert], progress: Progress) -> ModelProto:
-    tracer, size = Tracer(), experts[0].network.backbone.image_size
+    tracer, size = Tracer(), experts[0].backbone.image_size
     image = Value(tracer.name(), torch.zeros(size, size, 3, dtype=torch.uint8))
     nodes, results = _one_image(tracer, experts, image, progress)
     body = _subgraph(tracer, nodes, results, [_declare(image)])
@@ -49,8 +48,8 @@ def build(experts: Sequence[Expert], progress: Progress) -> ModelProto:
 def _one_image(
     tracer: Tracer, experts: Sequence[Expert], image: Value, progress: Progress
 ) -> Branch:
-    nodes, (pixels, hidden, summary, task) = tracer.trace(
-        partial(_routed, experts), [image], [experts[0].network.backbone]
+    nodes, (pixels, hidden, routing, task) = tracer.trace(
+        partial(_routed, experts), [image], [experts[0].backbone]
     )
 
     def look_up(table: list[int]) -> str:
@@ -71,7 +70,7 @@ def _one_image(
 
     most = max(len(expert.classes) for expert in experts)
     heads = [
-        tracer.trace(partial(_answered, expert, most), [features, summary])
+        tracer.trace(partial(_answered, expert, most), [features, routing])
         for expert in track(experts, "Tracing heads", len(experts), progress)
     ]
     head_nodes, answers = _choose(tracer, task.name, heads)
@@ -79,14 +78,14 @@ def _one_image(
 
 
 def _routed(experts: Sequence[Expert], image: Tensor) -> tuple[Tensor, ...]:
-    backbone, pixels = experts[0].network.backbone, image.permute(2, 0, 1)[None]
+    backbone, pixels = experts[0].backbone, image.permute(2, 0, 1)[None]
     hidden = backbone.shared(pixels)
-    summary = backbone.summary(hidden)
-    return pixels, hidden, summary, route([expert.descriptor for expert in experts], summary)[0]
+    routing = backbone.summary(hidden)
+    return pixels, hidden, routing, route([expert.density for expert in experts], routing)[0]
 
 
-def _answered(expert: Expert, most: int, features: Tensor, summary: Tensor) -> tuple[Tensor, ...]:
-    scores, level = (result[0] for result in expert.answer(features, summary))
+def _answered(expert: Expert, most: int, features: Tensor, routing: Tensor) -> tuple[Tensor, ...]:
+    scores, level = (result[0] for result in expert.answer(features, routing))
     padded = F.pad(scores, (0, most - len(expert.classes)))
     return scores.argmax(dim=0), padded, level > 1 - DEFAULT_UNKNOWN_RATE, level
 
@@ -109,8 +108,8 @@ def _features(
     tracer: Tracer, alike: Sequence[Expert], pixels: Value, hidden: Value, member: str
 ) -> Branch:
     adapters = [expert.network.unpack() for expert in alike]
-    views = [adapter.attach(alike[0].network.backbone) for adapter in adapters]
-    run, start = entry(adapters[0], views[0]), hidden if adapters[0].reach == "later" else pixels
+    views = [adapter.attach(alike[0].backbone) for adapter in adapters]
+    run, start = adapters[0].entry(views[0]), hidden if adapters[0].reach == "later" else pixels
     return tracer.trace(lambda x: (run(x),), [start], views, member)
 
 

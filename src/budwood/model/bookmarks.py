@@ -27,16 +27,16 @@ class RowReader:
 
     def take(self, length: int, skip_bad: bool) -> tuple[list[Decoded], str | None]:
         """The next rows, and the fault that cut them short, if one did."""
-        stretch: list[Decoded] = []
+        chunk: list[Decoded] = []
         try:
             for image in islice(self.images, length):
                 if image.error and not skip_bad:
-                    return stretch, f"{image.name}: {image.error}."
+                    return chunk, f"{image.name}: {image.error}."
                 self._count(image)
-                stretch.append(image)
+                chunk.append(image)
         except DataError as error:
-            return stretch, f"{str(error).rstrip('.')}."
-        return stretch, None
+            return chunk, f"{str(error).rstrip('.')}."
+        return chunk, None
 
     def _count(self, image: Decoded) -> None:
         self.rows += 1

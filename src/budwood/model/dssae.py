@@ -1,70 +1,87 @@
 """DSSAE and DSCNNE as methods that a model stores."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from budwood.answers import Answer, Outcome
 from budwood.baselines.base import Setting
 from budwood.baselines.dssae import DSCNNE, DSSAE
 from budwood.baselines.dssae.growth import ExpansionTest
+from budwood.config import MethodName
 from budwood.data import Decoded
 from budwood.errors import ModelError
-from budwood.model.methods import batch_of
+from budwood.experts.answers import Answer, Outcome
+from budwood.model.backbones import Backbones
+from budwood.model.method import Ability, Method, Start, batch_of
 from budwood.progress import Progress
 from budwood.results import Decision
-from budwood.store import Contents, ExpertRecord, Manifest, TensorFile, dssae_forms
+from budwood.store import Contents, ExpertRecord, Manifest, TensorFile
+from budwood.store import dssae as files
 
-KINDS = {"dssae": DSSAE, "dscnne": DSCNNE}
 BUFFER = 2000  # images
 
 
-class StoredDSSAE:
+class DSSAEMethod(Method):
+    name: ClassVar[MethodName] = "dssae"
+    learner_type: ClassVar[type[DSSAE]] = DSSAE
+    network = "vit"
+    has_tasks = False
+    refusals: ClassVar[Mapping[Ability, str]] = {
+        "learn": "A {method} model learns from streams only. Use `stream`.",
+        "teach": "A {method} model learns from streams only. Leave out --teach.",
+        "share": "A {method} model's experts are no tasks, so it has no task files.",
+        "export": "Only a model of the experts method can be exported, not a {method} one.",
+    }
     batch_size = 256
 
     def __init__(self, learner: DSSAE) -> None:
         self.learner = learner
 
     @classmethod
-    def start(cls, method: str, first: Tensor, seed: int, device: torch.device) -> Self:
+    def start(cls, backbones: Backbones, start: Start) -> Self:
         """The stream's first images decide whether it is read as grey."""
+        first = start.images()
         is_grey = torch.equal(first, first[:, :1].expand_as(first))
         setting = Setting(
             first.shape[-1],
             channels=1 if is_grey else 3,
-            seed=seed,
-            device=str(device),
+            seed=start.seed,
+            device=str(backbones.device),
             memory_size=BUFFER,
         )
-        return cls(KINDS[method](setting))
+        return cls(cls.learner_type(setting))
 
     @classmethod
-    def restore(cls, manifest: Manifest, device: torch.device, learns: bool) -> Self:
+    def restore(
+        cls, manifest: Manifest, backbones: Backbones, learns: bool, earlier: Method | None = None
+    ) -> Self:
         """Only one that `learns` reads the checkpoint."""
-        contents, state = manifest.contents, dssae_forms.checked_state(manifest)
+        contents, state = manifest.contents, files.checked_state(manifest)
         setting = Setting(
             manifest.image_size,
             channels=state.channels,
-            device=str(device),
+            device=str(backbones.device),
             memory_size=state.buffer_size,
         )
-        learner = KINDS[manifest.method](setting, steps_per_batch=state.steps_per_batch)
+        learner = cls.learner_type(setting, steps_per_batch=state.steps_per_batch)
         learner.classes, learner.samples_seen = state.classes, state.images_seen
         learner.expansion = ExpansionTest(state.threshold, state.calibrated)
         try:
             for record in contents.experts:
-                learner.add_stored(dict(record.classes), record.inference["network"].load())
+                learner.add_stored(
+                    dict(record.classes), files.load_network(manifest, state, record)
+                )
             if learns:
-                learner.resume(contents.shared["checkpoint"].load())
+                learner.resume(files.load_checkpoint(manifest, state))
         except RuntimeError as error:
             raise ModelError(f"The model is damaged: {error}") from error
         return cls(learner)
 
     def contents(self) -> Contents:
         learner = self.learner
-        state = dssae_forms.State(
+        state = files.State(
             channels=learner.setting.channels,
             buffer_size=learner.setting.memory_size,
             steps_per_batch=learner.steps_per_batch,
@@ -92,7 +109,7 @@ class StoredDSSAE:
             )
         ]
 
-    def take(
+    def learn_chunk(
         self, images: Sequence[Decoded], task: str | None, seed: int, progress: Progress
     ) -> Outcome:
         known = len(self.learner.growth)
@@ -130,9 +147,15 @@ class StoredDSSAE:
         return [
             ExpertRecord(
                 name=name,
-                adapter="cnn" if isinstance(self.learner, DSCNNE) else "vit",
+                adapter=self.network,
                 classes=expert.images,
                 inference={"network": TensorFile.of(expert.tensors())},
             )
             for name, expert in zip(self._names(), self.learner.experts, strict=True)
         ]
+
+
+class DSCNNEMethod(DSSAEMethod):
+    name = "dscnne"
+    learner_type = DSCNNE
+    network = "cnn"

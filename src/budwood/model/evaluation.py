@@ -6,11 +6,9 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Source, survey
-from budwood.experts import ledger
 from budwood.model.prediction import Predictor
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction
-from budwood.store import Manifest
 from budwood.wording import counted
 
 WORST_MISTAKES = 24
@@ -21,7 +19,7 @@ def evaluate(
 ) -> Evaluation:
     manifest = predictor.opened.manifest
     found = survey(source, manifest.image_size, skip_bad=skip_bad, progress=progress)
-    learned = set(manifest.contents.classes(predictor.asking.task))
+    learned = set(manifest.contents.classes(predictor.options.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)
     if overlap := len(asked & taught):
@@ -55,8 +53,3 @@ def evaluate(
         skipped=len(found.skipped),
         notes=notes,
     )
-
-
-def taught_images(manifest: Manifest) -> set[bytes]:
-    ledgers = (ledger.read(e.ledger, list(e.classes)) for e in manifest.contents.experts)
-    return {digest for learned in ledgers for digest in learned}

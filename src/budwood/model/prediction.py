@@ -7,22 +7,19 @@ from itertools import islice
 
 import torch
 
-from budwood.answers import Answer
 from budwood.backbones import fast_precision
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded
 from budwood.errors import BudwoodError, ModelError
-from budwood.model.keeper import Opened
-from budwood.model.methods import batch_of
+from budwood.experts.answers import Answer
+from budwood.model.method import Opened, batch_of
 from budwood.results import Candidate, Prediction, Unreadable
 from budwood.store import Manifest
 from budwood.wording import listed
 
 
 @dataclass(frozen=True)
-class Asking:
-    """How predictions are wanted."""
-
+class PredictionOptions:
     task: str | None = None
     top: int = DEFAULT_TOP
     batch_size: int | None = None
@@ -41,14 +38,14 @@ class Asking:
 class Predictor:
     opened: Opened
     device: torch.device
-    asking: Asking
+    options: PredictionOptions
 
     def __post_init__(self) -> None:
-        require_classes(self.opened.manifest, self.asking.task)
+        require_classes(self.opened.manifest, self.options.task)
 
     @property
     def batch_size(self) -> int:
-        return self.asking.batch_size or self.opened.method.batch_size
+        return self.options.batch_size or self.opened.method.batch_size
 
     def predict(
         self, images: Iterable[Decoded]
@@ -65,16 +62,16 @@ class Predictor:
     def _answers(self, images: list[Decoded]) -> list[Answer]:
         if not images:
             return []
-        with fast_precision(self.device) if self.asking.fast else nullcontext():
-            return self.opened.method.answer(batch_of(images), self.asking.task)
+        with fast_precision(self.device) if self.options.fast else nullcontext():
+            return self.opened.method.answer(batch_of(images), self.options.task)
 
     def _prediction(self, path: str, answer: Answer) -> Prediction:
-        scores, places = answer.probabilities.topk(min(self.asking.top, len(answer.classes)))
+        scores, places = answer.probabilities.topk(min(self.options.top, len(answer.classes)))
         top = [
             Candidate(answer.classes[place], score)
             for place, score in zip(places.tolist(), scores.tolist(), strict=True)
         ]
-        unknown = answer.unknown_level > 1 - self.asking.unknown_rate
+        unknown = answer.unknown_level > 1 - self.options.unknown_rate
         return Prediction(path, top[0].label, top[0].score, answer.expert, unknown, top)
 
 

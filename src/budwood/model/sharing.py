@@ -1,4 +1,4 @@
-"""`pack` and `add`: a task out of one model and into another."""
+"""`pack`, `add` and `export`: tasks out of a model, and into another."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,19 +10,31 @@ from pydantic import ValidationError
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
 from budwood.errors import BackboneError, DataError, ModelError
-from budwood.experts.expert import Expert
-from budwood.model import task_checks
-from budwood.model.keeper import Keeper
-from budwood.model.methods import StoredExperts
-from budwood.model.prediction import require_task
-from budwood.model.task_file import Header, TaskFile, damaged, is_task_file
-from budwood.store import BackboneRecord, Contents, ExpertRecord, Manifest, TensorFile, atomic
-from budwood.store.manifest import first_fault
+from budwood.extras import require_extra
+from budwood.model.method import Method
+from budwood.model.prediction import require_classes, require_task
+from budwood.model.repository import METHODS, Repository
+from budwood.store import BackboneRecord, Contents, Manifest, TensorFile, atomic
+from budwood.store.ensemble import StoredEnsemble, load_shared, probe
+from budwood.store.records import first_fault
+from budwood.store.task_file import TaskFile, damaged, is_task_file
 from budwood.wording import cause
 
 
+def export(repository: Repository, folder: Path, task: str | None) -> None:
+    require_extra("export")
+    from budwood.export import write
+
+    repository.method_type().require("export")
+    # Tracing swaps a network's weights for a while, so it gets a copy that no prediction uses.
+    manifest, method = repository.twin("cpu").read()
+    require_classes(manifest, task)
+    experts = method.stored_ensemble("export").ensemble.experts
+    write([experts[name] for name in experts if task in (None, name)], folder, repository.progress)
+
+
 def pack(manifest: Manifest, path: Path, task: str | None, with_sums: bool) -> None:
-    _require_tasks(manifest.method)
+    METHODS[manifest.method].require("share")
     if task is None:
         raise ModelError("Name the task to pack.")
     require_task(manifest, task)
@@ -32,112 +44,79 @@ def pack(manifest: Manifest, path: Path, task: str | None, with_sums: bool) -> N
     if path.exists() and not (path.is_file() and is_task_file(path)):
         raise ModelError(f"{path} exists and is no task file, so it will not be replaced.")
 
-    needed = (PATCHES, "base") if record.adapter == "mask-rkr" else (PATCHES,)
-    groups = {
-        "inference": record.inference,
-        "shared": {role: file for role, file in manifest.contents.shared.items() if role in needed},
-        "learning": record.learning if with_sums else {},
-        "ledger": {str(n): page for n, page in enumerate(record.ledger)} if with_sums else {},
-    }
-    parts = {
-        f"{group}/{role}": file.load()
-        for group, files in groups.items()
-        for role, file in files.items()
-    }
     try:
-        header = Header.model_validate(
-            record.model_dump(include={"name", "adapter", "tunable", "classes"})
-            | {"backbone": manifest.backbone, "image_size": manifest.image_size}
-        )
+        packed = TaskFile.of(manifest, record, with_sums)
     except (DataError, ValidationError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else error
         raise ModelError(f"The task '{task}' cannot be packed: {fault}.") from error
     try:
-        atomic.write(path, TaskFile(header, parts).to_bytes())
+        atomic.write(path, packed.to_bytes())
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {cause(error)}.") from error
 
 
-def add(keeper: Keeper, path: Path, task: str | None) -> int:
-    _require_tasks(keeper.method_name())
-    keeper.folder.require_room()
+def add(repository: Repository, path: Path, task: str | None) -> int:
+    repository.method_type().require("share")
+    folder = repository.folder
+    folder.require_room()
     packed = TaskFile.read(path)
-    with _blaming(path):
-        task_checks.check_parts(packed)
-    guest = _as_model(packed, task or packed.header.name)
-    (record,) = guest.contents.experts
+    guest = packed.as_model(task or packed.header.name)
+    with _blaming(path, guest):
+        for name in guest.contents.shared:
+            load_shared(guest.contents, name)
 
-    if keeper.folder.exists():
-        host, method = keeper.read()
+    if folder.exists():
+        host, method = repository.read()
         _check_fit(host, guest)
-        assert isinstance(method, StoredExperts)
-        backbone = method.backbone
     else:
-        backbone = _backbone_for(keeper, guest)
-    with _blaming(path):
-        task_checks.check_shapes(packed, backbone)
-        task_checks.try_out(Expert(record, backbone, guest.contents.shared.get("base")))
+        method = _empty_host(repository, guest)
+    backbone = method.stored_ensemble("share").ensemble.backbone
+    with _blaming(path, guest):
+        _try_out(guest, backbone)
 
-    with keeper.folder.writing(keeper.progress):
-        if keeper.folder.exists():
-            host = keeper.folder.current()
+    with folder.writing(repository.progress):
+        manifest = guest
+        if folder.exists():
+            host = folder.current()
             _check_fit(host, guest)  # again, as another writer may have come between
-            contents = Contents(
-                experts=[*host.contents.experts, record],
-                shared=guest.contents.shared | host.contents.shared,
-            )
+            experts = [*host.contents.experts, *guest.contents.experts]
+            shared = guest.contents.shared | host.contents.shared
+            contents = host.contents.model_copy(update={"experts": experts, "shared": shared})
             fields = {"revision": host.revision + 1, "summary": guest.summary, "bookmark": None}
-            manifest = host.model_copy(update={**fields, "contents": contents})
-        else:
-            manifest = guest
+            manifest = host.holding(contents).model_copy(update=fields)
         # Named as it was found now, which may be another folder than before.
         found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
-        keeper.folder.commit(manifest.model_copy(update={"backbone": found}))
+        folder.commit(manifest.model_copy(update={"backbone": found}))
     return manifest.revision
 
 
-def _as_model(packed: TaskFile, name: str) -> Manifest:
-    """The first revision of a model that holds only this task."""
-
-    def files(group: str) -> dict[str, TensorFile]:
-        return {
-            part.removeprefix(f"{group}/"): TensorFile.of(tensors)
-            for part, tensors in packed.parts.items()
-            if part.startswith(f"{group}/")
-        }
-
-    header, pages, shared = packed.header, files("ledger"), files("shared")
-    record = ExpertRecord(
-        name=name,
-        adapter=header.adapter,
-        tunable=header.tunable,
-        classes=header.classes,
-        inference=files("inference"),
-        learning=files("learning"),
-        ledger=[pages[number] for number in sorted(pages, key=int)],
-    )
-    fingerprint = shared[PATCHES].sha256 if PATCHES in shared else header.backbone.fingerprint
-    return Manifest(
-        revision=1,
-        summary=f"added the task '{name}'",
-        method="experts",
-        backbone=BackboneRecord(name=header.backbone.name, fingerprint=fingerprint),
-        image_size=header.image_size,
-        contents=Contents(experts=[record], shared=shared),
-    )
-
-
-def _backbone_for(keeper: Keeper, guest: Manifest) -> Backbone:
-    empty = Contents(shared=guest.contents.shared)
+def _empty_host(repository: Repository, guest: Manifest) -> Method:
     try:
-        method = keeper.restore(guest.holding(empty))
+        return repository.restore(guest.holding(Contents(shared=guest.contents.shared)))
     except (BackboneError, ModelError) as error:
         raise type(error)(
             f"A model for this task needs {_backbone_of(guest).name} at {guest.image_size} px, "
             f"or a copy of it named with --backbone. {error}"
         ) from error
-    assert isinstance(method, StoredExperts)
-    return method.backbone
+
+
+@torch.no_grad()
+def _try_out(guest: Manifest, backbone: Backbone) -> None:
+    """Finite weights can still overflow, and one NaN density would draw every image to the task."""
+    stored = StoredEnsemble(backbone, guest.contents)
+    stored.check_files()
+    (expert,) = stored.ensemble.experts.values()
+    features, routing = expert.network.embed(probe(backbone))
+    results = [*expert.answer(features, routing), expert.density.negative_log_likelihood(routing)]
+    if expert.can_learn:
+        statistics = expert.statistics()
+        if statistics.counts != expert.classes:
+            raise ModelError("its sums do not count the images that its header does")
+        whole = statistics.whole()
+        head, density = whole.head(statistics.classes), whole.density()
+        results += [head.bias, density.negative_log_likelihood(routing)]
+    if not all(result.isfinite().all() for result in results):
+        raise ModelError("its answers are not finite")
 
 
 def _check_fit(host: Manifest, guest: Manifest) -> None:
@@ -178,19 +157,19 @@ def _clash(role: str, ours: Mapping[str, TensorFile], theirs: Mapping[str, Tenso
 
 
 def _backbone_of(manifest: Manifest) -> BackboneRecord:
-    _require_tasks(manifest.method)
+    METHODS[manifest.method].require("share")
     assert manifest.backbone is not None
     return manifest.backbone
 
 
-def _require_tasks(method: str) -> None:
-    if method != "experts":
-        raise ModelError(f"A {method} model's experts are no tasks, so it has no task files.")
-
-
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(path: Path, guest: Manifest) -> Iterator[None]:
+    """A fault in a file of `guest` is one in that part of the task file."""
     try:
         yield
-    except (ValueError, ModelError) as error:
-        raise damaged(path, str(error)) from error
+    except ModelError as error:
+        fault = str(error).removeprefix("The model is damaged: ")
+        parts = guest.contents.shared_files() | guest.contents.experts[0].files()
+        for part, file in parts.items():
+            fault = fault.replace(file.name, part)
+        raise damaged(path, fault) from error

@@ -1,4 +1,4 @@
-"""`stream`: one pass in the data's own order, a bounded stretch at a time, with checkpoints."""
+"""`stream`: one pass in the data's own order, a bounded chunk at a time, with checkpoints."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,16 +7,15 @@ from itertools import islice
 
 from torch import Tensor
 
-from budwood.answers import Outcome
 from budwood.data import Decoded, Source, decode, limits, stretch_length
 from budwood.data.surveying import class_notes, frame_notes
 from budwood.errors import DataError
-from budwood.experts.teaching import check_seed
+from budwood.experts.answers import Outcome
+from budwood.experts.policy import check_seed
 from budwood.model.bookmarks import RowReader
-from budwood.model.draft import Draft
-from budwood.model.dssae import StoredDSSAE
-from budwood.model.keeper import Keeper, Start
-from budwood.model.methods import StoredExperts, batch_of
+from budwood.model.method import Start, batch_of
+from budwood.model.repository import Repository
+from budwood.model.transaction import Transaction
 from budwood.model.updates import report, summarise
 from budwood.progress import track
 from budwood.results import Update
@@ -28,7 +27,7 @@ MOST_NOTES = 100
 
 @dataclass
 class Stream:
-    keeper: Keeper
+    repository: Repository
     task: str | None
     seed: int
     threshold: float | None = None
@@ -41,16 +40,14 @@ class Stream:
     def __post_init__(self) -> None:
         """Refuses now what does not depend on the images."""
         check_seed(self.seed)
-        self.keeper.check()
-        if self.keeper.method_name() != "experts":
-            self.task = None  # DSSAE is never told the task
-        if self.task is not None and self.keeper.folder.exists():
-            method = self.keeper.read().method
-            if isinstance(method, StoredExperts) and self.task in method.experts:
-                method.experts[self.task].require_sums()
+        self.repository.check()
+        if not self.repository.method_type().has_tasks:
+            self.task = None
+        if self.repository.folder.exists():
+            self.repository.read().method.check_stream(self.task)
 
     def run(self, source: Source, skip_bad: bool) -> Update:
-        size = self.keeper.image_size(source)
+        size = self.repository.image_size(source)
         length, self.notes = stretch_length(size), list(source.notes)
 
         def first_images() -> Tensor:
@@ -59,77 +56,76 @@ class Stream:
                 return batch_of(images)
             raise DataError("There are no usable images.")
 
-        with self.keeper.draft(Start(first_images, size, self.seed)) as draft:
-            reader = self._resumed(draft, source, size)
-            self._fix_threshold(draft)
+        with self.repository.transaction(Start(first_images, size, self.seed)) as transaction:
+            reader = self._resumed(transaction, source, size)
+            self._fix_threshold(transaction)
             while True:
                 start = reader.rows
-                stretch, fault = reader.take(length, skip_bad)
-                if fault or len(stretch) < length:
+                chunk, fault = reader.take(length, skip_bad)
+                if fault or len(chunk) < length:
                     break
-                self._take(draft, stretch)
-                draft.save(summarise("streamed", self.outcome), reader.bookmark())
-                del stretch
+                self._take(transaction, chunk)
+                transaction.save(summarise("streamed", self.outcome), reader.bookmark())
+                del chunk
 
-            rewind = Rewind(rows=start, contents=draft.method.contents()) if fault else None
-            self._take(draft, stretch)
-            draft.method.finish()
-            draft.save(summarise("streamed", self.outcome), reader.bookmark(rewind))
+            rewind = Rewind(rows=start, contents=transaction.method.contents()) if fault else None
+            self._take(transaction, chunk)
+            transaction.method.finish()
+            transaction.save(summarise("streamed", self.outcome), reader.bookmark(rewind))
             if fault:
-                raise DataError(f"{fault} {_advice(reader.rows, draft.saved.revision)}")
-            if not draft.saved.revision:
+                raise DataError(f"{fault} {_advice(reader.rows, transaction.saved.revision)}")
+            if not transaction.saved.revision:
                 raise DataError(" ".join(["There are no usable images.", *self.notes]))
-            return self._report(draft)
+            return self._report(transaction)
 
     def run_once(self, images: Sequence[Decoded], size: int) -> Update:
         """Learn these images as a stream of their own."""
         usable = [image for image in images if not image.error]
-        with self.keeper.draft(Start(lambda: batch_of(usable), size, self.seed)) as draft:
-            self._fix_threshold(draft)
-            self._take(draft, images)
-            draft.method.finish()
-            draft.save(summarise("streamed", self.outcome))
-            return self._report(draft)
+        start = Start(lambda: batch_of(usable), size, self.seed)
+        with self.repository.transaction(start) as transaction:
+            self._fix_threshold(transaction)
+            self._take(transaction, images)
+            transaction.method.finish()
+            transaction.save(summarise("streamed", self.outcome))
+            return self._report(transaction)
 
-    def _resumed(self, draft: Draft, source: Source, size: int) -> RowReader:
+    def _resumed(self, transaction: Transaction, source: Source, size: int) -> RowReader:
         """Past the bookmark, if this is the stream that it was left in."""
-        mark = draft.basis.bookmark
+        mark = transaction.basis.bookmark
         reader = self._rows(source, size).skip(mark.rows if mark else 0)
         if mark and reader.bookmark().sha256 != mark.sha256:
             return self._rows(source, size)
         if mark and mark.rewind:
-            draft.method = self.keeper.restore(
-                draft.basis.holding(mark.rewind.contents), learns=True
-            )
+            rewound = transaction.basis.holding(mark.rewind.contents)
+            transaction.method = self.repository.restore(rewound, learns=True)
             reader = self._rows(source, size).skip(mark.rewind.rows)
         self.outcome.already_learned, self.skipped = reader.rows - reader.bad_rows, reader.bad_rows
         return reader
 
     def _rows(self, source: Source, size: int) -> RowReader:
-        images = track(decode(source, size), "Streaming", source.count, self.keeper.progress)
+        images = track(decode(source, size), "Streaming", source.count, self.repository.progress)
         return RowReader(images, self.task)
 
-    def _fix_threshold(self, draft: Draft) -> None:
-        if self.threshold is not None and isinstance(draft.method, StoredDSSAE):
-            draft.method.fix_threshold(self.threshold)
+    def _fix_threshold(self, transaction: Transaction) -> None:
+        if self.threshold is not None:
+            transaction.method.fix_threshold(self.threshold)
 
-    def _take(self, draft: Draft, stretch: Sequence[Decoded]) -> None:
-        for image in stretch:
+    def _take(self, transaction: Transaction, chunk: Sequence[Decoded]) -> None:
+        for image in chunk:
             if image.error:
                 self.skipped += 1
                 if self.skipped <= MOST_NOTES:
                     self.notes.append(f"Passed over {image.name}: {image.error}.")
-        if usable := [image for image in stretch if not image.error]:
+        if usable := [image for image in chunk if not image.error]:
             self.multi_frame += sum(image.frames > 1 for image in usable)
             self.sizes.update(str(image.label) for image in usable)
             limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
-            self.outcome.include(
-                draft.method.take(usable, self.task, self.seed, self.keeper.progress)
-            )
+            method, progress = transaction.method, self.repository.progress
+            self.outcome.include(method.learn_chunk(usable, self.task, self.seed, progress))
 
-    def _report(self, draft: Draft) -> Update:
+    def _report(self, transaction: Transaction) -> Update:
         notes = [*self.notes, *frame_notes(self.multi_frame), *class_notes(self.sizes)]
-        return report(draft, self.task, self.outcome, self.skipped, notes)
+        return report(transaction, self.task, self.outcome, self.skipped, notes)
 
 
 def _advice(rows: int, revision: int) -> str:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from budwood.answers import Outcome
-from budwood.model.draft import Draft
+from budwood.experts.answers import Outcome
+from budwood.model.transaction import Transaction
 from budwood.results import Update
 from budwood.store import Contents
 from budwood.wording import counted, listed
@@ -16,9 +16,9 @@ def summarise(verb: str, outcome: Outcome) -> str:
 
 
 def report(
-    draft: Draft, task: str | None, outcome: Outcome, skipped: int, notes: Iterable[str]
+    transaction: Transaction, task: str | None, outcome: Outcome, skipped: int, notes: Iterable[str]
 ) -> Update:
-    before, after = draft.basis, draft.saved
+    before, after = transaction.basis, transaction.saved
     names = [expert.name for expert in after.contents.experts]
     taken: Counter[str] = Counter()
     for decision in outcome.decisions:

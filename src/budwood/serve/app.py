@@ -3,12 +3,12 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from budwood.model.keeper import Keeper
-from budwood.progress import silent
+from budwood.model import Model, repository_of
 from budwood.serve.changing import changing_routes
 from budwood.serve.gate import Gate
 from budwood.serve.guard import Guard
@@ -28,8 +28,9 @@ def create_app(
     backbone: str | None = None,
 ) -> FastAPI:
     """Loads the model now, so that a missing or damaged one is refused before anything listens."""
-    keeper = Keeper(folder, backbone, None, None, device, silent)
-    teacher = Teacher(keeper) if settings.teach else None
+    open_model = partial(Model, folder, backbone=backbone, device=device)
+    teacher = Teacher(open_model) if settings.teach else None
+    repository = repository_of(teacher.model if teacher else open_model())
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -46,10 +47,10 @@ def create_app(
         redoc_url=None,
     )
     explain_refusals(app)
-    app.include_router(reading_routes(keeper, settings))
+    app.include_router(reading_routes(repository, settings))
     app.add_middleware(Gate, "/predict", settings.upload_bytes, settings.queue)
     if teacher:
-        app.include_router(changing_routes(keeper, teacher))
+        app.include_router(changing_routes(repository, teacher))
         app.add_middleware(Gate, "/teach", settings.lesson_bytes, LESSONS_ARRIVING)
         app.add_middleware(Guard, settings)  # What is added later runs earlier.
     add_pages(app)

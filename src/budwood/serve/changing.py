@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from budwood.data import Sample, decode
 from budwood.errors import DataError
-from budwood.model.keeper import Keeper
+from budwood.model.repository import Repository
 from budwood.serve.fields import MULTIPART, Name
 from budwood.serve.jobs import Job, Teacher
 from budwood.serve.refusals import documented
@@ -32,14 +32,14 @@ class Examples(BaseModel, extra="forbid"):
         ]
 
 
-def changing_routes(keeper: Keeper, teacher: Teacher) -> APIRouter:
+def changing_routes(repository: Repository, teacher: Teacher) -> APIRouter:
     router = APIRouter()
 
     @router.post("/teach", status_code=202, responses=documented(401, 403, 409, 413, 422, 503))
     def teach(examples: Annotated[Examples, Form(media_type=MULTIPART)]) -> Job:
         """Start to learn these images. One that was learned under another label is corrected."""
         samples = examples.samples()
-        images = decode(samples, keeper.read().manifest.image_size)
+        images = decode(samples, repository.read().manifest.image_size)
         if faults := [f"{image.name}: {image.error}" for image in images if image.error]:
             raise DataError("\n".join(["Nothing was learned. These cannot be read:", *faults]))
         return teacher.teach(samples, examples.task)

@@ -3,7 +3,8 @@
 import logging
 
 from budwood.errors import BudwoodError
-from budwood.model.keeper import Keeper, Opened
+from budwood.model.method import Opened
+from budwood.model.repository import Repository
 
 log = logging.getLogger("uvicorn.error")
 
@@ -11,14 +12,14 @@ log = logging.getLogger("uvicorn.error")
 class Follower:
     """The folder's current revision or, while that cannot be loaded, the last one that could."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
-        self._last = keeper.read()
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._last = repository.read()
         self.fault: str | None = None
 
     def latest(self) -> Opened:
         try:
-            self._last = opened = self._keeper.read()
+            self._last = opened = self._repository.read()
         except (BudwoodError, OSError) as error:
             if self.fault != str(error):
                 log.warning("Still answering from the last good revision. %s", error)

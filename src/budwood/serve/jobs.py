@@ -9,10 +9,8 @@ from typing import Literal
 from starlette.exceptions import HTTPException
 
 from budwood.data import Sample, Source
-from budwood.errors import BudwoodError, ModelError
-from budwood.experts.teaching import Recipe
-from budwood.model import editing, learning
-from budwood.model.keeper import Keeper
+from budwood.errors import BudwoodError
+from budwood.model import Model, repository_of
 from budwood.results import Update
 from budwood.wording import cause
 
@@ -35,28 +33,21 @@ class Job:
 
 
 class Teacher:
-    def __init__(self, keeper: Keeper) -> None:
-        if (method := keeper.method_name()) != "experts":
-            raise ModelError(f"A {method} model learns from streams only. Leave out --teach.")
-        keeper.progress = self._report
+    def __init__(self, open_model: Callable[..., Model]) -> None:
+        self.model = open_model(progress=self._report)
+        repository_of(self.model).method_type().require("teach")
         self.job: Job | None = None  # the latest
-        self._keeper = keeper
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._is_stopping = False
 
     def teach(self, samples: Sequence[Sample], task: str | None) -> Job:
-        def learn() -> Update:
-            source = Source(lambda: iter(samples), len(samples))
-            return learning.learn(
-                self._keeper, source, None, task, Recipe(), skip_bad=False, refit=False, ray=None
-            )
-
-        return self._start("teach", learn)
+        source = Source(lambda: iter(samples), len(samples))
+        return self._start("teach", lambda: self.model.learn(source, task=task))
 
     def undo(self, checksum: str) -> Job:
         def step_back() -> None:
-            editing.undo(self._keeper, checksum)
+            self.model.undo(checksum=checksum)
 
         return self._start("undo", step_back)
 
@@ -77,7 +68,7 @@ class Teacher:
         return job
 
     def _run(self, job: Job, work: Callable[[], Update | None]) -> None:
-        folder = self._keeper.folder
+        folder = repository_of(self.model).folder
         folder.committed = None
         try:
             update = work()

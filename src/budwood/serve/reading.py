@@ -13,8 +13,8 @@ from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded, Sample
 from budwood.data.decoding import decode_one
 from budwood.errors import BudwoodError
-from budwood.model.keeper import Keeper
-from budwood.model.prediction import Asking, Predictor
+from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.batching import Batcher
 from budwood.serve.fields import MULTIPART, Name
@@ -51,14 +51,14 @@ class Health:
     needs_token: bool
 
 
-def reading_routes(keeper: Keeper, settings: Settings) -> APIRouter:
-    router, follower, batcher = APIRouter(), Follower(keeper), Batcher()
+def reading_routes(repository: Repository, settings: Settings) -> APIRouter:
+    router, follower, batcher = APIRouter(), Follower(repository), Batcher()
     decoders = ThreadPoolExecutor(DECODERS, thread_name_prefix="budwood-decode")
 
     def prepare(form: Picture, query: Options) -> tuple[Predictor, Decoded]:
         given = query.model_dump(exclude_none=True)
         given |= form.model_dump(exclude_none=True, exclude={"file"})
-        predictor = Predictor(follower.latest(), keeper.device, Asking(**given))
+        predictor = Predictor(follower.latest(), repository.device, PredictionOptions(**given))
         sample = Sample(form.file.filename or "", None, form.file.file.read)
         return predictor, decode_one(sample, predictor.opened.manifest.image_size)
 
@@ -92,6 +92,6 @@ def reading_routes(keeper: Keeper, settings: Settings) -> APIRouter:
     @router.get("/info", responses=documented(422))
     def info() -> Info:
         """The classes, experts and revisions, as `budwood info --json` gives them."""
-        return describe(keeper.folder.path)
+        return describe(repository.folder.path)
 
     return router

@@ -3,7 +3,7 @@
 import os
 
 from budwood.results import ExpertInfo, Info, RevisionInfo
-from budwood.store.folder import Folder
+from budwood.store.folder import Folder, verify_files
 from budwood.store.manifest import ExpertRecord, Manifest
 
 
@@ -16,8 +16,7 @@ def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
 def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
     revisions = [*folder.past(current.revision, strict=verify), current]
     if verify:
-        for file in {f.name: f for manifest in revisions for f in manifest.files()}.values():
-            file.read()
+        verify_files(revisions)
     return Info(
         format=current.format,
         revision=current.revision,
@@ -40,5 +39,5 @@ def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
         images=sum(expert.classes.values()),
         adapter_bytes=adapter.size if adapter else 0,
         inference_bytes=sum(file.size for file in expert.inference.values()),
-        learning_bytes=sum(file.size for file in expert.learning_files()),
+        learning_bytes=sum(file.size for file in (*expert.learning.values(), *expert.ledger)),
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISREG
@@ -13,6 +13,7 @@ from budwood.paths import expanded
 from budwood.progress import Progress, silent
 from budwood.store import atomic
 from budwood.store.manifest import Manifest
+from budwood.store.records import NewerFormatError
 
 KEPT_REVISIONS = 10  # the current one included
 MOST_MANIFEST_BYTES = 100_000_000
@@ -36,9 +37,14 @@ class Folder:
 
     def current(self) -> Manifest:
         """The current revision: the same object for as long as the file stays the same."""
-        if not self.exists():
-            raise ModelError(f"There is no model in {self.path}. Make one with `learn`.")
-        return self._read(self.manifest)
+        if self.exists():
+            return self._read(self.manifest)
+        if self._kept_revisions():
+            raise ModelError(
+                f"The model is damaged: {self.manifest} is missing. "
+                "`undo` restores the newest whole revision."
+            )
+        raise ModelError(f"There is no model in {self.path}. Make one with `learn`.")
 
     def reading(self, read: Callable[[Manifest], Result]) -> Result:
         """`read` of the current revision, and of the next if a writer prunes it meanwhile."""
@@ -71,6 +77,8 @@ class Folder:
         """Refuse a path that holds anything but a model, or the start of one."""
         if self.exists() or not self.path.exists():
             return
+        if self._kept_revisions():
+            self.current()  # says what is missing
         if not self.path.is_dir():
             raise ModelError(f"{self.path} is a file. A model is a folder.")
         ours = (self.tensors.name, self.manifest.name + atomic.UNFINISHED)
@@ -84,9 +92,14 @@ class Folder:
     @contextmanager
     def writing(self, progress: Progress = silent) -> Iterator[None]:
         """Be the only writer, after waiting for any other. Readers need no lock."""
+        self.require_room()
+        with self._locked(progress):
+            yield
+
+    @contextmanager
+    def _locked(self, progress: Progress) -> Iterator[None]:
         from filelock import FileLock, Timeout  # slow to import, and `info` has no use for it
 
-        self.require_room()
         for part in (self.tensors, self.revisions):
             if part.is_symlink():  # Pruning would remove files that are not this model's.
                 raise ModelError(
@@ -119,16 +132,61 @@ class Folder:
             finally:
                 self._prune()  # After a fault too, which gives a full disk its space back.
 
-    def undo(self) -> Manifest:
-        revision = self.current().revision
-        previous = self._past_path(revision - 1)
-        if revision == 1 or not previous.exists():
-            raise ModelError(f"There is nothing to undo: revision {revision} is the oldest kept.")
-        self._read(previous)  # refuses a damaged one
-        with self._reporting_faults():
-            atomic.move(previous, self.manifest)
-            self._prune()
-        return self.current()
+    def undo(self, checksum: str | None = None, progress: Progress = silent) -> Manifest:
+        """Go back one revision or, from a damaged one, to the newest that is whole.
+
+        Naming the revision by its checksum spares one that another writer has saved since.
+        """
+        if not self._kept_revisions():
+            self.current()  # Taking the lock would make a folder where there is no model.
+        with self._locked(progress):
+            if checksum is not None and (current := self.current()).checksum != checksum:
+                raise ModelError(
+                    "Nothing was undone: the model has changed since, and is at revision "
+                    f"{current.revision} ({current.summary})."
+                )
+            target = self._undo_target()
+            with self._reporting_faults():
+                atomic.move(target, self.manifest)
+                self._prune()
+            return self.current()
+
+    def _undo_target(self) -> Path:
+        earlier, faults = self._kept_revisions(), []
+        try:
+            revision = self.current().revision
+        except ModelError as error:
+            if isinstance(error, NewerFormatError) or not earlier:
+                raise
+        else:
+            if revision - 1 not in earlier:
+                raise ModelError(
+                    f"There is nothing to undo: revision {revision} is the oldest kept."
+                )
+            earlier = [number for number in earlier if number < revision]
+        for path in map(self._past_path, earlier):
+            if (fault := self._fault_in(path)) is None:
+                return path
+            faults.append(fault)
+            if len(faults) == 1 and self.exists() and self._fault_in(self.manifest) is None:
+                break  # A whole revision is given up only for the one before it.
+        raise ModelError(f"Nothing was undone. {faults[0]}")
+
+    def _fault_in(self, revision: Path) -> ModelError | None:
+        try:
+            verify_files([self._read(revision)])
+        except NewerFormatError:
+            raise
+        except ModelError as error:
+            return error
+        return None
+
+    def _kept_revisions(self) -> list[int]:
+        """Their numbers, newest first."""
+        stems = (path.stem for path in self.revisions.glob("*.json"))
+        return sorted(
+            (int(stem) for stem in stems if re.fullmatch("[1-9][0-9]*", stem)), reverse=True
+        )
 
     def _prune(self) -> None:
         kept: set[Path] = set()
@@ -168,3 +226,9 @@ class Folder:
             yield
         except OSError as error:
             raise ModelError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
+
+
+def verify_files(manifests: Iterable[Manifest]) -> None:
+    """Read each of their files once, against its hash."""
+    for file in {file.name: file for each in manifests for file in each.files()}.values():
+        file.read()

@@ -1,25 +1,20 @@
-"""One revision of a model. docs/format.md describes it field by field."""
+"""One revision of a model. docs/format.md describes each field, and records.py how to add one."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
-from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError, model_validator
+from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_validator
 
-from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName, MethodName
+from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
+from budwood.store import roles
+from budwood.store.records import Record, first_fault, require_readable, require_within
 from budwood.store.tensors import TensorFile
 
-FORMAT = 1
-# The roles of the files that every expert has, and of those that one with its sums has too.
-INFERENCE = frozenset({"head", "descriptor", "unknown"})
-LEARNING = frozenset({"features", "summaries", "held"})
-
-
-class Record(BaseModel, frozen=True, extra="forbid"):
-    pass
+Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger/0"
 
 
 class BackboneRecord(Record, frozen=True):
@@ -27,17 +22,39 @@ class BackboneRecord(Record, frozen=True):
     fingerprint: str
 
 
-class ExpertRecord(Record, frozen=True):
+class ExpertFields(Record, frozen=True):
+    """All of an expert but its files. A field here travels in task files too."""
+
     name: str
     adapter: str
     tunable: bool = False  # whether a later update may train the adapter
     classes: dict[str, PositiveInt] = Field(min_length=1)  # images of each, in the head's order
+
+    def fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ExpertFields.model_fields}
+
+
+class ExpertRecord(ExpertFields, frozen=True):
     inference: dict[str, TensorFile]
     learning: dict[str, TensorFile] = {}
-    ledger: list[TensorFile] = []
+    ledger: list[TensorFile] = []  # the index of seen images
 
-    def learning_files(self) -> list[TensorFile]:
-        return [*self.learning.values(), *self.ledger]
+    @classmethod
+    def of(cls, fields: Mapping[str, Any], files: Files) -> Self:
+        pages = in_group("ledger", files)
+        return cls(
+            **fields,
+            inference=in_group("inference", files),
+            learning=in_group("learning", files),
+            ledger=[pages[str(number)] for number in range(len(pages))],
+        )
+
+    def files(self, *, learning: bool = True) -> dict[str, TensorFile]:
+        files = {f"inference/{name}": file for name, file in self.inference.items()}
+        if learning:
+            files |= {f"learning/{name}": file for name, file in self.learning.items()}
+            files |= {f"ledger/{number}": page for number, page in enumerate(self.ledger)}
+        return files
 
 
 class Contents(Record, frozen=True):
@@ -47,10 +64,13 @@ class Contents(Record, frozen=True):
     shared: dict[str, TensorFile] = {}
     state: dict[str, JsonValue] = {}
 
+    def shared_files(self) -> dict[str, TensorFile]:
+        return {f"shared/{name}": file for name, file in self.shared.items()}
+
     def files(self) -> Iterator[TensorFile]:
         yield from self.shared.values()
         for expert in self.experts:
-            yield from (*expert.inference.values(), *expert.learning_files())
+            yield from expert.files().values()
 
     def classes(self, task: str | None = None) -> list[str]:
         experts = (expert for expert in self.experts if task in (None, expert.name))
@@ -61,7 +81,7 @@ class Contents(Record, frozen=True):
 
 
 class Rewind(Record, frozen=True):
-    """What the model held after a stream's last whole stretch."""
+    """What the model held after a stream's last whole chunk."""
 
     rows: int = Field(ge=0)
     contents: Contents
@@ -76,7 +96,8 @@ class Bookmark(Record, frozen=True):
 
 
 class Manifest(Record, frozen=True):
-    format: int = Field(default=FORMAT, ge=1)
+    """Each revision takes over the last one's fields, until a transaction amends them."""
+
     revision: PositiveInt
     summary: str
     method: MethodName
@@ -89,53 +110,77 @@ class Manifest(Record, frozen=True):
     def _is_whole(self) -> Self:
         if (self.backbone is None) == (self.method == "experts"):
             raise ValueError(f"its backbone does not go with the method {self.method}")
-        rewind = self.bookmark and self.bookmark.rewind
-        for contents in [self.contents, *([rewind.contents] if rewind else [])]:
+        for contents in self._all_contents():
             if len({expert.name for expert in contents.experts}) < len(contents.experts):
                 raise ValueError("two experts have one name")
             for expert in contents.experts:
-                if not _has_its_files(expert, self.method):
+                own = roles.of_expert(self.method, expert)
+                is_known = self.backbone is None or expert.adapter in get_args(AdapterName)
+                if not is_known or any(roles.faults(expert.files(), own, own)):
                     raise ValueError(f"the expert {expert.name!r} has not the files of its kind")
-            if missing := sorted(self._shared_roles(contents) - contents.shared.keys()):
-                raise ValueError(f"it lacks the shared file {missing[0]!r}")
+            needed = self.holding(contents).shared_roles()
+            if fault := next(roles.faults(contents.shared_files(), needed, roles.ROLES), None):
+                raise ValueError(fault)
         return self
 
-    def _shared_roles(self, contents: Contents) -> set[str]:
-        if self.backbone is None:
-            return {"checkpoint"}
-        needs_base = any(expert.adapter == "mask-rkr" for expert in contents.experts)
-        needs = {PATCHES: self.backbone.name == PATCHES, "base": needs_base}
-        return {role for role, is_needed in needs.items() if is_needed}
+    @property
+    def format(self) -> int:
+        formats = [super().format]
+        for contents in self._all_contents():
+            formats.append(roles.format_of(contents.shared_files(), roles.ROLES))
+            for expert in contents.experts:
+                own = roles.of_expert(self.method, expert)
+                formats.append(roles.format_of(expert.files(), own))
+        return max(formats)
+
+    def shared_roles(self) -> list[roles.Role]:
+        backbone = self.backbone.name if self.backbone else None
+        return roles.shared_by(self.method, backbone, self.contents.experts)
 
     def holding(self, contents: Contents) -> Self:
         return self.model_copy(update={"contents": contents})
 
+    def portable(self) -> Self:
+        """What prediction needs, with the files in memory, to be sent to another machine."""
+
+        def in_memory(files: Files) -> Files:
+            return {path: file.in_memory() for path, file in files.items()}
+
+        experts = [
+            ExpertRecord.of(expert.fields(), in_memory(expert.files(learning=False)))
+            for expert in self.contents.experts
+        ]
+        needed = [role for role in self.shared_roles() if role.inference]
+        files = self.contents.shared_files()
+        shared = in_memory({path: files[path] for path in files if roles.role_of(path, needed)})
+        update = {"experts": experts, "shared": in_group("shared", shared)}
+        contents = self.contents.model_copy(update=update)
+        return self.model_copy(update={"contents": contents, "bookmark": None})
+
     def files(self) -> Iterator[TensorFile]:
-        yield from self.contents.files()
-        if self.bookmark and self.bookmark.rewind:
-            yield from self.bookmark.rewind.contents.files()
+        for contents in self._all_contents():
+            yield from contents.files()
 
     @property
     def checksum(self) -> str:
         """Tells this revision from another of its number, as may follow an `undo`."""
-        return _checksum(self.model_dump(mode="json"))
+        return _checksum(self.to_json())
 
     def to_bytes(self) -> bytes:
-        fields = self.model_dump(mode="json") | {"checksum": self.checksum}
-        return json.dumps(fields, indent=1).encode()
+        fields = self.to_json()
+        return json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode()
 
     @classmethod
     def from_bytes(cls, content: bytes, origin: Path, tensors: Path) -> Self:
         try:
             fields = json.loads(content)
-            if fields["format"] > FORMAT:
-                raise ModelError(
-                    f"{origin} has format {fields['format']}, and this budwood reads up to "
-                    f"format {FORMAT}. Install a newer one."
-                )
+            require_readable(fields["format"], origin)
             if fields.pop("checksum") != _checksum(fields):
                 raise ValueError("it does not match its checksum")
-            return cls.model_validate(fields, context=tensors)
+            stated = fields.pop("format")
+            manifest = cls.model_validate(fields, context=tensors)
+            require_within(stated, manifest.format)
+            return manifest
         except ValidationError as error:
             cause = first_fault(error)
         except (KeyError, TypeError, RecursionError):
@@ -144,23 +189,16 @@ class Manifest(Record, frozen=True):
             cause = str(error)
         raise ModelError(f"The model is damaged: {origin}: {cause}.")
 
-
-def first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    place, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
-    return f"{place}: {message}" if place else message
+    def _all_contents(self) -> list[Contents]:
+        rewind = self.bookmark and self.bookmark.rewind
+        return [self.contents, *([rewind.contents] if rewind else [])]
 
 
-def _has_its_files(expert: ExpertRecord, method: MethodName) -> bool:
-    if method != "experts":
-        return expert.inference.keys() == {"network"} and not expert.learning_files()
-    return (
-        expert.adapter in get_args(AdapterName)
-        and expert.inference.keys() - {"adapter"} == INFERENCE
-        and ("adapter" in expert.inference or expert.adapter == "head")
-        and (not expert.learning or expert.learning.keys() - {"sketches"} == LEARNING)
-    )
+def in_group(group: roles.Group, files: Files) -> dict[str, TensorFile]:
+    """By the names that the manifest lists them under."""
+    prefix = f"{group}/"
+    return {p.removeprefix(prefix): file for p, file in files.items() if p.startswith(prefix)}
 
 
-def _checksum(fields: dict[str, JsonValue]) -> str:
+def _checksum(fields: Mapping[str, JsonValue]) -> str:
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()

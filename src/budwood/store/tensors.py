@@ -20,7 +20,6 @@ class TensorFile(BaseModel, extra="forbid"):
     sha256: str = Field(pattern="^[0-9a-f]{64}$")  # so no name can point outside the folder
     size: int = Field(ge=0)
     _source: bytes | Path = PrivateAttr()
-    _check: "Callable[[Mapping[str, Tensor]], None] | None" = PrivateAttr(None)
 
     @classmethod
     def of(cls, tensors: "Mapping[str, Tensor]") -> Self:
@@ -42,11 +41,8 @@ class TensorFile(BaseModel, extra="forbid"):
     def name(self) -> str:
         return f"{self.sha256}.safetensors"
 
-    def expect(self, check: "Callable[[Mapping[str, Tensor]], None]") -> None:
-        """Have `load` check the tensors, so that no file is read only for that."""
-        self._check = check
-
-    def load(self) -> "dict[str, Tensor]":
+    def load(self, check: "Callable[..., None] | None" = None) -> "dict[str, Tensor]":
+        """`check` is given the tensors, and raises a ValueError if they will not do."""
         from safetensors import SafetensorError
         from safetensors.torch import load
 
@@ -56,8 +52,8 @@ class TensorFile(BaseModel, extra="forbid"):
         except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise ModelError(f"The model is damaged: {self.name} is no tensor file.") from error
         try:
-            if self._check:
-                self._check(tensors)
+            if check:
+                check(tensors)
         except ValueError as error:
             raise ModelError(f"The model is damaged: in {self.name}, {error}.") from error
         return tensors

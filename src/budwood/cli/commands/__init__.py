@@ -1,20 +1,16 @@
-"""One module per command. Each imports the library inside its function, so `--help` is quick."""
+"""The commands. Each imports the library inside its function, so `--help` is quick."""
 
 from budwood.cli.commands import (
-    add,
     bench,
     demo,
+    editing,
     evaluate,
-    export,
-    forget,
     info,
     learn,
-    pack,
     predict,
-    rename,
     serve,
+    sharing,
     stream,
-    undo,
 )
 
 # In the order that `--help` lists them.
@@ -24,12 +20,12 @@ COMMANDS = (
     predict.predict,
     evaluate.evaluate,
     info.info,
-    rename.rename,
-    forget.forget,
-    undo.undo,
-    pack.pack,
-    add.add,
-    export.export,
+    editing.rename,
+    editing.forget,
+    editing.undo,
+    sharing.pack,
+    sharing.add,
+    sharing.export,
     serve.serve,
     bench.bench,
     demo.demo,

@@ -1,0 +1,88 @@
+"""`pack`, `add` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from budwood.cli import options
+from budwood.cli.output import show
+from budwood.cli.progress import showing_progress
+from budwood.wording import counted, listed, sized
+
+
+def pack(
+    folder: options.ModelFolder,
+    file: Annotated[Path, Argument(metavar="FILE", help="The task file to write.")],
+    task: Annotated[str, Option(metavar="NAME", help="The task to pack.")],
+    with_sums: Annotated[
+        bool, Option("--with-sums", help="Include what the task needs to go on learning.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write one task as one file, for `add` to put into another model."""
+    from budwood import Model
+
+    Model(folder).pack(file, task=task, with_sums=with_sums)
+    size = file.stat().st_size
+    lines = [f"Packed the task '{task}' into {file} ({sized(size)})."]
+    if not with_sums:
+        lines.append("It can predict anywhere, but not learn more. --with-sums allows that too.")
+    show({"file": str(file), "task": task, "bytes": size}, lines, as_json=as_json)
+
+
+def add(
+    folder: options.ModelFolder,
+    file: Annotated[Path, Argument(metavar="FILE", help="A task file that `pack` wrote.")],
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="The task's name here. Default: as it was packed.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Where the backbone is, if not where the packer had it."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put a packed task into a model with the same backbone and image size.
+
+    Makes MODEL if it does not exist. Reading the file runs no code.
+    """
+    from budwood import Model
+
+    with showing_progress() as progress:
+        model = Model(folder, backbone=backbone, progress=progress)
+        revision = model.add(file, task=task)
+    added = model.info().experts[-1]
+    lines = [
+        f"Added the task '{added.name}'. Saved revision {revision}.",
+        f"It has {counted(len(added.classes), 'class')}: {listed(added.classes, quote='')}",
+    ]
+    if not added.learning_bytes:
+        lines.append("It came without its sums, so it predicts but cannot learn more.")
+    record = {"revision": revision, "task": added.name, "classes": added.classes}
+    show(record, lines, as_json=as_json)
+
+
+def export(
+    folder: options.ModelFolder,
+    out: Annotated[
+        Path, Argument(metavar="DIR", help="A new or empty folder, or an earlier export.")
+    ],
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="The one expert to export. Default: all of them.")
+    ] = None,
+    backbone: options.MovedBackbone = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write the model as ONNX, with its labels and an example that needs no budwood."""
+    from budwood import Model
+
+    with showing_progress() as progress:
+        Model(folder, backbone=backbone, progress=progress).export(out, task=task)
+
+    from budwood.export import EXAMPLE, FILES
+
+    sizes = {name: (out / name).stat().st_size for name in FILES if (out / name).exists()}
+    lines = [f"Wrote {out / name} ({sized(size)})." for name, size in sizes.items()]
+    lines.append(f"Try it with: python {out / EXAMPLE} IMAGE...")
+    show({"folder": str(out), "files": sizes}, lines, as_json=as_json)

@@ -1,0 +1,34 @@
+"""What prediction and learning hand back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from budwood.results import Decision
+
+
+class Answer(NamedTuple):
+    expert: str
+    classes: Sequence[str]
+    probabilities: Tensor
+    unknown_level: float  # about the share of taught images that look more familiar
+
+
+@dataclass
+class Outcome:
+    """What some learning did."""
+
+    images: int = 0
+    already_learned: int = 0
+    relabelled: int = 0
+    decisions: list[Decision] = field(default_factory=list)
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # held out, by expert
+
+    def include(self, later: "Outcome") -> None:
+        self.images += later.images
+        self.already_learned += later.already_learned
+        self.relabelled += later.relabelled
+        self.decisions += later.decisions
+        self.per_class |= later.per_class

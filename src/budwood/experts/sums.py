@@ -1,0 +1,89 @@
+"""All that a linear head needs to know of the images it was taught."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A count and a total per class, and the within-class scatter. Order has no effect on them."""
+
+    classes: tuple[str, ...]
+    counts: Tensor  # (classes,); may hold zeros
+    totals: Tensor  # (classes, width)
+    scatter: Tensor  # (width, width)
+    rows: int  # behind the scatter, which keeps those of forgotten classes
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Sequence[str]) -> Self:
+        places = {name: place for place, name in enumerate(dict.fromkeys(labels))}
+        targets = torch.tensor([places[label] for label in labels], dtype=torch.long)
+        counts = targets.bincount().float()
+        totals = features.new_zeros(len(places), features.shape[1]).index_add_(0, targets, features)
+        deviations = features - (totals / counts[:, None])[targets]
+        return cls(tuple(places), counts, totals, deviations.T @ deviations, len(labels))
+
+    @property
+    def means(self) -> Tensor:
+        return self.totals / self.counts.clamp(min=1)[:, None]
+
+    def __add__(self, other: Self) -> "Sums":
+        classes = tuple(dict.fromkeys(self.classes + other.classes))
+        a, b = self.over(classes), other.over(classes)
+        gaps = _gaps(a, b)
+        scatter = (a.scatter + b.scatter).addmm_(gaps.T, gaps)
+        return Sums(classes, a.counts + b.counts, a.totals + b.totals, scatter, a.rows + b.rows)
+
+    def __sub__(self, part: Self) -> "Sums":
+        part = part.over(self.classes)
+        counts = self.counts - part.counts
+        totals = (self.totals - part.totals) * (counts > 0)[:, None]
+        rest = Sums(self.classes, counts, totals, self.scatter, self.rows - part.rows)
+        gaps = _gaps(rest, part)
+        # Once an adapter has moved on, the part is only close to what was added, and taking it
+        # out can leave a negative variance.
+        variances, axes = eigh(self.scatter - part.scatter - gaps.T @ gaps)
+        return replace(rest, scatter=axes * variances.clamp(min=0) @ axes.T)
+
+    def over(self, classes: Sequence[str]) -> Self:
+        """Just these classes, in this order. The scatter stays whole."""
+        places = {name: place for place, name in enumerate(self.classes)}
+        rows = [places.get(name, -1) for name in classes]  # -1 is the row of zeros added below
+        counts = torch.cat([self.counts, self.counts.new_zeros(1)])
+        totals = torch.cat([self.totals, self.totals.new_zeros(1, len(self.scatter))])
+        return replace(self, classes=tuple(classes), counts=counts[rows], totals=totals[rows])
+
+    def widened(self, differences: Tensor) -> Self:
+        """With these directions counted as variation within a class, which a head then ignores."""
+        return replace(self, scatter=self.scatter.addmm(differences.T, differences))
+
+    def symmetric(self) -> Self:
+        """Exactly so, as it is when stored by its upper triangle."""
+        upper = self.scatter.triu()
+        return replace(self, scatter=upper + upper.triu(1).T)
+
+
+def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues, rising, and eigenvectors of a symmetric float32 matrix.
+
+    A few or equal images leave a matrix of little but rounding errors. Their products underflow
+    in float32, where LAPACK then fails to converge or returns NaN, but not in float64.
+    """
+    with suppress(torch.linalg.LinAlgError):
+        values, vectors = torch.linalg.eigh(matrix)
+        if values.isfinite().all() and vectors.isfinite().all():
+            return values, vectors
+    values, vectors = torch.linalg.eigh(matrix.double())
+    return values.float(), vectors.float()
+
+
+def _gaps(a: Sums, b: Sums) -> Tensor:
+    """Rows whose outer products are the scatter that comes of joining two halves of each class."""
+    both = (a.counts > 0) & (b.counts > 0)
+    weights = (a.counts * b.counts / (a.counts + b.counts))[both].sqrt()
+    return weights[:, None] * (a.means - b.means)[both]

@@ -1,0 +1,316 @@
+"""The `Model` class: the whole Python interface, and what the command line calls."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, Self
+
+from budwood.cluster import connected
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, MethodName
+from budwood.data import (
+    Columns,
+    Decoded,
+    Source,
+    decode,
+    open_labelled,
+    open_unlabelled,
+    other_split,
+    stretch_length,
+)
+from budwood.data.labels import class_name
+from budwood.data.opening import FROM_HEADER
+from budwood.data.splits import is_training
+from budwood.errors import BudwoodError, DataError
+from budwood.experts.policy import TrainingOptions
+from budwood.model import editing, evaluation, learning, sharding, sharing, watching
+from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.repository import Repository
+from budwood.model.streaming import Stream
+from budwood.paths import expanded
+from budwood.progress import Progress, silent, track
+from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
+from budwood.store import describe
+
+
+class Model:
+    """An image classifier in a folder, which its first `learn` or `stream` makes.
+
+    Each verb that changes it saves a revision, or raises a `BudwoodError`. Each verb that reads
+    it uses the current revision, whoever saved it. The backbone, image size and method are fixed
+    when the model is made.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        backbone: str | os.PathLike[str] | None = None,
+        image_size: int | None = None,
+        method: MethodName | None = None,
+        device: str | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        name = None if backbone is None else os.fspath(backbone)
+        self._repository = Repository(path, name, image_size, method, device, progress)
+        self._observed: list[Decoded] = []
+        self._observed_stream: Stream | None = None
+        self._observing = threading.RLock()
+
+    def learn(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        adapter: AdapterName | None = None,
+        rank: int | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+        skip_bad: bool = False,
+        refit: bool = False,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+        ray: str | None = None,
+    ) -> Update:
+        """Add images and classes. `refit` makes an expert again from these images alone.
+
+        `data` is a folder, zip, manifest, Parquet file or torch data set, or else a sequence of
+        paths, PIL images or arrays that goes with `labels`. `ray` is a cluster's address.
+        """
+        self.flush()
+        options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
+        source = data
+        if not isinstance(source, Source):  # as the server's uploads are
+            source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        test = other_split(data, "test", columns=columns) if is_training(source.split) else None
+        with nullcontext() if ray is None else connected(ray):
+            return learning.learn(
+                self._repository,
+                source,
+                test,
+                task,
+                options,
+                skip_bad=skip_bad,
+                refit=refit,
+                ray=ray,
+            )
+
+    def stream(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        seed: int = 0,
+        skip_bad: bool = False,
+        threshold: float | None = None,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+    ) -> Update:
+        """Learn in one pass, in the data's order. Run again, a stopped stream goes on.
+
+        `threshold` is DSSAE's λ, which is otherwise calibrated from the stream.
+        """
+        self.flush()
+        source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        return Stream(self._repository, _task_name(task), seed, threshold).run(source, skip_bad)
+
+    def watch(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        seed: int = 0,
+        threshold: float | None = None,
+        stop: threading.Event | None = None,
+    ) -> Iterator[Update]:
+        """Learn the files that land in the folder's class folders, until `stop` is set."""
+        self.flush()
+        stop = stop or threading.Event()
+        return watching.watch(self._repository, folder, _task_name(task), seed, threshold, stop)
+
+    def observe(
+        self, images: Any, labels: Any, *, task: str | None = None, seed: int = 0
+    ) -> list[Update]:
+        """Take the next images of a stream, and return the updates that they set off, often none.
+
+        They wait in a bounded buffer until it fills, another verb is called, or a `with` ends.
+        """
+        source = open_labelled(images, labels, purpose="learn")
+        with self._observing:
+            stream = Stream(self._repository, _task_name(task), seed)
+            size = self._observed_size() if self._observed else self._repository.image_size(source)
+            arrived = list(decode(source, size))
+            if bad := next((image for image in arrived if image.error), None):
+                raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
+            updates = [self.flush()] if stream != self._observed_stream else []
+            self._observed_stream = stream
+            for image in arrived:
+                self._observed.append(image)
+                if len(self._observed) >= stretch_length(size):
+                    updates.append(self.flush())
+        return [update for update in updates if update]
+
+    def flush(self) -> Update | None:
+        """Learn and save the images that `observe` holds, if there are any.
+
+        After a fault they are kept for another try, unless it is a `DataError`: their own.
+        """
+        with self._observing:
+            if not self._observed or (held := self._observed_stream) is None:
+                return None
+            stream = Stream(self._repository, held.task, held.seed)
+            try:
+                update = stream.run_once(self._observed, self._observed_size())
+            except DataError:
+                self._observed = []
+                raise
+            self._observed = []
+            return update
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        task: str | None = None,
+        top: int = DEFAULT_TOP,
+        batch_size: int | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        columns: Columns = FROM_HEADER,
+        ray: str | None = None,
+    ) -> list[Prediction | Unreadable]:
+        """A record for each image of one input or several. Folders are searched recursively."""
+        return list(
+            self.iter_predictions(
+                inputs,
+                task=task,
+                top=top,
+                batch_size=batch_size,
+                fast=fast,
+                unknown_rate=unknown_rate,
+                columns=columns,
+                ray=ray,
+            )
+        )
+
+    def iter_predictions(
+        self,
+        inputs: Any,
+        *,
+        task: str | None = None,
+        top: int = DEFAULT_TOP,
+        batch_size: int | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        columns: Columns = FROM_HEADER,
+        ray: str | None = None,
+    ) -> Iterator[Prediction | Unreadable]:
+        """As `predict`, but each record comes as soon as its batch is done."""
+        predictor = self._predictor(
+            PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate)
+        )
+        source = open_unlabelled(inputs, columns=columns)
+        for note in source.notes:
+            logging.getLogger("budwood").info(note)
+        images = decode(source, predictor.opened.manifest.image_size)
+        records = (
+            (record for _, record in predictor.predict(images))
+            if ray is None
+            else sharding.predict(predictor, images, source.count, ray)
+        )
+        return track(records, "Predicting", source.count, self._repository.progress)
+
+    def evaluate(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        skip_bad: bool = False,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+    ) -> Evaluation:
+        """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
+        predictor = self._predictor(
+            PredictionOptions(_task_name(task), 1, None, fast, unknown_rate)
+        )
+        source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
+        taught = self._repository.folder.reading(
+            lambda _: self._repository.read().method.seen_images()
+        )
+        return evaluation.evaluate(predictor, source, taught, skip_bad, self._repository.progress)
+
+    def info(self, *, verify: bool = False) -> Info:
+        """With `verify`, every stored file is also checked against its hash."""
+        self.flush()
+        return describe(self._repository.folder.path, verify=verify)
+
+    def rename(self, old: str, new: str, *, task: str | None = None) -> int:
+        """Give a class another name, and return the revision."""
+        self.flush()
+        return editing.rename(self._repository, class_name(old), class_name(new), _task_name(task))
+
+    def forget(self, label: str | None = None, *, task: str | None = None) -> int:
+        """Drop a class or, given only a task, the whole task. Returns the revision."""
+        self.flush()
+        label = None if label is None else class_name(label)
+        return editing.forget(self._repository, label, _task_name(task))
+
+    def undo(self, *, checksum: str | None = None) -> int:
+        """Step back one revision, or from a damaged one to the newest whole one, and return it.
+
+        Given the current revision's `checksum`, it refuses if another writer has saved since.
+        """
+        self.flush()
+        return self._repository.folder.undo(checksum, self._repository.progress).revision
+
+    def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
+        """Write one task as one file. Only with its sums can it learn more in another model."""
+        self.flush()
+        path, name = expanded(file), _task_name(task)
+        self._repository.folder.reading(lambda model: sharing.pack(model, path, name, with_sums))
+
+    def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
+        """Take in a packed task, under the name `task` if given, and return the revision.
+
+        In a new or empty folder, it makes a model with the task's backbone and image size.
+        """
+        self.flush()
+        return sharing.add(self._repository, expanded(file), _task_name(task))
+
+    def export(self, folder: str | os.PathLike[str], *, task: str | None = None) -> None:
+        """Write the model, or one task, as ONNX, with its labels and an example."""
+        self.flush()
+        sharing.export(self._repository, expanded(folder), _task_name(task))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+    def _predictor(self, options: PredictionOptions) -> Predictor:
+        self.flush()
+        return Predictor(self._repository.read(), self._repository.device, options)
+
+    def _observed_size(self) -> int:
+        pixels = self._observed[0].pixels
+        assert pixels is not None
+        return len(pixels)
+
+
+def repository_of(model: Model) -> Repository:
+    """For the server, which reads from the same loaded backbone that its `Model` changes."""
+    return model._repository
+
+
+def _task_name(task: str | None) -> str | None:
+    try:
+        return None if task is None else class_name(task)
+    except DataError as error:
+        raise BudwoodError(f"That task name will not do: {error}.") from error

@@ -1,0 +1,177 @@
+"""One task as one safetensors file. docs/sharing.md describes the format."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import AfterValidator, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName
+from budwood.data import limits
+from budwood.data.labels import class_name
+from budwood.errors import DataError, ModelError
+from budwood.store import roles
+from budwood.store.manifest import (
+    BackboneRecord,
+    Contents,
+    ExpertFields,
+    ExpertRecord,
+    Manifest,
+    in_group,
+)
+from budwood.store.records import Record, first_fault, require_readable, require_within
+from budwood.store.tensors import TensorFile
+from budwood.wording import cause
+
+KEY = "budwood.task"  # the only entry of the metadata, whose order would vary between saves
+
+# A part is one of a model's tensor files, named as in "inference/head" or "ledger/0".
+Parts = Mapping[str, Mapping[str, Tensor]]
+
+
+def _as_stored(name: str) -> str:
+    if class_name(name) != name:
+        raise ValueError(f"{name!r} is not a name as a model stores it")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_as_stored)]
+
+
+class Origin(Record, frozen=True):
+    """What a task needs of a model."""
+
+    backbone: BackboneRecord
+    image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
+
+
+class Header(ExpertFields, Origin, frozen=True):
+    name: Name
+    adapter: AdapterName
+    classes: dict[Name, Annotated[int, Field(ge=1, lt=2**63)]] = Field(
+        min_length=1, max_length=limits.CLASSES.most
+    )
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    header: Header
+    parts: Parts
+
+    @classmethod
+    def of(cls, manifest: Manifest, expert: ExpertRecord, with_sums: bool) -> Self:
+        origin = {name: getattr(manifest, name) for name in Origin.model_fields}
+        header = Header(**origin, **expert.fields())
+        files = expert.files(learning=with_sums) | manifest.contents.shared_files()
+        own = _roles(header)
+        return cls(header, {p: file.load() for p, file in files.items() if roles.role_of(p, own)})
+
+    @property
+    def format(self) -> int:
+        return max(self.header.format, roles.format_of(self.parts, _roles(self.header)))
+
+    def as_model(self, name: str) -> Manifest:
+        """The first revision of a model that holds only this task, under this name."""
+        files = {path: TensorFile.of(tensors) for path, tensors in self.parts.items()}
+        expert = ExpertRecord.of(self.header.fields() | {"name": name}, files)
+        origin = {field: getattr(self.header, field) for field in Origin.model_fields}
+        if filters := files.get(f"shared/{PATCHES}"):
+            origin["backbone"] = BackboneRecord(name=PATCHES, fingerprint=filters.sha256)
+        contents = Contents(experts=[expert], shared=in_group("shared", files))
+        summary = f"added the task '{name}'"
+        return Manifest(revision=1, summary=summary, method="experts", contents=contents, **origin)
+
+    def to_bytes(self) -> bytes:
+        fields = self.header.to_json() | {"format": self.format}
+        tensors = {
+            f"{part}/{name}": tensor
+            for part, members in self.parts.items()
+            for name, tensor in members.items()
+        }
+        return save(tensors, {KEY: json.dumps({**fields, "checksum": _checksum(fields, tensors)})})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise ModelError(f"There is no task file at {path}.")
+        try:
+            # safetensors refuses shapes that the file's bytes do not fill, before it allocates.
+            with safe_open(path, "pt") as file:
+                fields = _fields(path, file.metadata() or {})
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            if fields.pop("checksum") != _checksum(fields, tensors):
+                raise ValueError("it does not match its checksum")
+            stated = fields.pop("format")
+            task = cls(Header.model_validate(fields), _by_part(tensors))
+            _check_parts(task)
+            require_within(stated, task.format)
+            return task
+        except OSError as error:
+            raise ModelError(f"Cannot read {path}: {cause(error)}.") from error
+        except ValidationError as error:
+            fault = first_fault(error)
+        except (KeyError, TypeError, RuntimeError):
+            fault = "its header cannot be understood"
+        except (SafetensorError, DataError, ValueError) as error:
+            fault = str(error)
+        raise damaged(path, fault)
+
+
+def is_task_file(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return KEY in (file.metadata() or {})
+    except (SafetensorError, OSError):
+        return False
+
+
+def damaged(path: Path, fault: str) -> ModelError:
+    return ModelError(f"{path} is damaged, or no task file: {fault.rstrip('.')}.")
+
+
+def _roles(header: Header) -> list[roles.Role]:
+    shared = roles.shared_by("experts", header.backbone.name, [header])
+    return [*roles.of_expert("experts", header), *shared]
+
+
+def _check_parts(task: TaskFile) -> None:
+    own = _roles(task.header)
+    if fault := next(roles.faults(task.parts, own, own), None):
+        raise ValueError(fault)
+    pages = sum(path.startswith("ledger/") for path in task.parts)
+    if missing := {f"ledger/{page}" for page in range(pages)} - task.parts.keys():
+        raise ValueError(f"it lacks {min(missing)}")
+
+
+def _fields(path: Path, metadata: Mapping[str, str]) -> Any:
+    if KEY not in metadata:
+        raise ModelError(f"{path} holds tensors, but is no task file. Make one with `pack`.")
+    fields = json.loads(metadata[KEY])
+    require_readable(fields["format"], path)
+    return fields
+
+
+def _checksum(fields: Mapping[str, object], tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(fields).encode())
+    for name, tensor in sorted(tensors.items()):
+        kind = str(tensor.dtype).removeprefix("torch.")
+        digest.update(json.dumps([name, kind, list(tensor.shape)]).encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _by_part(tensors: Mapping[str, Tensor]) -> Parts:
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for path, tensor in tensors.items():
+        part, _, name = path.rpartition("/")
+        parts[part][name] = tensor
+    return dict(parts)
