@@ -1,18 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS = $(shell $(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+EXTRAS = $(shell $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
+# On Linux, torch comes with CUDA. For the CPU's alone, set this to the --index-url that
+# pytorch.org gives for it.
+TORCH_INDEX ?=
 
 .PHONY: install demo test lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('budwood needs Python 3.11 or newer. Try: make PYTHON=python3.11')"
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
-	touch $@
 
-demo: install
+define install_with
+	$(if $(TORCH_INDEX),$(INSTALL) --no-deps --index-url "$(TORCH_INDEX)" torch torchvision)
+	$(INSTALL) --editable ".[$(1)]"
+	touch $@
+endef
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(call install_with,$(EXTRAS))
+
+.venv/installed-for-demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(call install_with,demo)
+
+demo: .venv/installed-for-demo
 	$(BIN)/budwood demo
 
 test: install

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Each reason for a skip says what the test needs."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    if skipped:
+        terminalreporter.section(f"{len(skipped)} skipped. To run them")
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:4}  {reason}")
+
+
 @pytest.fixture(scope="session")
 def benchmark_data():
     """The folder of real benchmark images: one subfolder of Parquet files per data set."""
     if "BUDWOOD_DATA" not in os.environ:
-        pytest.skip("set BUDWOOD_DATA to the folder of benchmark images")
+        pytest.skip("set BUDWOOD_DATA to the folder of benchmark images (docs/bench.md)")
     return Path(os.environ["BUDWOOD_DATA"])

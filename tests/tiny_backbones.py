@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 FAMILIES = ("dinov2", "vit", "swin", "resnet")
+GENERIC = ("efficientnet", "convnext", "siglip", "dinov3")  # which the one generic backbone takes
 
 _TRANSFORMER = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
 _NETWORKS = {
@@ -18,6 +19,10 @@ _NETWORKS = {
         {"img_size": 32, "embed_dim": 16, "depths": [2, 2], "num_heads": [2, 2], "window_size": 4},
     ),
     "resnet": ("resnet18", {"layers": [1, 1, 1, 1], "channels": [8, 16, 16, 32]}),
+    "efficientnet": ("test_efficientnet", {}),
+    "convnext": ("convnext_atto", {"depths": [1, 1, 1, 1], "dims": [8, 16, 16, 32]}),
+    "siglip": ("vit_base_patch16_siglip_224", _TRANSFORMER),
+    "dinov3": ("vit_small_patch16_dinov3_qkvb", _TRANSFORMER),
 }
 
 

@@ -2,17 +2,16 @@
 
 import pytest
 import torch
-from tiny_backbones import FAMILIES, save_tiny_backbone
+from tiny_backbones import FAMILIES, GENERIC, save_tiny_backbone
 from torch import nn
 
-from budwood.backbones import choose_device, load_backbone, mixed_precision
+from budwood.backbones import choose_device, load_backbone
 from budwood.backbones.swin import RelativeBias
-from budwood.errors import BudwoodError
 
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=FAMILIES + GENERIC)
 def folder(request, tmp_path_factory):
     return str(save_tiny_backbone(request.param, tmp_path_factory.mktemp(request.param)))
 
@@ -61,7 +60,7 @@ def test_summary_is_the_mean_and_log_deviation(backbone, photos):
     hidden = backbone.shared(photos(32))
     mean, log_deviation = backbone.summary(hidden).chunk(2, dim=1)
     positions = backbone.positions(hidden)
-    assert positions.shape[1] in (16, 64)  # a square grid, so no class token
+    assert positions.shape[1] in (4, 16, 64)  # a square grid, so no class token
     torch.testing.assert_close(mean, positions.mean(1))
     torch.testing.assert_close(
         log_deviation.exp(), positions.std(1, correction=0), atol=2e-3, rtol=0
@@ -107,27 +106,10 @@ def test_a_small_swin_window_keeps_the_bias_of_each_offset():
     assert torch.equal(small, full[:, :3, :3, :3, :3])
 
 
-def test_devices_are_chosen_by_name():
-    assert choose_device("cpu") == CPU
-    assert torch.ones(1, device=choose_device(None)).item() == 1
-    for absent in ("cuda:99", "toaster"):
-        with pytest.raises(BudwoodError, match=f"{absent}.*cpu"):
-            choose_device(absent)
-
-
-@pytest.mark.parametrize(
-    ("allowed", "native", "dtype"),
-    [
-        ("AVX512", True, torch.bfloat16),
-        ("AVX512", False, torch.float32),
-        ("AVX2", True, torch.float32),
-    ],
-)
-def test_bfloat16_is_used_only_where_the_cpu_has_it(allowed, native, dtype, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: allowed)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    with mixed_precision(CPU):
-        assert (torch.eye(2) @ torch.eye(2)).dtype == dtype
+def test_only_transformers_go_to_mps(backbone, monkeypatch):
+    monkeypatch.setattr(type(backbone), "to", lambda self, device: device.type)
+    is_convolutional = any(word in backbone.name for word in ("resnet", "efficientnet", "convnext"))
+    assert backbone.freeze(torch.device("mps")) == ("cpu" if is_convolutional else "mps")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")

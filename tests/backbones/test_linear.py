@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from budwood.backbones import linear as module
 from budwood.backbones.linear import linear
 
 
@@ -37,3 +38,16 @@ def test_odd_shapes_agree_with_torch(shape, outputs):
     for loss in (torch.sum, lambda result: result.sin().sum()):
         slopes = [torch.autograd.grad(loss(each), given, retain_graph=True) for each in results]
         torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [None, lambda x, weight: x @ weight.T, lambda x, weight, *_: x @ weight.T],
+    ids=["gone", "other arguments", "another meaning"],
+)
+def test_a_changed_private_operator_gives_way_to_the_public_one(changed, monkeypatch, request):
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed)
+    module._has_product.cache_clear()
+    request.addfinalizer(module._has_product.cache_clear)
+    arguments = torch.ones(2, 3), torch.ones(4, 3), torch.ones(4)
+    assert linear(*arguments).tolist() == [[4] * 4] * 2

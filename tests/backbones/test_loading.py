@@ -66,7 +66,9 @@ def test_a_cached_backbone_asks_the_hub_nothing(folder, cache, monkeypatch):
     shutil.copytree(folder, repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("asked the Hub"))
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda *_, **__: pytest.fail("asked the Hub")
+    )
     backbone = load("someone/tiny")
     assert (backbone.name, backbone.fingerprint) == ("someone/tiny", load(folder).fingerprint)
 
@@ -105,7 +107,8 @@ def test_a_truncated_file_is_named(folder, filename):
     ("config", "cause"),
     [
         ({"model_type": "bert"}, "'bert' network"),
-        ({"architecture": "mobilenetv3_small_050"}, "not a DINOv2, ViT, Swin or ResNet"),
+        ({"architecture": "mobilenetv3_small_050"}, "not of the shape"),
+        ({"model_type": "siglip"}, "use timm's copy"),
         ({"architecture": "no_such_network"}, "'no_such_network' network"),
         ({"architecture": "vit_tiny_patch16_224"}, "not of the shape"),
         ({"architecture": "resnet18", "model_args": {"in_chans": 1}}, "three channels"),
@@ -119,8 +122,13 @@ def test_a_configuration_that_does_not_fit_is_explained(folder, config, cause):
         load(folder)
 
 
-@pytest.mark.parametrize("oddity", [{"qk_norm": True}, {"global_pool": "avg"}])
-def test_a_vit_that_would_be_computed_wrongly_is_refused(oddity, tmp_path):
-    arguments = {"img_size": 32, "embed_dim": 12, "depth": 2} | oddity
-    with pytest.raises(BackboneError, match="unusual ViT"):
-        load(save_timm_backbone("vit_tiny_patch16_224", arguments, tmp_path))
+def test_a_network_with_no_run_of_blocks_is_refused(tmp_path):
+    with pytest.raises(BackboneError, match="no single run of blocks"):
+        load(save_timm_backbone("regnetx_002", {}, tmp_path))
+
+
+def test_a_sharded_checkpoint_is_called_one(folder):
+    (folder / "model.safetensors").rename(folder / "model-00001-of-00001.safetensors")
+    (folder / "model.safetensors.index.json").write_text("{}")
+    with pytest.raises(BackboneError, match="is sharded"):
+        load(folder)

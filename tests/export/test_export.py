@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 from pictures import digits, textures
 from PIL import Image
-from tiny_backbones import FAMILIES, save_tiny_backbone
+from tiny_backbones import FAMILIES, GENERIC, save_tiny_backbone
 
 from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
@@ -28,8 +28,9 @@ PROBES = digits("0123456789", 2, skip=100)[0] + textures(count=3, skip=100)[0] +
 PROBES += [images[0] for images, _ in LESSONS]
 # Tracing is slow, so each adapter and family comes once, unless every pair is asked for.
 CASES = [("swin", ["mask-rkr"]), ("resnet", ["full", "rkr"])]
+CASES += [("efficientnet", ["sign-rkr"]), ("dinov3", ["sign-rkr"])]
 if "BUDWOOD_EXPORT_ALL" in os.environ:
-    CASES = [(family, [*ADAPTERS, "mask-rkr"]) for family in FAMILIES]
+    CASES = [(family, [*ADAPTERS, "mask-rkr"]) for family in FAMILIES + GENERIC]
 
 WITHOUT_TORCH = """
 import runpy, sys

@@ -25,6 +25,7 @@ ANSWERS = {
     "dssae": [0.5684, 0.9922, 0.5595, 0.9, 0.5689, 0.9744],
     "dscnne": [0.5206, 0.9918, 0.5202, 0.8961, 0.5204, 0.9727],
 }
+CONFIGURATION = "f79f3bec3a298ec4ba657721071517ff879d1a2527930fc18befc2aaf6b20b71"
 LABELS = ["red"] * 3 + ["blue"] * 2
 
 
@@ -97,7 +98,8 @@ def test_a_new_model_has_the_frozen_fields_and_tensors(frozen, backbone, tmp_pat
     for adapter in ADAPTERS:
         model.learn(images, LABELS * 3, task=adapter, adapter=adapter, epochs=1)
     fields = fields_of(new)
-    assert (fields["format"], fields["backbone"]) == (1, backbone)
+    assert fields["backbone"].pop("configuration") == CONFIGURATION
+    assert (fields["format"], fields["backbone"]) == (2, backbone)
     assert outline(new, fields) == outline(frozen, fields_of(frozen))
 
 

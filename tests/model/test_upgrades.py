@@ -10,7 +10,8 @@ from forgery import fields_of, seal
 from pictures import digits
 
 from budwood import Model, ModelError
-from budwood.store import Contents, ExpertRecord, Folder, Manifest, roles
+from budwood.model import experts
+from budwood.store import BackboneRecord, Contents, ExpertRecord, Folder, Manifest, roles
 from budwood.store.records import Since
 
 
@@ -56,9 +57,14 @@ def test_a_revision_that_uses_a_new_field_carries_the_new_number(old, field):
     assert read(old).to_json() == fields | {"format": 2}
 
 
+def as_in_format_one(backbone):
+    return BackboneRecord(name=backbone.name, fingerprint=backbone.fingerprint)
+
+
 def test_so_does_a_revision_or_task_file_that_uses_a_new_role(new_model, monkeypatch, tmp_path):
     later = [replace(role, since=2) if role.name == "adapter" else role for role in roles.ROLES]
     monkeypatch.setattr(roles, "ROLES", later)
+    monkeypatch.setattr(experts, "record_of", as_in_format_one)
     model = new_model()
     model.learn(*digits("01", 3), task="plain")
     assert model.info().format == 1

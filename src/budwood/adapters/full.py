@@ -9,17 +9,18 @@ from budwood.adapters.base import Adapter, Changes
 from budwood.adapters.change import Change
 from budwood.adapters.packing import Packed, Reader
 from budwood.backbones import Backbone
+from budwood.backbones.base import with_children
 
 
 class Copy(Change):
-    """A trainable twin that takes a frozen module's place."""
+    """A trainable twin that takes a frozen module's place. Its children have twins of their own."""
 
     def __init__(self, frozen: nn.Module) -> None:
         super().__init__()
-        self.twin = copy.deepcopy(frozen).requires_grad_(True)
+        self.twin = copy.deepcopy(with_children(frozen, {})).requires_grad_(True)
 
     def applied_to(self, frozen: nn.Module) -> nn.Module:
-        return self.twin
+        return with_children(self.twin, frozen._modules) if frozen._modules else self.twin
 
     def stored(self) -> list[Tensor]:
         return list(self.twin.parameters())

@@ -1,8 +1,7 @@
 """Frozen networks that turn pixels into features."""
 
 from budwood.backbones.base import Backbone, Layer, Reach
-from budwood.backbones.batches import batch_size_for
-from budwood.backbones.devices import choose_device
+from budwood.backbones.devices import batch_size_for, choose_device
 from budwood.backbones.loading import load_backbone
 from budwood.backbones.precision import fast_precision, mixed_precision
 

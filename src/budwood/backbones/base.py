@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from itertools import chain
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,12 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 class Backbone(nn.Module, ABC):
     """A frozen network in two parts: first blocks that all experts share, and later ones."""
+
+    # MPS has known faults with the channels-last maps and strided weights of convolutions
+    # (torch's issues 175189, 175190 and 192212), and cannot pool to every grid.
+    runs_on_mps = False
+    configuration: str | None = None  # a hash of the settings that the fingerprint leaves out
+    commit: str | None = None  # on the Hub
 
     def __init__(self, *, name: str, fingerprint: str, image_size: int, width: int) -> None:
         super().__init__()
@@ -61,6 +67,8 @@ class Backbone(nn.Module, ABC):
 
     def freeze(self, device: torch.device) -> Self:
         """Move to the device and stop all learning: the last step in making a backbone."""
+        if device.type == "mps" and not self.runs_on_mps:
+            device = torch.device("cpu")
         if device.type == "cuda":
             # By default cuDNN rounds a float32 convolution's inputs to 10 bits. The switch is
             # global to the process, so turning it off around each call would race between threads.
@@ -73,7 +81,7 @@ class Backbone(nn.Module, ABC):
 
 
 def _replace(module: ModuleT, replacements: Mapping[str, nn.Module]) -> ModuleT:
-    children = dict(module._modules)
+    children: dict[str, Any] = dict(module._modules)
     deeper: dict[str, dict[str, nn.Module]] = {}
     for path, replacement in replacements.items():
         child, _, rest = path.partition(".")
@@ -84,7 +92,12 @@ def _replace(module: ModuleT, replacements: Mapping[str, nn.Module]) -> ModuleT:
         else:
             children[child] = replacement
     for child, inside in deeper.items():
-        children[child] = _replace(module.get_submodule(child), inside)
+        children[child] = _replace(children[child], inside)
+    return with_children(module, children)
+
+
+def with_children(module: ModuleT, children: Mapping[str, nn.Module | None]) -> ModuleT:
+    """A module that shares all else with this one."""
     twin = copy.copy(module)
-    twin._modules = children
+    twin._modules = dict(children)
     return twin

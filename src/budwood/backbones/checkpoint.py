@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,17 +15,17 @@ from safetensors.torch import load_file
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
-from budwood.backbones import files, transformers_format
+from budwood.backbones import transformers_format
+from budwood.backbones.files import CONFIG, PREPROCESSOR, WEIGHTS, Files, full_name
 from budwood.errors import BackboneError
 
 Format = Literal["timm", "transformers"]
 
-# Classifiers, pretraining aids and tables that follow from the image size.
-_UNUSED = re.compile(
-    r"^(head|fc|classifier)\.|pooler\.|(mask_token|relative_position_index|attn_mask|_tracked)$"
-)
+# Pretraining aids, and tables that follow from the image size.
+_UNUSED = re.compile(r"pooler\.|(mask_token|relative_position_index|attn_mask|_tracked)$")
+_CLASSIFIER = re.compile(r"^(head|head_dist|fc|classifier)\.")
 # What a damaged file or a senseless configuration makes timm or torch raise.
-_FAULTS = (
+FAULTS = (
     ArithmeticError,
     AssertionError,
     LookupError,
@@ -43,40 +43,53 @@ class Checkpoint:
     network: Any  # a timm model at its native size; timm leaves its attributes untyped
     mean: list[float]
     std: list[float]
-    fingerprint: str
+    fingerprint: str  # of the weights and the normalisation
+    configuration: str  # a hash of the other settings that decide what it computes
+    commit: str | None  # on the Hub
 
 
-def read_checkpoint(name: str, supported: Collection[type]) -> Checkpoint:
+def read_checkpoint(name: str, commit: str | None = None) -> Checkpoint:
+    """If the commit cannot be had, the main branch may still hold the same network."""
+    if commit:
+        with suppress(BackboneError, *FAULTS):
+            return _read(Files(full_name(name), commit))
     try:
-        return _read(files.full_name(name), supported)
-    except _FAULTS as error:
+        return _read(Files(full_name(name)))
+    except FAULTS as error:
         raise BackboneError(f"The backbone {name} cannot be used: {error}") from error
 
 
-def _read(name: str, supported: Collection[type]) -> Checkpoint:
-    config = _read_json(files.require(name, files.CONFIG))
+def _read(files: Files) -> Checkpoint:
+    config = _read_json(files.require(CONFIG))
     library: Format = "timm" if "architecture" in config else "transformers"
     # On the meta device no weight is allocated or drawn, only to be overwritten.
     with torch.device("meta"):
         network = _build_timm(config) if library == "timm" else transformers_format.build(config)
-    if network is None or type(network) not in supported:
-        kind = config.get("architecture") or config.get("model_type")
-        raise ValueError(f"it is a {kind!r} network, not a DINOv2, ViT, Swin or ResNet")
-    tensors = _read_tensors(files.require(name, files.WEIGHTS))
+    tensors = _read_tensors(files.require(WEIGHTS))
     if library == "timm":
-        settings = resolve_model_data_config(network)
-        mean, std = settings["mean"], settings["std"]
+        data = resolve_model_data_config(network)
+        mean, std = data["mean"], data["std"]
+        settings = {"architecture": config["architecture"], **config.get("model_args", {})}
     else:
         tensors = transformers_format.to_timm(tensors, config)
-        preprocessor = files.find(name, files.PREPROCESSOR)
+        preprocessor = files.find(PREPROCESSOR)
         mean, std = transformers_format.normalisation(
             config, _read_json(preprocessor) if preprocessor else {}
         )
-    if not network.in_chans == len(mean) == len(std) == 3:
+        settings = transformers_format.settings(config)
+    if not getattr(network, "in_chans", 3) == len(mean) == len(std) == 3:
         raise ValueError("it is not made for images of three channels")
     _fill(network, tensors)
-    fingerprint = _fingerprint(network, [library, *mean, *std])
-    return Checkpoint(name, library, network, list(mean), list(std), fingerprint)
+    return Checkpoint(
+        files.name,
+        library,
+        network,
+        list(mean),
+        list(std),
+        fingerprint=_fingerprint(network, [library, *mean, *std]),
+        configuration=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest(),
+        commit=files.commit(),
+    )
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -93,9 +106,9 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
         raise ValueError(f"{path.name} is damaged ({error})") from error
 
 
-def _build_timm(config: dict[str, Any]) -> nn.Module | None:
+def _build_timm(config: dict[str, Any]) -> nn.Module:
     if not timm.is_model(config["architecture"]):
-        return None
+        raise ValueError(f"it is a {config['architecture']!r} network, which timm does not know")
     settings = config.get("pretrained_cfg", config)
     return timm.create_model(
         config["architecture"],
@@ -111,18 +124,31 @@ def _build_timm(config: dict[str, Any]) -> nn.Module | None:
 
 def _fill(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     needed = {k: t.shape for k, t in network.state_dict().items() if not _UNUSED.search(k)}
+    # What a head keeps without its classifier, such as ConvNeXt's norm, is needed.
+    tensors = {k: t for k, t in tensors.items() if k in needed or not _CLASSIFIER.search(k)}
     found = {key: tensor.shape for key, tensor in tensors.items()}
     if misfits := sorted({key for key, _ in needed.items() ^ found.items()}):
         raise ValueError(
-            f"{len(misfits)} tensors in {files.WEIGHTS} are missing, extra or not of the shape "
-            f"that {files.CONFIG} implies, such as {misfits[0]}"
+            f"{len(misfits)} tensors in {WEIGHTS} are missing, extra or not of the shape "
+            f"that {CONFIG} implies, such as {misfits[0]}"
         )
     # Copied, because the file is only mapped into memory and might change under us.
     copies = {key: tensor.to(torch.float32, copy=True) for key, tensor in tensors.items()}
     network.load_state_dict(copies, strict=False, assign=True)
-    for key, buffer in network.named_buffers():
-        if buffer.is_meta and not _UNUSED.search(key):
-            raise ValueError(f"its layer {key} is of an unsupported kind")
+    _compute_buffers(network)
+
+
+def _compute_buffers(network: nn.Module) -> None:
+    """Those that no file stores, such as rotary positions, are still on the meta device."""
+    for key, buffer in list(network.named_buffers()):
+        if buffer.is_meta:
+            path, _, name = key.rpartition(".")
+            owner = network.get_submodule(path)
+            if not (hasattr(owner, "init_non_persistent_buffers") or key.endswith("_tracked")):
+                raise ValueError(f"its layer {key} is of an unsupported kind")
+            setattr(owner, name, torch.zeros_like(buffer, device="cpu"))
+    for module in network.modules():
+        getattr(module, "init_non_persistent_buffers", lambda: None)()
 
 
 def _fingerprint(network: nn.Module, settings: list[object]) -> str:

@@ -1,16 +1,11 @@
 """A frozen linear layer that takes the fastest route for the precision in force."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from budwood.backbones.int8 import Int8Weight
-from budwood.backbones.precision import is_int8
-
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Linear(nn.Linear):
@@ -23,32 +18,23 @@ class Linear(nn.Linear):
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.weight.requires_grad:
-            if not torch.compiler.is_exporting() and is_int8():
-                return self._int8.linear(x, self.bias)
-            if x.dtype == torch.bfloat16:
-                return F.linear(x, self._bfloat16, self.bias)
+        if not self.weight.requires_grad and x.dtype == torch.bfloat16:
+            return F.linear(x, self._bfloat16, self.bias)
         return linear(x, self.weight, self.bias)
 
     # Made on first use, and then shared by every expert.
-    @cached_property
-    def _int8(self) -> Int8Weight:
-        return Int8Weight(self.weight)
-
     @cached_property
     def _bfloat16(self) -> Tensor:
         return self.weight.bfloat16()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy may be trained, so it takes neither."""
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_int8", "_bfloat16")
-        }
+        """A copy may be trained, so it leaves that behind."""
+        return {key: value for key, value in vars(self).items() if key != "_bfloat16"}
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, through oneDNN for float32 on a CPU: on AMD's, it is twice as fast as MKL."""
-    if not (_HAS_ONEDNN and x.is_cpu and x.numel() and is_plain_float32(x)):
+    if not (x.is_cpu and x.numel() and is_plain_float32(x) and _has_product()):
         return F.linear(x, weight, bias)
     weight = weight.contiguous()  # given one with gaps, oneDNN is ten times slower
     if not torch.is_grad_enabled():
@@ -78,10 +64,21 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+@cache
+def _has_product() -> bool:
+    """The operator is private to torch, so any release may drop it or change what it means."""
+    numbers = torch.arange(20, dtype=torch.float32, device="cpu")
+    x, weight, bias = numbers[:12].view(2, 2, 3), numbers[12:18].view(2, 3), numbers[18:]
+    try:
+        return torch.equal(_product(x, weight, bias), F.linear(x, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
 def is_plain_float32(x: Tensor) -> bool:
     """Whether products with x are computed in float32 now, not autocast or traced for export."""
     return x.dtype == torch.float32 and not (
-        torch.compiler.is_exporting() or torch.is_autocast_enabled(x.device.type) or is_int8()
+        torch.compiler.is_exporting() or torch.is_autocast_enabled(x.device.type)
     )
 
 

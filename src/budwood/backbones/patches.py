@@ -58,10 +58,6 @@ class Patches(Backbone):
         level = (filters - filters.mean(dim=1, keepdim=True)).view(-1, 3, SIDE, SIDE)
         return cls({"filters": level, "bias": -filters @ centre}, pixels.shape[-1])
 
-    def freeze(self, device: torch.device) -> Self:
-        """MPS cannot pool to a grid that does not divide its input."""
-        return super().freeze(torch.device("cpu") if device.type == "mps" else device)
-
     def shared(self, pixels: Tensor) -> Tensor:
         # A few images at a time keep the responses in the CPU's cache.
         x = pixels.to(self.device).float().div(255).contiguous(memory_format=torch.channels_last)

@@ -18,9 +18,10 @@ class Pretrained(Backbone):
         checkpoint: Checkpoint,
         image_size: int,
         *,
-        patch_size: int,
+        input_size: int,
         stem: nn.Module,
         blocks: Sequence[nn.Module],
+        cut: int | None = None,
     ) -> None:
         super().__init__(
             name=checkpoint.name,
@@ -28,17 +29,18 @@ class Pretrained(Backbone):
             image_size=image_size,
             width=checkpoint.network.num_features,
         )
+        self.configuration, self.commit = checkpoint.configuration, checkpoint.commit
         self.pixel_mean = nn.Buffer(255 * torch.tensor(checkpoint.mean).view(3, 1, 1))
         self.pixel_std = nn.Buffer(255 * torch.tensor(checkpoint.std).view(3, 1, 1))
-        self.input_size = patch_size * patches_across(image_size, patch_size)
-        cut = max(1, len(blocks) // 4)
+        self.input_size = input_size
+        cut = cut or max(1, len(blocks) // 4)
         self.stem = stem
         self.shared_blocks = nn.Sequential(*blocks[:cut])
         self.later_blocks = nn.Sequential(*blocks[cut:])
 
     @abstractmethod
     def positions(self, hidden: Tensor) -> Tensor:
-        """The first blocks' output as (images, positions, channels)."""
+        """Any block's output as (images, positions, channels): a square grid, row by row."""
 
     def shared(self, pixels: Tensor) -> Tensor:
         return self.shared_blocks(self.stem(self._normalise(pixels)))

@@ -17,7 +17,7 @@ class ResNet(Pretrained):
         super().__init__(
             checkpoint,
             image_size,
-            patch_size=1,
+            input_size=image_size,
             stem=nn.Sequential(network.conv1, network.bn1, network.act1, network.maxpool),
             blocks=[*network.layer1, *network.layer2, *network.layer3, *network.layer4],
         )

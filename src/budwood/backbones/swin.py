@@ -14,6 +14,8 @@ from budwood.backbones.pretrained import PatchEmbedding, Pretrained, patches_acr
 
 
 class Swin(Pretrained):
+    runs_on_mps = True
+
     def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
         network = checkpoint.network
         embedding = network.patch_embed
@@ -27,7 +29,7 @@ class Swin(Pretrained):
         super().__init__(
             checkpoint,
             image_size,
-            patch_size=patch_size,
+            input_size=patch_size * patches_across(image_size, patch_size),
             stem=nn.Sequential(PatchEmbedding(embedding.proj), embedding.norm),
             blocks=blocks,
         )

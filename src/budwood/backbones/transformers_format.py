@@ -112,14 +112,16 @@ class _Family(NamedTuple):
     renames: Renames
     # Settings that change the function but no tensor's shape, and the one value we follow.
     fixed: Config
+    followed: tuple[str, ...]  # more such settings, of which we follow any value
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
 
 
+_VIT_SETTINGS = ("num_attention_heads", "layer_norm_eps")
 _FAMILIES = {
-    "dinov2": _Family(_vit, _VIT, {"hidden_act": "gelu"}),
-    "vit": _Family(_vit, _VIT, {"hidden_act": "gelu"}, mean=(0.5,) * 3, std=(0.5,) * 3),
-    "swin": _Family(_swin, _SWIN, {"hidden_act": "gelu", "layer_norm_eps": 1e-5}),
+    "dinov2": _Family(_vit, _VIT, {"hidden_act": "gelu"}, _VIT_SETTINGS),
+    "vit": _Family(_vit, _VIT, {"hidden_act": "gelu"}, _VIT_SETTINGS, (0.5,) * 3, (0.5,) * 3),
+    "swin": _Family(_swin, _SWIN, {"hidden_act": "gelu", "layer_norm_eps": 1e-5}, ()),
     "resnet": _Family(
         _resnet,
         _RESNET,
@@ -128,15 +130,19 @@ _FAMILIES = {
             "downsample_in_first_stage": False,
             "downsample_in_bottleneck": False,
         },
+        (),
     ),
 }
 
 
-def build(config: Config) -> nn.Module | None:
-    """The timm network that computes the same function, or None for an unknown family."""
+def build(config: Config) -> nn.Module:
+    """The timm network that computes the same function."""
     family = _FAMILIES.get(config.get("model_type", ""))
     if family is None:
-        return None
+        raise ValueError(
+            f"it is a {config.get('model_type')!r} network in transformers' format, of which "
+            "only DINOv2, ViT, Swin and ResNet are read. For others, use timm's copy"
+        )
     for setting, value in family.fixed.items():
         if config.get(setting, value) != value:
             raise ValueError(f"its {setting} is {config[setting]!r}; only {value!r} is supported")
@@ -144,6 +150,12 @@ def build(config: Config) -> nn.Module | None:
         return family.build(config)
     except KeyError as error:
         raise ValueError(f"its configuration lacks {error}") from error
+
+
+def settings(config: Config) -> Config:
+    """What decides the function, beside the tensors."""
+    names = ("model_type", *_FAMILIES[config["model_type"]].followed)
+    return {name: config[name] for name in names}
 
 
 def to_timm(tensors: dict[str, Tensor], config: Config) -> dict[str, Tensor]:

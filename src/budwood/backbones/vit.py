@@ -11,7 +11,6 @@ from budwood.backbones.attention import Attention, with_fast_layers
 from budwood.backbones.checkpoint import Checkpoint
 from budwood.backbones.linear import cast_once
 from budwood.backbones.pretrained import PatchEmbedding, Pretrained, patches_across
-from budwood.errors import BackboneError
 
 # Earlier class tokens and the patches keep detail that the last class token has let go.
 READ_BLOCKS = 3
@@ -19,22 +18,18 @@ TRAINING_SHARE, MOST_TRAINING_PATCHES = 0.72, 128
 
 
 class ViT(Pretrained):
+    runs_on_mps = True
+
     def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
         network = checkpoint.network
-        if not _is_standard(network):
-            raise BackboneError(
-                f"{checkpoint.name} is an unusual ViT. Only those with plain blocks, learned "
-                "positions and features from a class token are supported."
-            )
         patch_size = network.patch_embed.patch_size[0]
+        across = patches_across(image_size, patch_size)
         # Each library resizes the position embedding in its own way; follow the checkpoint's.
-        positions = Positions(
-            network, patches_across(image_size, patch_size), antialias=checkpoint.format == "timm"
-        )
+        positions = Positions(network, across, antialias=checkpoint.format == "timm")
         super().__init__(
             checkpoint,
             image_size,
-            patch_size=patch_size,
+            input_size=patch_size * across,
             stem=nn.Sequential(
                 PatchEmbedding(network.patch_embed.proj), positions, network.norm_pre
             ),
@@ -107,7 +102,8 @@ def _add(x: Tensor, branch: Tensor, scale: nn.Module) -> Tensor:
     return torch.addcmul(x, branch, scale.gamma) if isinstance(scale, LayerScale) else x + branch
 
 
-def _is_standard(network: timm_vit.VisionTransformer) -> bool:
+def is_standard(network: timm_vit.VisionTransformer) -> bool:
+    """Whether it has plain blocks, learned positions and features from a class token."""
     plain_attention = {"qkv", "proj"}
     return (
         network.global_pool == "token"

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -49,6 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. typer sees to usage errors, Ctrl-C and a closed pipe."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has every script.
+    # torch's threads spin while they wait for each other, which on a busy machine takes ten times
+    # as long as sleeping. OpenMP reads this when torch is imported.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     log, notes = logging.getLogger("budwood"), Notes()
     log.setLevel(logging.INFO)
     log.addHandler(notes)
@@ -56,6 +60,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="budwood")
     except (BudwoodError, OSError) as error:
         warn(*f"Error: {_message(error)}".split("\n"))
+        sys.exit(1)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # CUDA and MPS raise several types with these words
+            raise
+        warn("Error: The GPU ran out of memory. Close what else uses it, or give --device cpu.")
         sys.exit(1)
     finally:
         log.removeHandler(notes)

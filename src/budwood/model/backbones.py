@@ -1,5 +1,7 @@
 """The backbones that a model's revisions name, each loaded once and checked to be the same."""
 
+from itertools import product
+
 import torch
 
 from budwood.backbones import Backbone, load_backbone
@@ -15,13 +17,14 @@ class Backbones:
 
     def __init__(self, device: torch.device, name: str | None = None) -> None:
         self.device, self.name = device, name
-        self._loaded: dict[tuple[str, int], Backbone] = {}
+        self._loaded: dict[tuple[str, int, str | None], Backbone] = {}
 
-    def pretrained(self, name: str, image_size: int) -> Backbone:
-        if (name, image_size) not in self._loaded:
-            backbone = load_backbone(name, image_size, self.device)
-            self._loaded |= {(alias, image_size): backbone for alias in (name, backbone.name)}
-        return self._loaded[name, image_size]
+    def pretrained(self, name: str, image_size: int, commit: str | None = None) -> Backbone:
+        if (name, image_size, commit) not in self._loaded:
+            backbone = load_backbone(name, image_size, self.device, commit)
+            for alias in product((name, backbone.name), [image_size], (commit, backbone.commit)):
+                self._loaded[alias] = backbone
+        return self._loaded[name, image_size, commit]
 
     def recorded(self, record: BackboneRecord, image_size: int, contents: Contents) -> Backbone:
         """Under another name, such as a folder's new path, it must still be the same weights."""
@@ -30,17 +33,29 @@ class Backbones:
         if (name == PATCHES) != (record.name == PATCHES):
             raise BackboneError(f"{refusal}.")
         if name == PATCHES:
-            key = record.fingerprint, image_size
+            key = record.fingerprint, image_size, None
             if key not in self._loaded:
                 filters = load_shared(contents, PATCHES)
                 self._loaded[key] = Patches(filters, image_size).freeze(self.device)
             return self._loaded[key]
-        backbone = self.pretrained(name, image_size)
-        if backbone.fingerprint == record.fingerprint:
+        backbone = self.pretrained(name, image_size, record.commit)
+        if not (difference := record.difference(record_of(backbone))):
             return backbone
-        if backbone.name == record.name:
-            raise BackboneError(
-                f"The weights of {name} have changed since the model was made. Put the earlier "
-                "ones in a folder (`hf download --revision` fetches them), and give --backbone."
-            )
-        raise BackboneError(f"{refusal}, which has other weights.")
+        if backbone.name != record.name:
+            raise BackboneError(f"{refusal}, which has {difference}.")
+        what = "weights" if backbone.fingerprint != record.fingerprint else "settings"
+        fetch = f"hf download {name} --revision {record.commit or 'COMMIT'}"
+        raise BackboneError(
+            f"The {what} of {name} have changed since the model was made. Put the earlier ones "
+            f"in a folder{f' (`{fetch}` fetches them)' if backbone.commit else ''}, and give "
+            "--backbone."
+        )
+
+
+def record_of(backbone: Backbone) -> BackboneRecord:
+    return BackboneRecord(
+        name=backbone.name,
+        fingerprint=backbone.fingerprint,
+        configuration=backbone.configuration,
+        commit=backbone.commit,
+    )

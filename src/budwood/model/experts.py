@@ -15,7 +15,7 @@ from budwood.experts import learning
 from budwood.experts.answers import Answer, Outcome
 from budwood.experts.dataset import Dataset
 from budwood.experts.policy import TrainingOptions
-from budwood.model.backbones import Backbones
+from budwood.model.backbones import Backbones, record_of
 from budwood.model.method import Ability, Method, Start, pixels_of
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
@@ -27,13 +27,13 @@ class ExpertsMethod(Method):
     has_tasks = True
     backbone: Backbone
 
-    def __init__(self, stored: StoredEnsemble, fingerprint: str) -> None:
+    def __init__(self, stored: StoredEnsemble, record: BackboneRecord) -> None:
         self.stored, self.ensemble, self.backbone = (
             stored,
             stored.ensemble,
             stored.ensemble.backbone,
         )
-        self.backbone_record = BackboneRecord(name=self.backbone.name, fingerprint=fingerprint)
+        self.backbone_record = record.model_copy(update={"name": self.backbone.name})
         self.batch_size = batch_size_for(self.backbone)
 
     @classmethod
@@ -53,12 +53,12 @@ class ExpertsMethod(Method):
         if backbones.name != PATCHES:
             name = backbones.name or config.DEFAULT_BACKBONE
             backbone = backbones.pretrained(name, start.image_size)
-            return cls(StoredEnsemble(backbone), backbone.fingerprint)
+            return cls(StoredEnsemble(backbone), record_of(backbone))
         patches = Patches.fit(start.images(), torch.Generator().manual_seed(start.seed))
         contents = Contents(shared={PATCHES: TensorFile.of(patches.state_dict())})
         record = BackboneRecord(name=PATCHES, fingerprint=contents.shared[PATCHES].sha256)
         backbone = backbones.recorded(record, start.image_size, contents)
-        return cls(StoredEnsemble(backbone, contents), record.fingerprint)
+        return cls(StoredEnsemble(backbone, contents), record)
 
     @classmethod
     def restore(
@@ -68,7 +68,7 @@ class ExpertsMethod(Method):
         backbone = backbones.recorded(manifest.backbone, manifest.image_size, manifest.contents)
         known = earlier.stored if isinstance(earlier, cls) else None
         stored = StoredEnsemble(backbone, manifest.contents, known)
-        return cls(stored, manifest.backbone.fingerprint)
+        return cls(stored, manifest.backbone)
 
     def contents(self) -> Contents:
         return self.stored.contents()

@@ -123,12 +123,11 @@ def _check_fit(host: Manifest, guest: Manifest) -> None:
     ours, theirs = _backbone_of(host), _backbone_of(guest)
     (record,) = guest.contents.experts
     both_patches = ours.name == theirs.name == PATCHES
-    if not both_patches and (
-        ours.fingerprint != theirs.fingerprint or PATCHES in (ours.name, theirs.name)
-    ):
+    difference = "other weights" if PATCHES in (ours.name, theirs.name) else ours.difference(theirs)
+    if difference and not both_patches:
         raise BackboneError(
             f"The task was made on the backbone {theirs.name}, and the model's, {ours.name}, "
-            "has other weights."
+            f"has {difference}."
         )
     if host.image_size != guest.image_size:
         raise ModelError(

@@ -4,14 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_validator
 
 from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.store import roles
-from budwood.store.records import Record, first_fault, require_readable, require_within
+from budwood.store.records import Record, Since, first_fault, require_readable, require_within
 from budwood.store.tensors import TensorFile
 
 Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger/0"
@@ -20,6 +20,15 @@ Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger
 class BackboneRecord(Record, frozen=True):
     name: str
     fingerprint: str
+    configuration: Annotated[str | None, Since(2)] = None
+    commit: Annotated[str | None, Since(2), Field(pattern="^[0-9a-f]{40}$")] = None
+
+    def difference(self, other: "BackboneRecord") -> str | None:
+        """What keeps the two from computing the same. Format 1 recorded no configuration."""
+        if self.fingerprint != other.fingerprint:
+            return "other weights"
+        configurations = {self.configuration, other.configuration} - {None}
+        return "another configuration" if len(configurations) > 1 else None
 
 
 class ExpertFields(Record, frozen=True):
