@@ -16,7 +16,7 @@ import torch
 
 from budwood import Model
 from budwood.backbones import batch_size_for
-from budwood.data import decode, open_labelled, survey
+from budwood.data import Preprocessing, decode, open_labelled, survey
 from budwood.experts import fitting
 from budwood.experts.dataset import Dataset
 from budwood.model import repository_of, sharding
@@ -42,8 +42,8 @@ def measure(size, folder):
     length = sharding.shard_length(IMAGES, size, batch_size_for(method.backbone))
 
     source = open_labelled(*data, purpose="learn")
-    found, surveying = timed(lambda: survey(source, size, skip_bad=False))
-    images, decoding = timed(lambda: list(decode(source, size)))
+    found, surveying = timed(lambda: survey(source, Preprocessing(size), skip_bad=False))
+    images, decoding = timed(lambda: list(decode(source, Preprocessing(size))))
     dataset = Dataset(
         found.labels, lambda some: ((i.digest, pixels_of(i)) for i in found.read(some))
     )
@@ -64,7 +64,7 @@ def measure(size, folder):
     records, predicting = timed(lambda: predict(images[:96]))
 
     tracemalloc.start()
-    kept = survey(source, size, skip_bad=False)
+    kept = survey(source, Preprocessing(size), skip_bad=False)
     index, codec = fitting.extended({}, kept.labels), CODECS["ledger/"]
     pages = [TensorFile.of(codec.encode(page(), data.classes)) for page in index.values()]
     memory, _ = tracemalloc.get_traced_memory()

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from budwood.data import decode, open_labelled, open_unlabelled
+from budwood.data import Preprocessing, decode, open_labelled, open_unlabelled
 from budwood.model.method import batch_of
 
 
@@ -51,4 +51,4 @@ def load(name, split):
 
 
 def pixels_of(images, size):
-    return batch_of(list(decode(open_unlabelled(images), size)))
+    return batch_of(list(decode(open_unlabelled(images), Preprocessing(size))))

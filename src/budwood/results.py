@@ -1,6 +1,6 @@
 """What the verbs return. The command line's JSON is these records, field for field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Prediction:
     task: str
     unknown: bool
     top: list[Candidate]
+    notes: list[str] = field(default_factory=list, kw_only=True)  # what reading left out
 
 
 @dataclass(frozen=True)
@@ -120,3 +121,4 @@ class Info:
     experts: list[ExpertInfo]
     shared_bytes: int  # what belongs to no one expert, such as Mask-RKR's base
     revisions: list[RevisionInfo]  # oldest first, ending with the current one
+    range: tuple[float, float] | None = None  # the values that deep images are scaled from

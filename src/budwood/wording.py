@@ -1,6 +1,7 @@
 """Counts, lists and sizes as they read in notes and refusals."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 SHOWN = 10
 
@@ -17,11 +18,35 @@ def listed(names: Iterable[str], most: int = SHOWN, quote: str = "'") -> str:
     return ", ".join(quoted[:most]) + more
 
 
+class ImageNotes:
+    """Gathers the notes on single images into one sentence for each kind."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: defaultdict[str, list[str]] = defaultdict(list)
+
+    def add(self, name: str, notes: Iterable[str]) -> None:
+        for note in notes:
+            self._counts[note] += 1
+            if self._counts[note] <= 3:
+                self._examples[note].append(name)
+
+    def __iter__(self) -> Iterator[str]:
+        for note, names in self._examples.items():
+            count = self._counts[note]
+            more = ", ..." if count > len(names) else "."
+            yield f"{note}, in {counted(count, 'image')}: {listed(names)}{more}"
+
+
 def sized(count: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count} B"
+
+
+def spanned(values: tuple[float, float]) -> str:
+    return " to ".join(f"{value:,.10g}" for value in values)
 
 
 def cause(error: Exception) -> str:

@@ -1,11 +1,21 @@
 import shutil
+import struct
 import unicodedata
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
 
-from budwood.data import decode, limits, open_labelled, open_unlabelled, other_split
+from budwood.data import (
+    Columns,
+    Preprocessing,
+    decode,
+    limits,
+    open_labelled,
+    open_unlabelled,
+    other_split,
+)
 from budwood.errors import DataError
 
 
@@ -14,17 +24,17 @@ def learn(data, **options):
 
 
 def labels(source):
-    images = list(decode(source, 8))
+    images = list(decode(source, Preprocessing(8)))
     assert [image.error for image in images] == [None] * source.count
     return [image.label for image in images]
 
 
-@pytest.fixture(params=["folder", "zip"])
+@pytest.fixture(params=["folder", "zip", "gztar"])
 def data(request, folder):
-    """Makes the same files as a folder or as a zip, which follow the same rules."""
+    """Makes the same files as a folder or as an archive, which follow the same rules."""
     if request.param == "folder":
         return folder
-    return lambda *names: shutil.make_archive(folder(*names), "zip", folder())
+    return lambda *names: shutil.make_archive(folder(*names), request.param, folder())
 
 
 @pytest.fixture
@@ -110,6 +120,21 @@ def test_empty_and_nested_folders_are_reported(data):
     ]
 
 
+def test_untagged_images_are_counted_and_make_no_class(data):
+    source = learn(data("cat/a.png", "no_label/b.png", "no_label/c.png"))
+    assert labels(source) == ["cat"]
+    assert source.notes == ["Skipped 2 untagged images in 'no_label', which is not a class."]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("1.dcm", "DICOM"), ("clip.MP4", "video")])
+def test_a_format_that_is_not_read_is_named(data, name, kind):
+    path = data(f"cat/{name}", f"dog/{name}")
+    for opener in learn, open_unlabelled:
+        with pytest.raises(DataError, match=f"2 {kind} files.*To use one") as refusal:
+            opener(path)
+        assert "empty" not in str(refusal.value)
+
+
 def test_names_stay_text(data):
     source = learn(data("1/a.JPG", "10/a b.Png", "2/猫.jpeg", "007/a.png", "ねこ 2 /a.png"))
     assert labels(source) == ["007", "1", "10", "2", "ねこ 2"]
@@ -145,7 +170,9 @@ def test_a_loop_of_links_is_refused(folder, target):
 def test_a_broken_link_is_an_unreadable_file(folder, link):
     root = folder("cat/a.png")
     (root / link).symlink_to("nowhere")
-    errors = {image.name: image.error for image in decode(learn(root), 8) if image.error}
+    errors = {
+        image.name: image.error for image in decode(learn(root), Preprocessing(8)) if image.error
+    }
     assert errors == {str(root / link): "the link is broken"}
 
 
@@ -171,7 +198,7 @@ def test_prediction_finds_every_image(data):
 def test_prediction_reports_a_missing_path_and_finishes(folder):
     root = folder("a.png", "more/b.png", "empty/")
     inputs = [root / "gone.png", root / "a.png", root / "empty", root / "more"]
-    gone, first, empty, second = decode(open_unlabelled(inputs), 8)
+    gone, first, empty, second = decode(open_unlabelled(inputs), Preprocessing(8))
     assert (gone.name, gone.error) == (str(root / "gone.png"), "does not exist")
     assert "no images" in empty.error
     assert [Path(first.name), Path(second.name)] == [root / "a.png", root / "more/b.png"]
@@ -196,6 +223,40 @@ def test_zip_names_without_the_utf8_flag(archive, encoding):
     assert labels(learn(path)) == ["café"]
 
 
+@pytest.mark.parametrize("has_unicode_path", [False, True])
+def test_zip_names_in_another_code_page(tmp_path, png, has_unicode_path):
+    name, path, entry = "圆形/a.png", tmp_path / "x.zip", zipfile.ZipInfo("QQQQ/a.png")
+    field = struct.pack("<BL", 1, zlib.crc32(name.encode("gbk"))) + name.encode()
+    entry.extra = (b"up" + struct.pack("<H", len(field)) + field) * has_unicode_path
+    with zipfile.ZipFile(path, "w") as file:
+        file.writestr(entry, png())
+    path.write_bytes(path.read_bytes().replace(b"QQQQ/a.png", name.encode("gbk")))
+    assert labels(learn(path, columns=Columns(encoding="gbk"))) == ["圆形"]
+    if has_unicode_path:
+        assert labels(learn(path)) == ["圆形"]
+    else:
+        with pytest.raises(DataError, match="--encoding"):
+            learn(path)
+
+
+def test_a_teachable_machine_project(archive, tmp_path):
+    path = archive("cat-!-0.jpg", "cat-!-1.jpg", "Class 2-!-0.jpg", "manifest.json")
+    assert labels(learn(path.rename(tmp_path / "project.tm"))) == ["Class 2", "cat", "cat"]
+
+
+@pytest.mark.parametrize("kind", ["tar", "gztar", "xztar"])
+def test_a_tar_that_is_cut_anywhere_is_refused(folder, kind):
+    root = folder("cat/a.png", "dog/b.png")
+    (root / "dog/c.png").hardlink_to(root / "dog/b.png")
+    path = Path(shutil.make_archive(root, kind, root))
+    assert labels(learn(path)) == ["cat", "dog", "dog"]
+    whole = path.read_bytes()
+    for end in range(0, len(whole.rstrip(b"\0")), 256):
+        path.write_bytes(whole[:end])
+        with pytest.raises(DataError, match="damaged or not a tar"):
+            learn(path)
+
+
 @pytest.mark.parametrize(
     "entry", ["../a.png", "cat/../../a.png", "/a.png", "C:/a.png", "..\\a.png"]
 )
@@ -212,7 +273,7 @@ def test_damaged_and_encrypted_zips_are_refused(archive):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         return path
 
-    [image] = decode(learn(flipped(100)), 8)
+    [image] = decode(learn(flipped(100)), Preprocessing(8))
     assert "zip is damaged" in image.error
     with pytest.raises(DataError, match="encrypted"):
         learn(flipped(whole.index(b"PK\x01\x02") + 8))
@@ -235,5 +296,5 @@ def test_archive_limits_refuse_before_any_reading(archive, limit, monkeypatch):
 
 def test_a_huge_entry_is_not_unpacked(archive, monkeypatch):
     monkeypatch.setattr(limits.ENTRY_BYTES, "most", 10)
-    [image] = decode(learn(archive("cat/a.png")), 8)
+    [image] = decode(learn(archive("cat/a.png")), Preprocessing(8))
     assert "bytes when unpacked; the limit is 10" in image.error

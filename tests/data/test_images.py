@@ -7,9 +7,9 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, PngImagePlugin
 
-from budwood.data import Sample, decode, native_size, open_unlabelled
+from budwood.data import Preprocessing, Sample, decode, native_size, open_unlabelled
 from budwood.errors import DataError
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
@@ -22,7 +22,7 @@ def saved(image, kind, **options):
 
 
 def read(content, size=16):
-    [image] = decode(open_unlabelled(content), size)
+    [image] = decode(open_unlabelled(content), Preprocessing(size))
     return image
 
 
@@ -161,20 +161,15 @@ def test_a_phones_200_megapixel_photo_is_read():
 
 
 def test_sixteen_bit_transparency_is_white():
-    grey = Image.fromarray(np.array([[300, 301], [0, 0]], np.uint16))
-    assert read(saved(grey, "PNG", transparency=300), 2).pixels[0, :, 0].tolist() == [255, 1]
-
-
-@pytest.mark.parametrize("mode", ["F", "I"])
-def test_float_and_32_bit_pixels_are_refused(mode):
-    assert "no known range" in read(saved(Image.new(mode, (4, 4), 1), "TIFF")).error
+    grey = Image.fromarray(np.array([[65535, 400], [0, 0]], np.uint16))
+    assert read(saved(grey, "PNG", transparency=65535), 2).pixels[0, :, 0].tolist() == [255, 100]
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF", "MPO"])
 def test_the_first_frame_is_used(kind):
     first, second = (Image.new("RGB", (16, 16), colour) for colour in (RED, BLUE))
     image = read(saved(first, kind, save_all=True, append_images=[second]))
-    assert image.frames == 2
+    assert image.notes == ("Only the first frame or page was used",)
     assert_colour(image.pixels[8, 8], RED)
 
 
@@ -205,6 +200,8 @@ def test_truncated_files_are_errors(kind, png):
     ("content", "cause"),
     [
         (b"", "empty"),
+        (bytes(128) + b"DICM" + bytes(99), "does not read DICOM files: convert"),
+        (b"\0\0\0\x18ftypmp42" + bytes(99), "does not read video files: save its frames"),
         (b"<html>Not found</html>", "not an image"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
         (png_claiming(13_000, 13_000), "limit is 150,000,000"),
@@ -219,6 +216,54 @@ def test_bad_files_name_their_cause(content, cause, tmp_path):
     assert cause in read(content).error
 
 
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_needs_no_end_marker_but_all_of_its_picture(png, options):
+    whole = saved(Image.open(io.BytesIO(png(size=(32, 32)))), "JPEG", **options)
+    for end in b"", b"\0\0Panorama\xff\x19" + bytes(range(255)):
+        assert read(whole[:-2] + end).digest == read(whole).digest != b""
+    last_scan = whole.rindex(b"\xff\xda")
+    cuts = open_unlabelled([whole[:end] for end in range(last_scan + 1, len(whole) - 4)])
+    assert all(image.error for image in decode(cuts, Preprocessing(8)))
+
+
+def test_an_editors_long_history_does_not_lose_a_png():
+    history = PngImagePlugin.PngInfo()
+    history.add_text("XML:com.adobe.xmp", "edit " * 500_000, zip=True)
+    assert read(saved(halves(), "PNG", pnginfo=history)).digest == read(halves()).digest
+
+
+def test_a_camera_frame_equals_its_file_and_a_large_photo_is_reduced(png, monkeypatch):
+    content = saved(Image.open(io.BytesIO(png(size=(640, 480)))), "JPEG")
+    frame = np.asarray(Image.open(io.BytesIO(content)))
+    assert read(content).digest == read(frame).digest
+    [released] = decode(open_unlabelled(content), Preprocessing(16, version=1))
+    monkeypatch.setattr("budwood.data.pixels.LARGEST_FRAME", 640 * 480 - 1)
+    assert read(content).digest == released.digest != read(frame).digest
+
+
+def linear_profile():
+    """sRGB's, with a gamma of 1 in place of its curve."""
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    at = srgb.index(b"para") + 8
+    return srgb, srgb[:at] + struct.pack(">HHI", 0, 0, 1 << 16) + srgb[at + 8 :]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_a_colour_profile_is_applied(kind):
+    srgb, linear = linear_profile()
+    grey = Image.new("RGB", (16, 16), (55, 55, 55))
+    assert_colour(read(saved(grey, kind, icc_profile=linear)).pixels[8, 8], (128, 128, 128))
+    [released] = decode(
+        open_unlabelled(saved(grey, kind, icc_profile=linear)), Preprocessing(16, 1)
+    )
+    assert_colour(released.pixels[8, 8], (55, 55, 55))
+    plain = read(saved(halves(), kind))
+    assert read(saved(halves(), kind, icc_profile=srgb)).digest == plain.digest
+    damaged = read(saved(halves(), kind, icc_profile=linear[:100]))
+    assert damaged.digest == plain.digest
+    assert "colour profile was ignored" in damaged.notes[0]
+
+
 def test_a_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe.png")
     assert read(tmp_path).error == "not a regular file"
@@ -226,7 +271,9 @@ def test_a_pipe_is_not_waited_for(tmp_path):
 
 def test_a_callers_image_is_left_as_it_was():
     image = Image.open(io.BytesIO(saved(halves((256, 128)), "JPEG")))
-    assert len({copy.digest for copy in decode(open_unlabelled([image] * 40), 8)}) == 1
+    assert (
+        len({copy.digest for copy in decode(open_unlabelled([image] * 40), Preprocessing(8))}) == 1
+    )
     assert image.size == (256, 128)
 
 
@@ -238,7 +285,7 @@ def test_decoding_keeps_order_and_stays_close_ahead(png):
             drawn.append(number)
             yield Sample.of(str(number), None, png() if number % 7 else b"bad")
 
-    images = decode(samples(), 4)
+    images = decode(samples(), Preprocessing(4))
     assert next(images).name == "0"
     assert len(drawn) < 200
     assert [(i.name, i.error is None) for i in images] == [
@@ -253,7 +300,7 @@ def test_images_before_a_damaged_file_arrive_first(png):
 
     arrived = []
     with pytest.raises(DataError, match="damaged"):
-        arrived.extend(decode(samples(), 4))
+        arrived.extend(decode(samples(), Preprocessing(4)))
     assert len(arrived) == 20
 
 

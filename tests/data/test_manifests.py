@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from budwood.data import Columns, decode, limits, open_labelled, open_unlabelled
+from budwood.data import Columns, Preprocessing, decode, limits, open_labelled, open_unlabelled
 from budwood.errors import DataError
 
 
@@ -13,16 +13,16 @@ def manifest(folder):
         folder("a.png", "b.png", "sub/c, d.png", unicodedata.normalize("NFD", "é.png")) / "list.csv"
     )
 
-    def manifest(text, encoding="utf-8", **columns):
-        path.write_bytes(text.encode(encoding))
-        return open_labelled(path, purpose="learn", columns=Columns(**columns))
+    def manifest(text, saved_as="utf-8", purpose="learn", split=None, **columns):
+        path.write_bytes(text.encode(saved_as))
+        return open_labelled(path, purpose=purpose, split=split, columns=Columns(**columns))
 
     return manifest
 
 
 def rows(source):
     """Each row's name after the manifest's, and its error or else its label."""
-    images = list(decode(source, 8))
+    images = list(decode(source, Preprocessing(8)))
     assert len(images) == source.count
     return [(image.name.partition("list.csv ")[2], image.error or image.label) for image in images]
 
@@ -39,7 +39,12 @@ def labels(source):
         "path\tlabel\ra.png\tcat\rb.png\tdog\r",
         '"path";"label"\n"a.png";"cat"\n"b.png";"dog"\n',
         ' Class , notes ,FILE NAME \n cat , "x,\ny", a.png\ndog,,b.png\n',
-        "image,category,split\na.png,cat,train\nb.png,dog,test\n",
+        "image,category,split\na.png,cat,train\nb.png,dog,train\n",
+        "image,category,split\na.png,cat,0\nb.png,dog,1\n",
+        "id,target\na,cat\nb,dog\n",
+        "filename, dog, cat\na.png, 0, 1\nb.png, 1.0, 0.0\n",
+        "path,label\na.png,['cat']\nb.png,dog\n",
+        pytest.param("path,label,note\na.png,cat," + "x" * 200_000 + "\nb.png,dog,", id="long"),
         'My pets, 2026\n"Listed" by path\n\nfile,label\na.png,cat\nb.png,dog\n',
         "sep=;\npath;label\na.png;cat\n;\n\n \nb.png;dog\n",
     ],
@@ -52,11 +57,65 @@ def test_spellings_of_one_table(manifest, text):
     ("encoding", "named"),
     [("utf-8", None), ("utf-8-sig", None), ("utf-16", "UTF-16"), ("cp1252", "Windows-1252")],
 )
-@pytest.mark.parametrize("label", ["café", "€", "é", "Müller’s ß"])
+@pytest.mark.parametrize(
+    "label", ["café", "€", "é", "Müller’s ß", "maçã", "größe", "«été»", "20 °C"]
+)
 def test_encodings(manifest, encoding, named, label):
     source = manifest(f"path,label\r\na.png,{label}\r\n", encoding)
     assert labels(source) == [label]
     assert [note.split(" as ")[-1] for note in source.notes] == ([f"{named}."] if named else [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"),
+    [
+        ("gbk", "圆形"),
+        ("gbk", "狗"),
+        ("big5", "條紋"),
+        ("cp932", "猫"),
+        ("cp932", "ねこ"),
+        ("cp949", "고양이"),
+        ("cp1250", "żółw"),
+        ("cp1251", "круг"),
+        ("cp1253", "γάτα"),
+        ("cp1254", "kuş"),
+    ],
+)
+def test_a_guess_that_would_garble_names_needs_the_option(manifest, encoding, label):
+    text = f"path,label\na.png,{label}\n"
+    with pytest.raises(DataError, match="--encoding"):
+        manifest(text, encoding)
+    assert labels(manifest(text, encoding, encoding=encoding)) == [label]
+
+
+def test_a_wrong_encoding_is_named(manifest):
+    for encoding in "ascii", "klingon":
+        with pytest.raises(DataError, match=f"cannot be read as {encoding}"):
+            manifest("path,label\na.png,café", encoding=encoding)
+    assert labels(manifest("path,label\na.png,café", "utf-8-sig", encoding="utf-8")) == ["café"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "split,path,label\ntrain,a.png,cat\ntest,b.png,dog\n,é.png,owl",
+        "path,label,Subset\na.png,cat,TRAIN\nb.png,dog,testing\né.png,owl,Training",
+        "training,a.png,cat\ntest,b.png,dog\nUNASSIGNED,é.png,owl",
+    ],
+)
+def test_a_split_column_keeps_test_rows_out(manifest, text):
+    assert labels(manifest(text)) == ["cat", "owl"]
+    assert manifest(text).notes == ["Read the split 'train', not 'test'."]
+    assert labels(manifest(text, purpose="evaluate")) == ["dog"]
+    assert labels(manifest(text, split="test")) == ["dog"]
+    with pytest.raises(DataError, match="no val split"):
+        manifest(text, split="val")
+
+
+def test_a_column_for_each_class_must_mark_one(manifest):
+    text = "filename,cat,dog,Unlabeled\na.png,1,1,0\nb.png,0,0,1\né.png,0,1,0"
+    several, none, one = labels(manifest(text))
+    assert ("several labels" in several, none, one) == (True, "the label is empty", "dog")
 
 
 def test_an_unclear_separator_needs_the_option(manifest):
@@ -104,7 +163,7 @@ def test_paths_start_at_the_manifests_folder(manifest, folder):
 
 
 def test_labels_are_literal(manifest):
-    written = ["NA", "null", "007", "7", "1.0", "=1+1"]
+    written = ["NA", "null", "007", "7", "1.0", "=1+1", "[other]"]
     assert labels(manifest("path,label\n" + "".join(f"a.png, {w} \n" for w in written))) == written
     assert labels(manifest("path,label\na.png,cafe\u0301")) == ["café"]
 
@@ -123,6 +182,10 @@ def test_labels_are_literal(manifest):
         ("a.png", "1 field, and the header has 2"),
         ("a.png,cat,dog", "3 fields"),
         ('"a".png,cat', "bad quoting"),
+        ("a.png,\"['cat', 'dog']\"", "several labels, 'cat', 'dog'"),
+        ('a.png,"{""choices"": [""cat"", ""dog""]}"', "several labels, 'cat', 'dog'"),
+        ('a.png,"[{""x"": 1}]"', "the label is a dict"),
+        ('"c, d.png",cat', "no such file"),
     ],
     ids=lambda value: value[:20],
 )

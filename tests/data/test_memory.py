@@ -1,11 +1,13 @@
 import io
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
 
-from budwood.data import decode, open_labelled, open_unlabelled
+from budwood.data import Columns, Preprocessing, decode, open_labelled, open_unlabelled
 from budwood.errors import DataError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
@@ -16,7 +18,7 @@ def learn(data, labels=None):
 
 
 def results(source):
-    return [image.error or image.label for image in decode(source, 8)]
+    return [image.error or image.label for image in decode(source, Preprocessing(8))]
 
 
 def test_every_holder_gives_the_same_pixels(tmp_path):
@@ -33,7 +35,9 @@ def test_every_holder_gives_the_same_pixels(tmp_path):
     ]
     sources = [learn(holders, ["x"] * len(holders)), open_unlabelled(holders)]
     for source in sources + [open_unlabelled(holder) for holder in holders]:
-        assert all(np.array_equal(image.pixels, PIXELS) for image in decode(source, 8))
+        assert all(
+            np.array_equal(image.pixels, PIXELS) for image in decode(source, Preprocessing(8))
+        )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,7 @@ def test_with_labels_the_first_axis_counts_images():
     ],
 )
 def test_unclear_arrays_are_errors(image, cause):
-    good, bad = decode(learn([PIXELS, image], ["a", "b"]), 8)
+    good, bad = decode(learn([PIXELS, image], ["a", "b"]), Preprocessing(8))
     assert (good.error, bad.name) == (None, "image 2")
     assert cause in bad.error
 
@@ -124,3 +128,33 @@ def test_pairs_and_records():
     assert results(learn(tensors)) == ["4", "2"]
     assert results(learn(zip([PIXELS], ["cat"], strict=True))) == ["cat"]
     assert results(learn([{"label": "cat", "image": PIXELS}])) == ["cat"]
+
+
+@pytest.mark.parametrize("pixels", [PIXELS, np.dstack([PIXELS, PIXELS[..., 0]])])
+def test_arrays_may_be_bgr_and_other_holders_stay_rgb(pixels):
+    [expected] = decode(open_unlabelled(pixels), Preprocessing(8))
+    frame = np.dstack([pixels[..., 2::-1], pixels[..., 3:]])
+    holders = open_unlabelled([frame, frame.transpose(2, 0, 1), Image.fromarray(pixels)])
+    assert {i.digest for i in decode(holders, Preprocessing(8, bgr=True))} == {expected.digest}
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table, pa.record_batch])
+def test_a_table_is_a_manifest(table, folder, monkeypatch):
+    root = folder("a.png", "b.png", "more/7.png")
+    monkeypatch.chdir(root)
+    paths, splits = ["a.png", str(root / "b.png"), "b.png"], ["train", "train", "test"]
+    rows = table({"File": paths, "label": ["007", None, "dog"], "split": splits})
+    assert results(learn(rows)) == ["007", "the label is null"]
+    assert results(open_labelled(rows, purpose="evaluate")) == ["dog"]
+    assert [sample.name for sample in open_unlabelled(rows)] == paths
+    ids, columns = table({"id": [7], "kind": [3]}), Columns(label="kind", images="more")
+    assert results(open_labelled(ids, purpose="learn", columns=columns)) == ["3"]
+    with pytest.raises(DataError, match="the table has no label column: found 'id', 'kind'"):
+        learn(ids)
+
+
+def test_a_data_frame_may_hold_images_or_be_indexed_by_path(folder):
+    frame = pd.DataFrame({"image": [PIXELS, Image.fromarray(PIXELS)], "label": ["a", "b"]})
+    assert results(learn(frame.astype({"label": "category"}).iloc[::-1])) == ["b", "a"]
+    frame = pd.DataFrame({"path": [folder("a.png") / "a.png"], "label": ["a"]})
+    assert results(learn(frame.set_index("path"))) == ["a"]

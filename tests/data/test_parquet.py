@@ -6,7 +6,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from budwood.data import Columns, decode, native_size, open_labelled, open_unlabelled, other_split
+from budwood.data import (
+    Columns,
+    Preprocessing,
+    decode,
+    native_size,
+    open_labelled,
+    open_unlabelled,
+    other_split,
+)
 from budwood.errors import DataError
 
 
@@ -32,16 +40,16 @@ def learn(data, **options):
 
 
 def results(source):
-    return [image.error or image.label for image in decode(source, 8)]
+    return [image.error or image.label for image in decode(source, Preprocessing(8))]
 
 
 def test_bytes_paths_and_records_give_one_image(parquet, folder, png):
     folder("a.png")
     content = png("a.png")
     cells = [content, "a.png", {"bytes": content, "path": "x"}, {"bytes": None, "path": "a.png"}]
-    [expected] = decode(open_unlabelled(content), 8)
+    [expected] = decode(open_unlabelled(content), Preprocessing(8))
     for cell in cells:
-        [image] = decode(learn(parquet(File=[cell], Class=["cat"], width=[1.5])), 8)
+        [image] = decode(learn(parquet(File=[cell], Class=["cat"], width=[1.5])), Preprocessing(8))
         assert (image.digest, image.label) == (expected.digest, "cat")
         assert image.name.endswith("train.parquet row 1")
 

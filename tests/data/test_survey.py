@@ -1,12 +1,12 @@
 import pytest
 from PIL import Image
 
-from budwood.data import Sample, Source, limits, open_labelled, survey
+from budwood.data import Preprocessing, Sample, Source, limits, open_labelled, survey
 from budwood.errors import DataError
 
 
 def surveyed(data, labels=None, skip_bad=False):
-    return survey(open_labelled(data, labels, purpose="learn"), 8, skip_bad=skip_bad)
+    return survey(open_labelled(data, labels, purpose="learn"), Preprocessing(8), skip_bad=skip_bad)
 
 
 def test_every_bad_image_is_listed(png):
@@ -19,6 +19,18 @@ def test_every_bad_image_is_listed(png):
     result = surveyed(images, labels, skip_bad=True)
     assert (len(result.labels), len(result.skipped)) == (1, 31)
     assert result.notes == ["Skipped 31 bad images."]
+
+
+def test_a_refusal_stays_short_however_many_images_are_bad(png):
+    samples = [Sample.of("good", "cat", png()), *[Sample.bad("gone", "no such file")] * 5000]
+    with pytest.raises(DataError, match=r"(?s)5,000 images.*and 4,900 more") as refusal:
+        survey(Source(samples.__iter__, 5001), Preprocessing(8), skip_bad=False)
+    assert len(str(refusal.value)) < 3000
+
+
+def test_a_name_that_joins_two_classes_is_pointed_out(png):
+    [note] = surveyed([png(n) for n in range(4)], ["cat", "dog", "cat|dog", "a, b"]).notes
+    assert note.endswith("a class of its own: 'cat|dog'.")
 
 
 @pytest.mark.parametrize("skip_bad", [False, True])
@@ -64,7 +76,7 @@ def test_animations_are_counted_after_the_sources_notes(folder):
     first.save(root / "cat/b.gif", save_all=True, append_images=[second])
     assert surveyed(root).notes == [
         "Skipped 1 hidden or non-image item.",
-        "Used the first frame of 1 image with several.",
+        f"Only the first frame or page was used, in 1 image: '{root / 'cat/b.gif'}'.",
     ]
 
 
@@ -72,7 +84,9 @@ def test_read_fetches_only_what_is_wanted(png):
     fetched, reports = [], []
     samples = [Sample(str(n), "cat", lambda n=n: fetched.append(n) or png(n)) for n in range(5)]
     source = Source(lambda: iter(samples), 5)
-    result = survey(source, 8, skip_bad=False, progress=lambda *report: reports.append(report))
+    result = survey(
+        source, Preprocessing(8), skip_bad=False, progress=lambda *report: reports.append(report)
+    )
     assert reports[-1] == ("Checking images", 5, 5)
     digests = list(result.labels)
     fetched.clear()

@@ -1,11 +1,12 @@
 import shutil
 import threading
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from budwood.data import decode, watch, watching
+from budwood.data import Preprocessing, decode, watch, watching
 from budwood.errors import DataError
 
 
@@ -26,7 +27,7 @@ class Watcher(threading.Event):
         """What is handed over by a poll now and another `seconds` later."""
         samples = next(self.polls)
         self.now += seconds
-        images = decode(samples + next(self.polls), 8)
+        images = decode(samples + next(self.polls), Preprocessing(8))
         return {Path(i.name).relative_to(self.root).as_posix(): i.error or i.label for i in images}
 
 
@@ -102,3 +103,28 @@ def test_splits_that_land_later_are_refused_too(watcher, folder):
     folder("train/cat/a.png", "train/dog/b.png")
     with pytest.raises(DataError, match="splits or a wrapper"):
         watcher.after(2)
+
+
+def test_events_bring_files_between_the_scans_of_a_large_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "SCANNING_SHARE", 1e-9)
+    monkeypatch.setattr(watching, "SETTLE_SECONDS", 0.02)
+    root, seen = folder("cat/a.png", ".owl/c.png"), {}
+    polls = watch(root, stop=threading.Event())
+
+    def wait_for(name):
+        for samples in islice(polls, 1000):
+            seen.update({Path(s.name).relative_to(root).as_posix(): s.label for s in samples})
+            if name in seen:
+                return seen[name]
+        return None
+
+    assert wait_for("cat/a.png") == "cat"
+    monkeypatch.delattr(watching, "list_folder")
+    folder("dog/b.png", "dog/.hidden.png", "dog/notes.txt")
+    assert wait_for("dog/b.png") == "dog"
+    (root / ".owl").rename(tmp_path / "owl")
+    (tmp_path / "owl").rename(root / "owl")
+    assert wait_for("owl/c.png") == "owl"
+    (root / "cat/a.png").rename(root / "dog/a.png")
+    assert wait_for("dog/a.png") == "dog"
+    assert len(seen) == 4

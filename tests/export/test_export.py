@@ -1,5 +1,4 @@
 import gc
-import inspect
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tifffile
 from pictures import digits, textures
 from PIL import Image
 from tiny_backbones import FAMILIES, GENERIC, save_tiny_backbone
@@ -19,7 +19,6 @@ from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.cli import main
 from budwood.data.pixels import to_pixels
-from budwood.export import example
 
 LESSONS = [digits("012", 15), textures(("brick", "grass"), 15), digits("3456", 15)]
 LESSONS += [digits(pair, 15, skip=50) for pair in ("78", "09", "14", "27")]
@@ -113,6 +112,10 @@ def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
         image.putalpha(Image.linear_gradient("L").resize(image.size))
         image.save(tmp_path / f"{number}.png")
     Image.fromarray(PROBES[0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    twelve_bits = PROBES[0].astype(np.uint16) * 16
+    tifffile.imwrite(tmp_path / "inverted.tif", 4095 - twelve_bits, photometric="miniswhite")
+    tifffile.imwrite(tmp_path / "float.tif", NOISE[0] / 255, photometric="rgb")
+    (tmp_path / "unended.jpg").write_bytes((tmp_path / "0.jpg").read_bytes()[:-2])
     paths = sorted(map(str, tmp_path.iterdir()))
 
     command = [sys.executable, "-I", "-c", WITHOUT_TORCH, folder / "example.py", *paths]
@@ -125,17 +128,13 @@ def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
 
 def test_the_example_reads_heic_and_goes_on_past_bad_files(exported, tmp_path):
     model, folder = exported
-    Image.fromarray(PROBES[0].astype(np.float32)).save(tmp_path / "float.tiff")
+    (tmp_path / "text.png").write_text("Not found")
     Image.fromarray(PROBES[0]).resize((64, 64)).convert("RGB").save(tmp_path / "photo.heic")
-    paths = [tmp_path / name for name in ("float.tiff", "absent.png", "photo.heic")]
+    paths = [tmp_path / name for name in ("text.png", "absent.png", "photo.heic")]
     lines = subprocess.check_output([sys.executable, folder / "example.py", *paths]).splitlines()
     *bad, good = map(json.loads, lines)
     assert [list(record) for record in bad] == [["path", "error"]] * 2
     assert good["score"] == pytest.approx(model.predict(paths[-1])[0].score, abs=2e-4)
-
-
-def test_the_example_reads_images_with_the_librarys_own_code():
-    assert inspect.getsource(example.to_pixels) == inspect.getsource(to_pixels)
 
 
 def test_the_backbone_is_stored_once(exported):

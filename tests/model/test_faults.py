@@ -114,7 +114,7 @@ def test_a_kill_before_the_first_revision_leaves_room_for_it(
 
 
 def test_a_dssae_stream_killed_at_any_checkpoint_ends_the_same(new_model, kills, monkeypatch):
-    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", 12)
+    monkeypatch.setattr("budwood.data.decoding.LONGEST_CHUNK", 12)
     monkeypatch.setattr(dssae, "BUFFER", 20)
     model, data = new_model(image_size=8, method="dssae"), digits("012", 11)
     moments = kills(lambda: model.stream(*data), model.path)

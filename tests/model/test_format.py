@@ -99,6 +99,7 @@ def test_a_new_model_has_the_frozen_fields_and_tensors(frozen, backbone, tmp_pat
         model.learn(images, LABELS * 3, task=adapter, adapter=adapter, epochs=1)
     fields = fields_of(new)
     assert fields["backbone"].pop("configuration") == CONFIGURATION
+    assert fields.pop("preprocessing") == 2
     assert (fields["format"], fields["backbone"]) == (2, backbone)
     assert outline(new, fields) == outline(frozen, fields_of(frozen))
 
@@ -133,4 +134,4 @@ def test_a_frozen_ensemble_answers_and_streams_on_as_a_new_one_is_written(
 
     monkeypatch.setattr(dssae, "BUFFER", 20)
     Model(new := tmp_path / "new", method=method).stream(*taught(8))
-    assert outline(new, fields_of(new)) == expected
+    assert outline(new, fields_of(new)) == expected | {"preprocessing": int}

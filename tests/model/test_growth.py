@@ -70,17 +70,17 @@ def test_one_class_cannot_grow(new_model):
     assert not model.learn(*textures(["brick"])).grew
 
 
-def test_one_stretch_of_a_stream_is_sorted_into_its_domains(new_model):
+def test_one_chunk_of_a_stream_is_sorted_into_its_domains(new_model):
     model = new_model(DINO, 56)
     model.stream(*joined(digits("01", 25), textures(["brick", "grass"], 25), digits("23", 25)))
     assert [e.classes for e in model.info().experts] == [["0", "1", "2", "3"], ["brick", "grass"]]
 
 
-@pytest.mark.parametrize("stretch", [20, 4096])
+@pytest.mark.parametrize("chunk", [20, 4096])
 def test_a_stream_grows_for_an_alien_domain_a_class_at_a_time(
-    new_model, benchmark_data, monkeypatch, stretch
+    new_model, benchmark_data, monkeypatch, chunk
 ):
-    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", stretch)
+    monkeypatch.setattr("budwood.data.decoding.LONGEST_CHUNK", chunk)
     names = {"mnist": ["2", "3", "4"], "textures": ["banded", "blotchy", "braided"]}
     parts = [some(benchmark_data / s, "train", [n], 20) for s in names for n in names[s]]
     model = new_model(DINO, 112)

@@ -121,9 +121,9 @@ def test_an_unclear_folder_is_refused_for_labels(model, tmp_path, verb, names, m
 @pytest.fixture
 def bad_rows(tmp_path):
     fill(tmp_path)
-    Image.fromarray(np.ones((8, 8), np.float32)).save(tmp_path / "float.tif")
+    (tmp_path / "text.tif").write_text("Not found")
     (tmp_path / "cut.png").write_bytes((tmp_path / "007" / "0.png").read_bytes()[:60])
-    bad = ["float.tif", "cut.png", "absent.png", "D:\\a.png", "https://example.invalid/a.png"]
+    bad = ["text.tif", "cut.png", "absent.png", "D:\\a.png", "https://example.invalid/a.png"]
     rows = [("path", "label"), *((path, "007") for path in bad), *ROWS]
     (tmp_path / "list.csv").write_bytes("\n".join(map(",".join, rows)).encode())
     return tmp_path / "list.csv"
@@ -131,7 +131,7 @@ def bad_rows(tmp_path):
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_bad_rows_are_refused_or_skipped_and_counted(model, bad_rows, verb):
-    with pytest.raises(DataError, match=r"line 2: float\.tif"):
+    with pytest.raises(DataError, match=r"line 2: text\.tif"):
         getattr(model, verb)(bad_rows)
     assert model.info().revision == 1
     result = getattr(model, verb)(bad_rows, skip_bad=True)

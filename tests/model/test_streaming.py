@@ -13,8 +13,8 @@ METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "ds
 
 
 @pytest.fixture(autouse=True)
-def short_stretches(monkeypatch):
-    monkeypatch.setattr("budwood.data.stretch.MOST_IMAGES", 40)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr("budwood.data.decoding.LONGEST_CHUNK", 40)
     monkeypatch.setattr(dssae, "BUFFER", 60)
 
 
@@ -25,7 +25,7 @@ def fresh(request, new_model):
 
 
 @pytest.fixture
-def time_to_learn(short_stretches, monkeypatch):
+def time_to_learn(short_chunks, monkeypatch):
     """A DSSAE expert's training is as long as its buffer."""
     monkeypatch.setattr(dssae, "BUFFER", 400)
 

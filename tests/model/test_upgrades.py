@@ -67,6 +67,9 @@ def test_so_does_a_revision_or_task_file_that_uses_a_new_role(new_model, monkeyp
     monkeypatch.setattr(experts, "record_of", as_in_format_one)
     model = new_model()
     model.learn(*digits("01", 3), task="plain")
+    fields = fields_of(model.path) | {"format": 1}
+    del fields["preprocessing"]
+    seal(model.path, fields)
     assert model.info().format == 1
     model.learn(*digits("01", 3), task="adapted", adapter="rkr", epochs=1)
     assert fields_of(model.path)["format"] == 2

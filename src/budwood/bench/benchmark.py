@@ -10,7 +10,16 @@ import numpy as np
 from budwood.bench.catalogue import ORIGINALS, locate
 from budwood.bench.images import Images
 from budwood.bench.protocols import BaseProtocol
-from budwood.data import Columns, Decoded, Sample, Source, decode, open_labelled, other_split
+from budwood.data import (
+    Columns,
+    Decoded,
+    Preprocessing,
+    Sample,
+    Source,
+    decode,
+    open_labelled,
+    other_split,
+)
 from budwood.data.images import opened
 from budwood.errors import DataError
 from budwood.progress import Progress, track
@@ -71,7 +80,8 @@ def read(selection: Selection, progress: Progress) -> DataSet:
     def load(source: Source, per_class: int | None) -> Images:
         seen = offered if source is train else Counter()
         samples = _first_of_each(source, classes, per_class, seen)
-        images = track(decode(samples, selection.image_size), f"Reading {name}", None, progress)
+        decoded = decode(samples, Preprocessing(selection.image_size))
+        images = track(decoded, f"Reading {name}", None, progress)
         return Images.of(_readable(images, name), selection.image_size)
 
     if test:
@@ -144,5 +154,5 @@ def _differences(name: str, train: Source, test: Source | None) -> Iterator[str]
             f"not {original.train_images:,} and {original.test_images:,}"
         )
     with opened(next(iter(train)).fetch()) as (image, _):
-        if original.lossless and image.format == "JPEG":
+        if original.lossless and getattr(image, "format", None) == "JPEG":
             yield f"this copy of {name} is stored as JPEG"

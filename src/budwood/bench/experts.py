@@ -10,7 +10,7 @@ from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.patches import Patches
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import BuiltIn
-from budwood.data import stretch_length
+from budwood.data import chunk_length
 from budwood.errors import ModelError
 from budwood.experts.dataset import Dataset
 from budwood.experts.ensemble import Ensemble
@@ -30,7 +30,7 @@ class StreamingExperts(BuiltIn):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self.capacity = max(1, min(setting.memory_size, stretch_length(setting.image_size)))
+        self.capacity = max(1, min(setting.memory_size, chunk_length(setting.image_size)))
         self.buffer: list[tuple[Tensor, str]] = []
         self.ensemble: Ensemble | None = None
         self._preview: Ensemble | None = None  # of the ensemble with the buffer's images added

@@ -11,7 +11,7 @@ ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The model's folder
 # Text, since a Path would take an empty argument for the current folder.
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A folder of class folders, a zip, a manifest or Parquet."),
+    Argument(metavar="DATA", help="A folder of class folders, an archive or a table."),
 ]
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
@@ -72,6 +72,31 @@ LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's colum
 Separator = Annotated[
     str | None, Option(metavar="CHAR", help="A manifest's separator: one character, or 'tab'.")
 ]
+Images = Annotated[
+    Path | None, Option(metavar="DIR", help="The folder that holds a table's images.")
+]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Of a manifest, or of an archive's names, such as gbk or cp1251."),
+]
+ValueRange = Annotated[
+    str | None,
+    Option(
+        "--range",
+        metavar="LOW,HIGH",
+        help="The black and white of images with more than 8 bits. Default: from the first ones.",
+    ),
+]
+
+
+def parse_range(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise BadParameter("give two numbers, as in 0,4095.", param_hint="--range") from None
+    return low, high
 
 
 def check_output_file(file: Path, option: str, *suffixes: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from budwood.data.pixels import Bands, Picture
 from budwood.errors import DataError
 
 CHANNELS = (1, 3, 4)
@@ -24,11 +25,16 @@ def is_batch(array: Any) -> bool:
     return len(shape) != 2
 
 
-def array_to_image(array: Any) -> Image.Image:
+def array_to_picture(array: Any, *, bgr: bool) -> Picture:
     if hasattr(array, "detach"):
         array = array.detach().cpu()
         array = array.float() if array.is_floating_point() else array  # numpy has no bfloat16.
-    return Image.fromarray(_as_integers(_channels_last(np.asarray(array))))
+    values = _channels_last(np.asarray(array))
+    if bgr and values.ndim == 3:
+        values = values[..., [2, 1, 0, 3][: values.shape[2]]]
+    if values.dtype.kind in "ui" and values.itemsize == 2:
+        return Bands((values.shape[1], values.shape[0]), values.nbytes, lambda: values)
+    return Image.fromarray(_as_integers(values))
 
 
 def _channels_last(array: np.ndarray) -> np.ndarray:
@@ -50,7 +56,9 @@ def _as_integers(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind not in "fb":
-        raise DataError(f"{array.dtype} pixels have no known range: use uint8, or floats in [0, 1]")
+        raise DataError(
+            f"{array.dtype} pixels have no known range: use uint8, 16 bits, or floats in [0, 1]"
+        )
     low, high = float(array.min()), float(array.max())
     slack = 0.5 / 255  # Interpolation leaves values a rounding error outside the range.
     if not -slack < low <= high < 1 + slack:

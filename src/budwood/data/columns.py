@@ -1,28 +1,64 @@
 """Which columns of a table hold the images and the labels."""
 
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from budwood.data.labels import MARKS
 from budwood.errors import DataError
 from budwood.wording import listed
 
 # The usual names, then those that count only when no usual one is present.
-PATH_NAMES = (("path", "file", "filename", "image"), ("img", "filepath", "imagepath", "imagefile"))
-LABEL_NAMES = (("label", "class", "category"), ("labels", "classname", "labelname"))
+PATH_NAMES = (
+    ("path", "file", "filename", "image"),
+    ("img", "filepath", "imagepath", "imagefile"),
+    ("imagename", "imgname", "imgpath", "filepaths", "imageurl", "imagegcsuri"),
+    ("imageid", "imgid", "idcode"),
+    ("id",),
+)
+LABEL_NAMES = (
+    ("label", "class", "category", "choices"),
+    ("labels", "classname", "labelname"),
+    ("choice", "displayname", "target", "cls", "classid", "labelid"),
+)
+SPLIT_NAMES = (("split",), ("subset", "set", "partition", "mluse", "usage", "dataset"))
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's word on a table. Whatever is left out is read from the table's header."""
+    """The user's word on a table. Whatever is left out is read from the table itself."""
 
     path: str | None = None
     label: str | None = None
     separator: str | None = None
+    images: str | os.PathLike[str] | None = None  # the folder that holds them
+    encoding: str | None = None
+
+    def given(self, images: str | os.PathLike[str] | None, encoding: str | None) -> "Columns":
+        images = self.images if images is None else images
+        return replace(self, images=images, encoding=encoding or self.encoding)
 
 
 def is_header(columns: Columns, row: Sequence[str], *, labelled: bool) -> bool:
     return bool(_paths(columns, row) and (_labels(columns, row) or not labelled))
+
+
+def is_one_hot(columns: Columns, rows: Sequence[Sequence[Any]]) -> bool:
+    """Whether the first row is a header with a column of 0 and 1 for each class."""
+    header, *body = rows
+    paths = _paths(columns, header)
+    if len(paths) != 1 or columns.label or _labels(columns, header):
+        return False
+    classes = set(range(len(header))) - {paths[0], find_split(columns, header)}
+    marks = [str(row[at]) for row in body if len(row) == len(header) for at in classes]
+    return len(classes) > 1 and bool(marks) and all(mark in MARKS for mark in marks)
+
+
+def find_split(columns: Columns, header: Sequence[str]) -> int | None:
+    taken = _paths(columns, header) + _labels(columns, header)
+    return next((at for at in _matches(header, None, SPLIT_NAMES, None) if at not in taken), None)
 
 
 def find_path(columns: Columns, header: Sequence[str], where: object) -> int:

@@ -1,22 +1,66 @@
 """Samples to pixels, in order, on threads that run a little ahead of the consumer."""
 
 import hashlib
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from budwood.config import DIGEST_BYTES
-from budwood.data.images import opened
-from budwood.data.pixels import to_pixels
+from budwood.data.images import may_be_deep, opened
+from budwood.data.pixels import SIXTEEN_BITS, Bands, Range, to_pixels
 from budwood.data.samples import Sample
-from budwood.errors import DataError
+from budwood.errors import BudwoodError, DataError, ModelError
+from budwood.wording import spanned
 
-CHUNK = 16  # Images handed to a thread at once: a hand-over costs as much as a tiny image.
-CHUNKS_AHEAD = 4  # For each thread.
+BATCH = 16  # Images handed to a thread at once: a hand-over costs as much as a tiny image.
+BATCHES_AHEAD = 4  # For each thread.
+CHUNK_BYTES = 64_000_000
+SHORTEST_CHUNK, LONGEST_CHUNK = 128, 4096
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How images become pixels. A model stores all of it but `bgr`."""
+
+    size: int
+    version: int = 2  # 1 in models of format 1
+    value_range: Range | None = None  # of deep images; without one, each takes its own
+    bgr: bool = False  # the order of channels in arrays
+
+    def with_range(self, value_range: Range) -> "Preprocessing":
+        """Refuses to change one, since all that was learned was scaled from it."""
+        try:
+            low, high = map(float, value_range)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not (low < high and math.isfinite(high - low)):
+            raise BudwoodError(f"A range is two numbers, the lower first, not {value_range}.")
+        fixed = SIXTEEN_BITS if self.version == 1 else self.value_range
+        if fixed and fixed != (low, high):
+            raise ModelError(
+                f"The model's range is {spanned(fixed)}, and cannot change to "
+                f"{spanned((low, high))}. Make a new model for these images."
+            )
+        return self if fixed else replace(self, value_range=(low, high))
+
+    def fitted(self, samples: Iterable[Sample]) -> "Preprocessing":
+        """With the range that holds these samples' deep images, if it has none yet."""
+        if self.version == 1 or self.value_range:
+            return self
+        ranges: set[Range] = set()
+        with suppress(DataError):  # A fault is reported when the images are decoded.
+            for sample in samples:
+                ranges.update(_own_range(sample))
+        if not ranges:
+            return self
+        lows, highs = zip(*ranges, strict=True)
+        return replace(self, value_range=(min(lows), max(highs)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,27 +72,34 @@ class Decoded:
     pixels: NDArray[np.uint8] | None = field(default=None, repr=False, compare=False)
     digest: bytes = b""
     error: str | None = None
-    frames: int = 1
+    notes: tuple[str, ...] = ()  # what was left out or clipped
 
 
-def decode(samples: Iterable[Sample], size: int, *, threads: int = 2) -> Iterator[Decoded]:
+def chunk_length(image_size: int) -> int:
+    """How many of a stream's images are held at once."""
+    return min(LONGEST_CHUNK, max(SHORTEST_CHUNK, CHUNK_BYTES // (3 * image_size**2)))
+
+
+def decode(
+    samples: Iterable[Sample], preprocessing: Preprocessing, *, threads: int = 2
+) -> Iterator[Decoded]:
     """One result for each sample. A bad image gives a result with an `error`, and never raises."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="budwood-decode")
     ahead: deque[Future[list[Decoded]]] = deque()
-    chunk: list[Sample] = []
+    batch: list[Sample] = []
     fault = None
     try:
         try:
             for sample in samples:
-                chunk.append(sample)
-                if len(chunk) == CHUNK:
-                    ahead.append(pool.submit(_decode_chunk, chunk, size))
-                    chunk = []
-                if len(ahead) > CHUNKS_AHEAD * threads:
+                batch.append(sample)
+                if len(batch) == BATCH:
+                    ahead.append(pool.submit(_decode_batch, batch, preprocessing))
+                    batch = []
+                if len(ahead) > BATCHES_AHEAD * threads:
                     yield from ahead.popleft().result()
         except DataError as error:  # A file damaged midway still gives the rows before the damage.
             fault = error
-        ahead.append(pool.submit(_decode_chunk, chunk, size))
+        ahead.append(pool.submit(_decode_batch, batch, preprocessing))
         while ahead:
             yield from ahead.popleft().result()
         if fault:
@@ -57,13 +108,14 @@ def decode(samples: Iterable[Sample], size: int, *, threads: int = 2) -> Iterato
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def decode_one(sample: Sample, size: int) -> Decoded:
+def decode_one(sample: Sample, preprocessing: Preprocessing) -> Decoded:
+    size, version = preprocessing.size, preprocessing.version
     try:
-        with opened(sample.fetch()) as (image, frames):
-            pixels = to_pixels(image, size)
+        with opened(sample.fetch(), version, bgr=preprocessing.bgr) as (picture, notes):
+            pixels = to_pixels(picture, size, version, preprocessing.value_range, notes)
     except DataError as error:
         return Decoded(sample.name, sample.label, error=str(error))
-    return Decoded(sample.name, sample.label, pixels, digest_of(pixels), frames=frames)
+    return Decoded(sample.name, sample.label, pixels, digest_of(pixels), notes=tuple(notes))
 
 
 def digest_of(pixels: NDArray[np.uint8]) -> bytes:
@@ -71,8 +123,17 @@ def digest_of(pixels: NDArray[np.uint8]) -> bytes:
     return hashlib.sha256(pixels.tobytes()).digest()[:DIGEST_BYTES]
 
 
-def _decode_chunk(chunk: list[Sample], size: int) -> list[Decoded]:
-    return [decode_one(sample, size) for sample in chunk]
+def _decode_batch(batch: list[Sample], preprocessing: Preprocessing) -> list[Decoded]:
+    return [decode_one(sample, preprocessing) for sample in batch]
+
+
+def _own_range(sample: Sample) -> list[Range]:
+    with suppress(DataError):
+        if may_be_deep(content := sample.fetch()):
+            with opened(content) as (picture, _):
+                if isinstance(picture, Bands) and picture.is_deep:
+                    return [picture.own_range()]
+    return []
 
 
 def native_size(source: Iterable[Sample]) -> int:
@@ -80,9 +141,10 @@ def native_size(source: Iterable[Sample]) -> int:
     first_fault = ""
     for sample in source:
         try:
-            with opened(sample.fetch()) as (image, _):
-                image.load()
-                return max(image.size)
+            with opened(sample.fetch()) as (picture, _):
+                side = max(picture.size)
+                to_pixels(picture, 1)
+                return side
         except DataError as error:
             first_fault = first_fault or f" The first is {sample.name}: {error}"
     raise DataError(f"There are no usable images.{first_fault}")

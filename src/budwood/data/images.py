@@ -1,65 +1,70 @@
 """Opens one image, whatever holds it, and refuses those that cannot be read faithfully."""
 
 import io
+import math
 import os
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, TypeVar
 
-import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
-from budwood.data import limits
-from budwood.data.arrays import array_to_image, is_array
-from budwood.data.mending import mended
+from budwood.data import formats, limits
+from budwood.data.arrays import array_to_picture, is_array
+from budwood.data.pixels import (
+    Bands,
+    Picture,
+    UnsupportedImageError,
+    as_picture,
+    omissions,
+    open_picture,
+)
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import cause
 
-# Naming the formats keeps out those, such as EPS, that Pillow hands to another program.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".tif", ".tiff"),
-    *(".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
-)
 PHOTO_FORMATS = ("JPEG", "MPO", "HEIF")
-PILLOWS_OWN_LIMIT = 2**30 // 12
 
-pillow_heif.register_heif_opener()
-# Pillow warns above its limit, and refuses above twice that. A program's own choice is left be.
-if Image.MAX_IMAGE_PIXELS == PILLOWS_OWN_LIMIT:
-    Image.MAX_IMAGE_PIXELS = limits.PHOTO_PIXELS.most // 2
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+AnyPicture = TypeVar("AnyPicture", bound=Picture)
 
 # A caller's PIL image may still be unread, and may be handed to two threads.
 _callers_images = threading.Lock()
 
 
 @contextmanager
-def opened(content: object) -> Iterator[tuple[Image.Image, int]]:
-    """An image that is ours to change, and its number of frames. Any fault is a DataError."""
+def opened(
+    content: object, version: int = 2, *, bgr: bool = False
+) -> Iterator[tuple[Picture, list[str]]]:
+    """A picture that is ours to change, and the notes on it. Any fault is a DataError."""
+    notes: list[str] = []
     try:
         if isinstance(content, Image.Image):
             with _callers_images:
-                frames, image = _frames(content), _in_known_range(_sized(content)).copy()
-            yield image, frames
+                notes, image = omissions(content), _sized(content).copy()
+            tiff_tags = getattr(content, "tag_v2", {}) if version > 1 else {}
+            yield as_picture(image, version, tiff_tags), notes
         elif is_array(content):
-            yield _sized(array_to_image(content)), 1
+            yield _sized(array_to_picture(content, bgr=bgr)), notes
         else:
-            with _as_file(content) as file, Image.open(file, formats=FORMATS) as image:
-                frames = _frames(_sized(image))
-                yield _in_known_range(mended(image)), frames
+            with _as_file(content) as file:
+                yield _sized(_identified(file, version, notes)), notes
     except DataError:
         raise
-    except UnidentifiedImageError:
-        raise DataError("not an image in a supported format, or its header is damaged") from None
+    except UnsupportedImageError as error:
+        raise DataError(str(error)) from None
     except Image.DecompressionBombError:
         most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise DataError(f"the image has more than {most:,} pixels, over the limit") from None
     except Exception as error:  # Decoders raise a dozen unrelated types for damaged files.
         raise DataError(f"cannot be read: {cause(error)}") from error
+
+
+def may_be_deep(content: object) -> bool:
+    """False where that is plain without opening or copying the image."""
+    if isinstance(content, Image.Image):
+        return content.mode.startswith(("I", "F"))
+    return "int16" in str(getattr(content, "dtype", "")) if is_array(content) else True
 
 
 def _as_file(content: object) -> IO[bytes]:
@@ -79,21 +84,29 @@ def _as_file(content: object) -> IO[bytes]:
     return path.open("rb")
 
 
-def _sized(image: Image.Image) -> Image.Image:
-    is_photo = image.format in PHOTO_FORMATS and image.mode in ("RGB", "L")
+def _identified(file: IO[bytes], version: int, notes: list[str]) -> Picture:
+    try:
+        return open_picture(file, version, notes)
+    except (UnidentifiedImageError, UnsupportedImageError) as error:
+        file.seek(0)
+        if kind := formats.unread_format(getattr(file, "name", ""), file.read(256)):
+            raise DataError(formats.not_read(kind)) from None
+        if isinstance(error, UnsupportedImageError):
+            raise
+        raise DataError("not an image in a supported format, or its header is damaged") from None
+
+
+def _sized(picture: AnyPicture) -> AnyPicture:
+    is_photo = (
+        isinstance(picture, Image.Image)
+        and picture.format in PHOTO_FORMATS
+        and picture.mode in ("RGB", "L")
+    )
     limit = limits.PHOTO_PIXELS if is_photo else limits.PIXELS
-    limit.check(image.width * image.height, "the image")
-    limits.SIDE.check(max(image.size), "the image")
-    if not min(image.size):
+    limit.check(math.prod(picture.size), "the image")
+    limits.SIDE.check(max(picture.size), "the image")
+    if isinstance(picture, Bands):
+        limits.IMAGE_BYTES.check(picture.nbytes, "the image")
+    if not min(picture.size):
         raise DataError("the image has no pixels")
-    return image
-
-
-def _in_known_range(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F"):
-        raise DataError("float or 32-bit pixels have no known range: save it with 8 or 16 bits")
-    return image
-
-
-def _frames(image: Image.Image) -> int:
-    return getattr(image, "n_frames", 1)
+    return picture

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from budwood.data import limits
-from budwood.data.labels import class_name
+from budwood.data.labels import UNTAGGED, class_name
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
@@ -20,11 +20,11 @@ def unlabelled_images(tree: Tree) -> Source:
     )
 
 
-def labelled_images(root: Tree, request: SplitRequest, *, unwrap: bool = False) -> Source:
-    """`unwrap` drops one folder above the rest, as zipping a folder adds one."""
-    tree, notes = root, root.skipped_notes()
+def labelled_images(root: Tree, request: SplitRequest) -> Source:
+    tree, notes = _teachable_machine(root), root.skipped_notes()
     wrapper = lone_wrapper(tree)
-    if unwrap and wrapper and not (is_split(wrapper) and request.name):
+    # Packing a folder puts one above the rest.
+    if wrapper and not root.on_disk and not (is_split(wrapper) and request.name):
         tree = tree.folders[wrapper]
         notes.append(f"Dropped the wrapper folder '{wrapper}'.")
 
@@ -38,6 +38,17 @@ def labelled_images(root: Tree, request: SplitRequest, *, unwrap: bool = False) 
         request.accept_whole(tree.name)
     source = _class_folders(tree)
     return replace(source, notes=notes + source.notes, split=split)
+
+
+def _teachable_machine(tree: Tree) -> Tree:
+    """Its projects hold cat-!-0.jpg where others hold cat/0.jpg."""
+    if tree.folders or not all("-!-" in name for name in tree.images):
+        return tree
+    grouped = Tree(tree.name)
+    for name, image in tree.images.items():
+        label = name.rpartition("-!-")[0]
+        grouped.folders.setdefault(label, Tree(tree.name)).images[name] = image
+    return grouped
 
 
 def lone_wrapper(tree: Tree) -> str | None:
@@ -72,23 +83,29 @@ def _class_folders(tree: Tree) -> Source:
             f"Is '{wrapper}' a wrapper or a class? It is the only folder of images in {tree.name}, "
             f"and holds only folders. If they are the classes, give {tree.folders[wrapper].name}."
         )
-    folders = tree.filled_folders()
+    filled = tree.filled_folders()
+    folders = {name: folder for name, folder in filled.items() if name.casefold() not in UNTAGGED}
     limits.CLASSES.check(len(folders), tree.name)
     classes = [(_label(name, tree), folder) for name, folder in folders.items()]
 
     def samples() -> Iterator[Sample]:
-        yield from (Sample(link.name, None, link.fetch) for link in tree.images)  # All broken.
+        for link in tree.images.values():  # All broken.
+            yield Sample(link.name, None, link.fetch)
         for label, folder in classes:
             yield from (Sample(image.name, label, image.fetch) for image in folder.all_images())
 
     notes = []
-    if empty := sorted(tree.folders.keys() - folders.keys()):
+    for name in sorted(filled.keys() - folders.keys()):
+        untagged = counted(sum(1 for _ in filled[name].all_images()), "untagged image")
+        notes.append(f"Skipped {untagged} in '{name}', which is not a class.")
+    unfilled = sorted(tree.folders.keys() - filled.keys())
+    if empty := [name for name in unfilled if not any(tree.folders[name].unread_notes())]:
         notes.append(
             f"No class was made for {counted(len(empty), 'empty folder')}: {listed(empty)}."
         )
     if nested := [label for label, folder in classes if folder.filled_folders()]:
         notes.append(f"Images in nested folders belong to the class above them: {listed(nested)}.")
-    return Source(samples, sum(1 for _ in tree.all_images()), notes)
+    return Source(samples, sum(1 for _ in samples()), notes)
 
 
 def _label(name: str, tree: Tree) -> str:
@@ -99,7 +116,7 @@ def _label(name: str, tree: Tree) -> str:
 
 
 def _refuse_loose_images(tree: Tree) -> None:
-    if loose := [image.name for image in tree.images if not image.broken_link]:
+    if loose := [image.name for image in tree.images.values() if not image.broken_link]:
         raise DataError(
             f"{tree.name} holds {counted(len(loose), 'loose image')} with no label: "
             f"{listed(loose)}. Put each in a folder named after its class, or use a manifest."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from budwood.data.pixels import LARGEST_PHOTO
 from budwood.errors import DataError
 
 
@@ -17,7 +18,8 @@ class Limit:
 
 PIXELS = Limit(150_000_000, "pixels")
 # Phones take 200 million. With no transparency to lay on white, they need no more memory.
-PHOTO_PIXELS = Limit(250_000_000, "pixels")
+PHOTO_PIXELS = Limit(LARGEST_PHOTO, "pixels")
+IMAGE_BYTES = Limit(1_200_000_000, "bytes when decoded")
 # Resizing takes memory in proportion to a side, however thin the image.
 SIDE = Limit(1_000_000, "pixels on one side")
 ARCHIVE_BYTES = Limit(500_000_000_000, "bytes when unpacked")

@@ -1,16 +1,19 @@
-"""Reads what a Python caller holds: sequences, arrays, tensors and torch-style data sets."""
+"""Reads what a Python caller holds: sequences, arrays, tensors, tables and data sets."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import starmap
 from typing import Any
 
+import pyarrow as pa
 from PIL import Image
 
 from budwood.data.arrays import is_array, is_batch
 from budwood.data.columns import Columns, find_label, find_path
 from budwood.data.labels import class_name
 from budwood.data.samples import Sample, Source
+from budwood.data.tables import Row, Table
 from budwood.errors import DataError
 from budwood.wording import cause, counted
 
@@ -23,6 +26,30 @@ def is_one_image(value: object) -> bool:
     if is_array(value):
         return not is_batch(value)
     return is_path(value) or isinstance(value, bytes | bytearray | memoryview | Image.Image)
+
+
+def is_table(value: object) -> bool:
+    """A table of pandas, Arrow or Polars, none of which need be installed."""
+    is_frame = hasattr(value, "itertuples") or hasattr(value, "__arrow_c_stream__")
+    return is_frame and hasattr(value, "columns")
+
+
+def table_of(frame: Any) -> Table:
+    if hasattr(frame, "itertuples"):  # pandas, whose cells may be images that Arrow cannot hold
+        frame = frame.reset_index() if any(frame.index.names) else frame
+        frame = frame.astype(object).where(frame.notna(), None)
+        return _table(frame.columns, partial(frame.itertuples, index=False, name=None))
+    arrow = pa.table(frame)
+
+    def records() -> Iterator[Any]:
+        for batch in arrow.to_batches(max_chunksize=256):
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+    return _table(arrow.column_names, records)
+
+
+def _table(header: Iterable[object], records: Callable[[], Iterator[Any]]) -> Table:
+    return Table("the table", list(map(str, header)), lambda: starmap(Row, enumerate(records(), 1)))
 
 
 def read_with_labels(images: Any, labels: Any) -> Source:

@@ -4,13 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from budwood.data import layout, manifests, memory, shards
-from budwood.data.archives import list_archive
+from budwood.data import formats, layout, memory, shards
+from budwood.data.archives import is_archive, list_archive
 from budwood.data.columns import Columns
-from budwood.data.folders import list_folder
-from budwood.data.parquet import lists_images, read_parquet
+from budwood.data.label_files import read_tree
+from budwood.data.parquet import holds_images
+from budwood.data.references import Locator
 from budwood.data.samples import Sample, Source
-from budwood.data.splits import Purpose, SplitRequest
+from budwood.data.splits import Purpose, SplitRequest, split_in
+from budwood.data.table_files import open_table
+from budwood.data.tables import Manifest, read_manifests
+from budwood.data.tree import File, Tree, list_folder
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import cause
@@ -30,6 +34,8 @@ def open_labelled(
     request = SplitRequest(purpose, split)
     if memory.is_path(data) and labels is None:
         return _not_empty(_labelled_path(_existing(data), request, columns), data)
+    if memory.is_table(data) and labels is None:
+        return _not_empty(_frame(data, request, columns), "the table")
     request.accept_whole("The data")
     if labels is None:
         return _not_empty(memory.read_pairs(data, columns), "the data")
@@ -46,6 +52,8 @@ def other_split(data: Any, name: str, *, columns: Columns = FROM_HEADER) -> Sour
 
 def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
     """Images to predict. In a list of inputs, one that cannot be opened is a bad sample."""
+    if memory.is_table(inputs):
+        return _not_empty(_frame(inputs, None, columns), "the table")
     is_one = memory.is_one_image(inputs)
     items = [inputs] if is_one else memory.indexable(inputs)
     if not isinstance(items, list | tuple):
@@ -69,45 +77,71 @@ def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
 def _labelled_path(path: Path, request: SplitRequest, columns: Columns) -> Source:
     if path.is_dir():
         tree = list_folder(path)
-        found = shards.find_shards(tree)
-        if any(tree.all_images()):  # A table of scores may lie among the class folders.
-            found = [shard for shard in found if lists_images(path / shard, columns)]
-        if shards.has_splits(found) or (found and not tree.filled_folders()):
-            source = shards.read_split(path, found, columns, request)
-            if any(tree.all_images()):
-                note = f"Read the Parquet files in {path}, not its folders of images."
-                return replace(source, notes=[*source.notes, note])
-            return source
-        return layout.labelled_images(tree, request)
-    if path.suffix.lower() == ".zip":
-        return layout.labelled_images(list_archive(path), request, unwrap=True)
-    request.accept_whole(path)
-    if table := _table(path, columns, labelled=True):
-        return table
+        return _labelled_shards(tree, request, columns) or read_tree(tree, request, columns)
+    if is_archive(path):
+        return read_tree(list_archive(path, columns.encoding), request, columns)
+    if formats.has_suffix(path, formats.TABLES):
+        return _tables([path], request, columns, labelled=True)
+    if kind := formats.unread_format(path):
+        raise DataError(f"{path}: {formats.not_read(kind)}.")
     raise DataError(
-        f"{path} is not labelled data. Give a folder or zip of class folders, "
-        "a CSV or TSV manifest, or a Parquet file."
+        f"{path} is not labelled data. Give a folder, zip or tar of class folders, "
+        "or a table that lists the images: CSV, TSV, Excel, JSON or Parquet."
     )
+
+
+def _labelled_shards(tree: Tree, request: SplitRequest, columns: Columns) -> Source | None:
+    def tables(paths: list[Path], request: SplitRequest | None) -> Source:
+        return _tables(paths, request, columns, labelled=True)
+
+    def tars(paths: list[Path], inner: SplitRequest | None) -> Source:
+        inner = inner or SplitRequest(request.purpose)
+        return Source.joined([_labelled_path(path, inner, columns) for path in paths])
+
+    folder, found = Path(tree.name), shards.find_shards(tree, formats.PARQUET)
+    if not any(tree.all_images()):
+        if found:
+            return shards.read_split(folder, found, request, tables)
+        found = shards.find_shards(tree, formats.TARS)
+        return shards.read_split(folder, found, request, tars) if found else None
+    found = [shard for shard in found if holds_images(File.at(folder / shard), columns)]
+    if shards.has_splits(found) or (found and not tree.filled_folders()):
+        source = shards.read_split(folder, found, request, tables)
+        note = f"Read the Parquet files in {folder}, not its folders of images."
+        return replace(source, notes=[*source.notes, note])
+    return None
 
 
 def _unlabelled_path(given: Any, columns: Columns) -> Source:
     path = _existing(given)
     if path.is_dir():
         tree = list_folder(path)
-        if any(tree.all_images()):
-            return layout.unlabelled_images(tree)
-        return shards.read_shards(path, shards.find_shards(tree), columns, labelled=False)
-    if path.suffix.lower() == ".zip":
-        return layout.unlabelled_images(list_archive(path))
-    return _table(path, columns, labelled=False) or Source.of(Sample.of(str(given), None, path))
+        found = shards.find_shards(tree, formats.PARQUET + formats.TARS)
+        if found and not any(tree.all_images()):
+            return Source.joined([_unlabelled_path(path / shard, columns) for shard in found])
+        return layout.unlabelled_images(tree)
+    if is_archive(path):
+        return layout.unlabelled_images(list_archive(path, columns.encoding))
+    if formats.has_suffix(path, formats.TABLES):
+        return _tables([path], None, columns, labelled=False)
+    return Source.of(Sample.of(str(given), None, path))
 
 
-def _table(path: Path, columns: Columns, *, labelled: bool) -> Source | None:
-    if path.suffix.lower() in manifests.SUFFIXES:
-        return manifests.read_manifest(path, columns, labelled=labelled)
-    if path.suffix.lower() in shards.SUFFIXES:
-        return read_parquet(path, columns, labelled=labelled)
-    return None
+def _tables(
+    paths: list[Path], request: SplitRequest | None, columns: Columns, *, labelled: bool
+) -> Source:
+    def manifest(path: Path) -> Manifest:
+        table = open_table(File.at(path), columns, labelled=labelled)
+        locator = Locator.under(path.parent, split=split_in([path.name]))
+        return Manifest(table, columns, locator, labelled=labelled)
+
+    return read_manifests(list(map(manifest, paths)), request)
+
+
+def _frame(frame: Any, request: SplitRequest | None, columns: Columns) -> Source:
+    """Its paths start at the current folder, which is too wide to search."""
+    table, here = memory.table_of(frame), Locator(Path(), None)
+    return read_manifests([Manifest(table, columns, here, labelled=bool(request))], request)
 
 
 def _existing(given: Any) -> Path:

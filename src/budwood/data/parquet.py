@@ -3,18 +3,15 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from budwood.data import limits
-from budwood.data.columns import Columns, find_label, find_path, is_header
-from budwood.data.labels import class_name
-from budwood.data.references import locate
-from budwood.data.samples import Sample, Source
+from budwood.data.columns import Columns, find_label, find_path, find_split, is_header
+from budwood.data.tables import Row, Table
+from budwood.data.tree import File
 from budwood.errors import DataError
 from budwood.wording import cause
 
@@ -24,65 +21,69 @@ TEXT = (pa.string(), pa.large_string(), pa.string_view())
 BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def read_parquet(path: Path, columns: Columns, *, labelled: bool) -> Source:
-    with _reading(path) as file:
-        schema, count = file.schema_arrow, file.metadata.num_rows
-        batch_rows = _batch_rows(file, path)
-    image = _image_column(schema.field(find_path(columns, schema.names, path)), path)
-    label, names = None, None
+def parquet_table(file: File, columns: Columns, *, labelled: bool) -> Table:
+    """Only the columns that will be used are read."""
+    name = file.name
+    with _reading(file) as parquet:
+        schema, count = parquet.schema_arrow, parquet.metadata.num_rows
+        batch_rows = _batch_rows(parquet, name)
+    header = [_image_column(schema.field(find_path(columns, schema.names, name)), name)]
+    names = None
     if labelled:
-        label = _label_column(schema.field(find_label(columns, schema.names, path)), path)
-        names = _class_names(schema, label, path)
+        header.append(_label_column(schema.field(find_label(columns, schema.names, name)), name))
+        names = _class_names(schema, header[1], name)
+        if (split_at := find_split(columns, schema.names)) is not None:
+            header.append(schema.names[split_at])
 
-    def rows() -> Iterator[dict[str, Any]]:
-        wanted = [image] if label is None else [image, label]
-        with _reading(path) as file:
-            for batch in file.iter_batches(batch_rows, columns=wanted, use_threads=False):
+    def records() -> Iterator[dict[str, Any]]:
+        with _reading(file) as parquet:
+            for batch in parquet.iter_batches(batch_rows, columns=header, use_threads=False):
                 yield from batch.to_pylist()
 
-    def samples() -> Iterator[Sample]:
-        for number, row in enumerate(rows(), start=1):
-            name = f"{path} row {number}"
-            try:
-                taught = None if label is None else class_name(row[label], names)
-            except DataError as error:
-                yield Sample.bad(name, str(error))
-            else:
-                yield Sample(name, taught, partial(_content, row[image], path.parent))
+    def rows() -> Iterator[Row]:
+        for number, record in enumerate(records(), start=1):
+            yield Row(number, [record[column] for column in header])
 
-    return Source(samples, count)
+    return Table(name, header, rows, count=count, class_names=names)
 
 
-def lists_images(path: Path, columns: Columns) -> bool:
-    with _reading(path) as file:
-        return is_header(columns, file.schema_arrow.names, labelled=False)
+def holds_images(file: File, columns: Columns) -> bool:
+    """Whether it has images in it, and not just their paths or other data."""
+    with _reading(file) as parquet:
+        schema = parquet.schema_arrow
+    if not is_header(columns, schema.names, labelled=False):
+        return False
+    return not _is_text_or_integer(schema.field(find_path(columns, schema.names, file.name)).type)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[pq.ParquetFile]:
+def _reading(file: File) -> Iterator[pq.ParquetFile]:
+    content = file.fetch()
+    source = pa.BufferReader(content) if isinstance(content, bytes) else content
     try:
         # By default pyarrow reads whole row groups ahead, and keeps them until the file is closed.
         # It also ignores the checksums that a file may have.
         with pq.ParquetFile(
-            path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-        ) as file:
-            yield file
+            source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+        ) as parquet:
+            yield parquet
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise DataError(f"{path} is damaged or not a Parquet file: {cause(error)}") from error
+        raise DataError(f"{file.name} is damaged or not a Parquet file: {cause(error)}") from error
 
 
-def _batch_rows(file: pq.ParquetFile, path: Path) -> int:
+def _batch_rows(file: pq.ParquetFile, path: str) -> int:
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     for group in groups:
-        limits.ROW_BYTES.check(group.total_byte_size // max(group.num_rows, 1), str(path))
+        limits.ROW_BYTES.check(group.total_byte_size // max(group.num_rows, 1), path)
     size = sum(group.total_byte_size for group in groups)
     return max(1, min(BATCH_ROWS, BATCH_BYTES * file.metadata.num_rows // max(size, 1)))
 
 
-def _image_column(column: pa.Field, path: Path) -> str:
+def _image_column(column: pa.Field, path: str) -> str:
     kind = _plain(column.type)
     is_record = pa.types.is_struct(kind) and {"bytes", "path"} & {part.name for part in kind}
-    if not (is_record or kind in TEXT + BYTES or pa.types.is_fixed_size_binary(kind)):
+    is_bytes = kind in BYTES or pa.types.is_fixed_size_binary(kind)
+    if not (is_record or is_bytes or _is_text_or_integer(kind)):
         raise DataError(
             f"The column '{column.name}' of {path} holds {kind}. "
             "Images must be bytes, paths or bytes/path records."
@@ -90,20 +91,24 @@ def _image_column(column: pa.Field, path: Path) -> str:
     return column.name
 
 
-def _label_column(column: pa.Field, path: Path) -> str:
+def _label_column(column: pa.Field, path: str) -> str:
     kind = _plain(column.type)
-    if not (kind in TEXT or pa.types.is_integer(kind)):
+    if not _is_text_or_integer(kind):
         raise DataError(
             f"The column '{column.name}' of {path} holds {kind}. Labels must be text or integers."
         )
     return column.name
 
 
+def _is_text_or_integer(kind: pa.DataType) -> bool:
+    return _plain(kind) in TEXT or pa.types.is_integer(_plain(kind))
+
+
 def _plain(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _class_names(schema: pa.Schema, column: str, path: Path) -> list[object] | None:
+def _class_names(schema: pa.Schema, column: str, path: str) -> list[object] | None:
     """The names that Hugging Face's `datasets` stores for a column of integer labels."""
     try:
         stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -111,11 +116,3 @@ def _class_names(schema: pa.Schema, column: str, path: Path) -> list[object] | N
     except (ValueError, AttributeError) as error:
         raise DataError(f"The class names stored in {path} are damaged: {error}") from error
     return names if isinstance(names, list) else None
-
-
-def _content(cell: object, folder: Path) -> object:
-    if isinstance(cell, dict):
-        cell = cell.get("bytes") or cell.get("path")
-    if cell is None:
-        raise DataError("the image is null")
-    return locate(cell.strip(), folder) if isinstance(cell, str) else cell

@@ -1,27 +1,23 @@
-"""Reads a folder of Parquet files as one data set, as the Hugging Face Hub lays them out."""
+"""Reads a folder of Parquet or tar files as one data set, as the Hugging Face Hub lays them out."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from budwood.data.columns import Columns
-from budwood.data.parquet import read_parquet
+from budwood.data.formats import has_suffix
 from budwood.data.samples import Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
 from budwood.errors import DataError
 from budwood.wording import listed
 
-SUFFIXES = (".parquet", ".pq")
 NUMBERED_SHARD = re.compile(r"(\w+)-\d+-of-\d+")
 
 
-def find_shards(tree: Tree) -> list[Path]:
-    """The Parquet files under a folder, relative to it, with 'part-2' before 'part-10'."""
-    files = (file for folder in tree.walk() for file in folder.other_files)
-    shards = [
-        Path(file).relative_to(tree.name) for file in files if file.lower().endswith(SUFFIXES)
-    ]
+def find_shards(tree: Tree, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files of one kind under a folder, relative to it, with 'part-2' before 'part-10'."""
+    shards = [Path(*parts) for parts, file in tree.other_paths() if has_suffix(file.name, suffixes)]
     return sorted(shards, key=lambda shard: re.sub(r"\d+", lambda n: n[0].zfill(20), str(shard)))
 
 
@@ -29,20 +25,21 @@ def has_splits(shards: list[Path]) -> bool:
     return any(is_split(_split_of(shard)) for shard in shards)
 
 
-def read_shards(folder: Path, shards: list[Path], columns: Columns, *, labelled: bool) -> Source:
-    return Source.joined([read_parquet(folder / s, columns, labelled=labelled) for s in shards])
-
-
-def read_split(folder: Path, shards: list[Path], columns: Columns, request: SplitRequest) -> Source:
+def read_split(
+    folder: Path,
+    shards: list[Path],
+    request: SplitRequest,
+    read: Callable[[list[Path], SplitRequest | None], Source],
+) -> Source:
+    """Where the files' names have no splits, the request goes on to `read`."""
     splits = sorted({_split_of(shard) for shard in shards})
     if not has_splits(shards) and request.name not in splits:
-        request.accept_whole(folder)
-        return read_shards(folder, shards, columns, labelled=True)
+        return read([folder / shard for shard in shards], request)
     split = request.choose(splits, folder)
     chosen = [shard for shard in shards if _split_of(shard) == split]
     if len(homes := sorted({_data_set_of(shard) for shard in chosen})) > 1:
         raise DataError(f"{folder} holds several data sets, in {listed(homes)}. Give one of them.")
-    source = read_shards(folder, chosen, columns, labelled=True)
+    source = read([folder / shard for shard in chosen], None)
     return replace(source, notes=[split_note(split, splits)], split=split)
 
 

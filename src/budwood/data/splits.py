@@ -1,6 +1,7 @@
 """Which names are splits, and which split a purpose reads."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,7 +27,22 @@ def is_split(name: str) -> bool:
 
 
 def is_training(name: str | None) -> bool:
-    return name is not None and _standard(name) == "train"
+    return same_split(name, "train")
+
+
+def same_split(name: str | None, other: str | None) -> bool:
+    return name is not None and other is not None and standard(name) == standard(other)
+
+
+def words(name: str) -> list[str]:
+    """'train' and 'labels' for train_labels or trainLabels."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
+def split_in(path: Sequence[str]) -> str | None:
+    """The split that a word in a path names, as in train_images/ or valid/_classes.csv."""
+    named = (word for part in reversed(path) for word in words(part) if is_split(word))
+    return next(map(standard, named), None)
 
 
 @dataclass(frozen=True)
@@ -39,7 +55,7 @@ class SplitRequest:
             return self.name
         wanted = PREFERRED[self.purpose] if self.name is None else [self.name]
         for name in wanted:
-            matches = [split for split in splits if _standard(split) == _standard(name)]
+            matches = [split for split in splits if standard(split) == standard(name)]
             if len(matches) > 1:
                 raise DataError(f"{where} has rival splits {listed(matches)}: use --split.")
             if matches:
@@ -48,6 +64,13 @@ class SplitRequest:
             f"{where} has no {' or '.join(wanted)} split, only {listed(splits)}. "
             "Name the one to read with --split."
         )
+
+    def choose_if_split(self, values: Collection[str], where: object) -> str | None:
+        """Of a table's rows. Those of one split, or of numbered folds, are read whole."""
+        if (self.name and values) or (len(values) > 1 and any(map(is_split, values))):
+            return self.choose(values, where)
+        self.accept_whole(where)
+        return None
 
     def accept_whole(self, where: object) -> None:
         """Data without splits is read whole, unless one was asked for by name."""
@@ -60,5 +83,5 @@ def split_note(split: str, splits: Collection[str]) -> str:
     return f"Read the split '{split}'" + (f", not {listed(others)}." if others else ".")
 
 
-def _standard(name: str) -> str:
+def standard(name: str) -> str:
     return SPELLINGS.get(name.casefold(), name.casefold())

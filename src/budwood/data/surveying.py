@@ -1,5 +1,6 @@
 """The pass over labelled data that finds every fault before any long work begins."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -7,13 +8,14 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from budwood.data import limits
-from budwood.data.decoding import Decoded, decode
+from budwood.data.decoding import Decoded, Preprocessing, decode
 from budwood.data.samples import Source
 from budwood.errors import DataError
 from budwood.progress import Progress, silent, track
-from budwood.wording import SHOWN, counted, listed
+from budwood.wording import SHOWN, ImageNotes, counted, listed
 
 IMBALANCE = 20  # The ratio of the largest class to the smallest that earns a warning.
+MOST_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,15 @@ class Survey:
     skipped: list[Skipped]
     notes: list[str]
     _source: Source = field(repr=False)
-    _size: int
+    _preprocessing: Preprocessing
     _sightings: dict[bytes, Sighting] = field(repr=False)
 
     def read(self, wanted: Container[bytes]) -> Iterator[Decoded]:
         """Decodes the wanted images again, once each and in order."""
         digests = {s.position: digest for digest, s in self._sightings.items() if digest in wanted}
         needed = enumerate(islice(self._source, max(digests, default=-1) + 1))
-        images = decode((sample for position, sample in needed if position in digests), self._size)
+        samples = (sample for position, sample in needed if position in digests)
+        images = decode(samples, self._preprocessing)
         for digest, image in zip_longest(digests.values(), images):
             if image is None or (image.digest, image.label) != (digest, self.labels[digest]):
                 raise DataError(
@@ -53,20 +56,22 @@ class Survey:
             yield image
 
 
-def survey(source: Source, size: int, *, skip_bad: bool, progress: Progress = silent) -> Survey:
+def survey(
+    source: Source, preprocessing: Preprocessing, *, skip_bad: bool, progress: Progress = silent
+) -> Survey:
     first: dict[bytes, Sighting] = {}
     repeats: defaultdict[bytes, list[Sighting]] = defaultdict(list)
     classes: set[str] = set()
     bad: list[Skipped] = []
-    multi_frame = 0
-    images = track(decode(source, size), "Checking images", source.count, progress)
+    image_notes = ImageNotes()
+    images = track(decode(source, preprocessing), "Checking images", source.count, progress)
     for position, image in enumerate(images):
         if image.error or image.label is None:
             bad.append(Skipped(image.name, image.error or "it has no label"))
             continue
         classes.add(image.label)
         limits.CLASSES.check(len(classes), f"The data up to {image.name}")
-        multi_frame += image.frames > 1
+        image_notes.add(image.name, image.notes)
         sighting = Sighting(position, image.name, image.label)
         if first.setdefault(image.digest, sighting) is not sighting:
             repeats[image.digest].append(sighting)
@@ -85,11 +90,11 @@ def survey(source: Source, size: int, *, skip_bad: bool, progress: Progress = si
     notes = [
         *source.notes,
         *_skip_notes(len(bad), len(duplicates)),
-        *frame_notes(multi_frame),
+        *image_notes,
         *_conflict_notes(list(conflicts.values())),
         *class_notes(Counter(labels.values())),
     ]
-    return Survey(labels, bad + duplicates + left_out, notes, source, size, usable)
+    return Survey(labels, bad + duplicates + left_out, notes, source, preprocessing, usable)
 
 
 def _sort_repeats(
@@ -115,11 +120,6 @@ def _skip_notes(bad: int, duplicates: int) -> Iterator[str]:
         yield f"Skipped {counted(duplicates, 'duplicate')}: identical images count once."
 
 
-def frame_notes(multi_frame: int) -> Iterator[str]:
-    if multi_frame:
-        yield f"Used the first frame of {counted(multi_frame, 'image')} with several."
-
-
 def _conflict_notes(conflicts: list[list[Skipped]]) -> Iterator[str]:
     for copies in conflicts[:SHOWN]:
         yield f"Left out {listed(copy.name for copy in copies)}, as {copies[0].reason}."
@@ -142,7 +142,13 @@ def class_notes(sizes: Counter[str]) -> Iterator[str]:
     for names in spellings.values():
         if len(names) > 1:
             yield f"The names {listed(names)} differ only by case, and are separate classes."
+    parts = {name: {part.strip() for part in re.split(r"[|;,]", name)} for name in sorted(sizes)}
+    if joined := [name for name in parts if len(parts[name]) > 1 and parts[name] <= sizes.keys()]:
+        yield f"An image has one label, so each of these is a class of its own: {listed(joined)}."
 
 
 def _lines(skipped: list[Skipped]) -> str:
-    return "\n".join(f"  {image.name}: {image.reason}" for image in skipped)
+    lines = [f"  {image.name}: {image.reason}" for image in skipped[:MOST_LINES]]
+    if len(skipped) > MOST_LINES:
+        lines.append(f"  ... and {len(skipped) - MOST_LINES:,} more.")
+    return "\n".join(lines)

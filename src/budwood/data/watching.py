@@ -1,20 +1,26 @@
 """Follows a folder of class folders, and hands over each file once it is whole."""
 
+import math
 import os
 import re
 import threading
 import time
+import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from queue import SimpleQueue
 
 from budwood.data import layout
-from budwood.data.decoding import decode_one
-from budwood.data.folders import list_folder
-from budwood.data.labels import class_name
+from budwood.data.decoding import Preprocessing, decode_one
+from budwood.data.formats import IMAGES, has_suffix
+from budwood.data.labels import UNTAGGED, class_name
 from budwood.data.samples import Sample
 from budwood.data.splits import is_split
-from budwood.data.tree import Tree
+from budwood.data.tree import Parts, Tree, is_hidden, list_folder
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import listed
@@ -23,6 +29,7 @@ from budwood.wording import listed
 TEMPORARY = re.compile(r"\.(part|partial|tmp|temp)\.\w+$|\.download[/\\][^/\\]+$", re.IGNORECASE)
 SETTLE_SECONDS, PATIENCE_SECONDS = 1, 60
 MOST_PER_POLL = 1000  # So that learning starts soon on a folder that is already full.
+SCANNING_SHARE = 0.02  # of the time, so a small folder is scanned at every poll
 
 Version = tuple[int, int, int]
 
@@ -38,11 +45,11 @@ class Watched:
 
     def is_ready(self, sample: Sample) -> bool:
         still_for = time.monotonic() - self.still_since
-        if self.handed_over or still_for < SETTLE_SECONDS:
-            return False
+        if not SETTLE_SECONDS <= still_for < PATIENCE_SECONDS:
+            return still_for >= PATIENCE_SECONDS
         if self.decodes is None:
-            self.decodes = decode_one(sample, size=8).error is None
-        return self.decodes or still_for >= PATIENCE_SECONDS
+            self.decodes = decode_one(sample, Preprocessing(8)).error is None
+        return self.decodes
 
 
 def watch(folder: str | os.PathLike[str], *, stop: threading.Event) -> Iterator[list[Sample]]:
@@ -54,60 +61,126 @@ def watch(folder: str | os.PathLike[str], *, stop: threading.Event) -> Iterator[
     root = expanded(folder)
     if not root.is_dir():
         raise DataError(f"{folder} is not a folder, so it cannot be watched.")
-    _require_class_folders(list_folder(root))
-    return _poll(root, stop)
+    if fault := _layout_fault(list_folder(root)):
+        raise fault
+    return Watcher(root).polls(stop)
 
 
-def _require_class_folders(tree: Tree) -> None:
+def _layout_fault(tree: Tree) -> DataError | None:
     # Unlike a finished folder, this one may so far hold a single class that is called 'train'.
     nested = [name for name, inner in tree.filled_folders().items() if not inner.images]
     if layout.lone_wrapper(tree) or any(map(is_split, nested)):
-        raise DataError(
+        return DataError(
             f"{tree.name} holds splits or a wrapper: {listed(nested)}. "
             "Watch the folder that holds the class folders."
         )
+    return None
 
 
-def _poll(root: Path, stop: threading.Event) -> Iterator[list[Sample]]:
-    known: dict[str, Watched] = {}
-    while not stop.is_set():
-        if not root.is_dir():
-            raise DataError(f"The watched folder {root} is gone.")
-        ready: list[Sample] = []
-        present, tree = {}, list_folder(root)
-        for sample in _samples(tree):
-            if file := _look(Path(sample.name), known.get(sample.name)):
-                present[sample.name] = file
-                has_room = len(ready) < MOST_PER_POLL and not stop.is_set()
-                if has_room and file.is_ready(sample):
-                    file.handed_over = True
-                    ready.append(sample)
-        known = present
-        if ready:
-            _require_class_folders(tree)
-        yield ready
-        if len(ready) < MOST_PER_POLL:
-            stop.wait(SETTLE_SECONDS / 2)
+class Watcher:
+    """File events say where to look. A scan now and then finds what they miss, as on a share."""
 
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.known: dict[str, Watched] = {}
+        self.waiting: dict[str, Sample] = {}
+        self.events: SimpleQueue[str] = SimpleQueue()
+        self.classes: set[str] = set()
+        self.fault: DataError | None = None
+        self.next_scan = -math.inf
 
-def _samples(tree: Tree) -> Iterator[Sample]:
-    for image in tree.images:
-        if not TEMPORARY.search(image.name):
-            yield Sample.bad(image.name, "it has no label: move it into a class folder")
-    for name, folder in tree.filled_folders().items():
-        images = [image for image in folder.all_images() if not TEMPORARY.search(image.name)]
+    def polls(self, stop: threading.Event) -> Iterator[list[Sample]]:
+        with self._listening():
+            while not stop.is_set():
+                if not self.root.is_dir():
+                    raise DataError(f"The watched folder {self.root} is gone.")
+                for name in {self.events.get() for _ in range(self.events.qsize())}:
+                    self._notice(name)
+                if time.monotonic() >= self.next_scan:
+                    self._scan()
+                ready = list(islice(self._ready(stop), MOST_PER_POLL))
+                if ready and self.fault:
+                    raise self.fault
+                yield ready
+                if len(ready) < MOST_PER_POLL:
+                    stop.wait(SETTLE_SECONDS / 2)
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        from watchdog import events
+        from watchdog.observers import Observer
+
+        queue = self.events
+
+        class Handler(events.FileSystemEventHandler):
+            def on_any_event(self, event: events.FileSystemEvent) -> None:
+                queue.put(os.fsdecode(event.dest_path or event.src_path))
+
+        # It warns when a folder is moved within the watched one, which does no harm.
+        warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
+        observer = Observer()
+        changes = [events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent]
+        observer.schedule(Handler(), str(self.root.resolve()), recursive=True, event_filter=changes)
+        with suppress(OSError):  # With the system's watches used up, the scans still find all.
+            observer.start()
         try:
-            label = class_name(name)
-        except DataError as error:
-            yield from (Sample.bad(image.name, str(error)) for image in images)
-        else:
-            yield from (Sample(image.name, label, image.fetch) for image in images)
+            yield
+        finally:
+            observer.stop()
+
+    def _scan(self) -> None:
+        start = time.monotonic()
+        tree = list_folder(self.root)
+        present = {file.name: parts for parts, file in tree.image_paths()}
+        self.known = {name: file for name, file in self.known.items() if name in present}
+        for name, parts in present.items():
+            self._look_at(name, parts)
+        self.classes = {parts[0] for parts in present.values()}
+        self.fault = _layout_fault(tree)
+        self.next_scan = start + (time.monotonic() - start) / SCANNING_SHARE
+
+    def _notice(self, real_path: str) -> None:
+        with suppress(ValueError):  # moved out of the folder
+            parts = Path(real_path).relative_to(self.root.resolve()).parts
+            if has_suffix(real_path, IMAGES) and not any(map(is_hidden, parts)):
+                self._look_at(os.path.join(self.root, *parts), parts)  # noqa: PTH118 (as listed)
+                if len(parts) > 2 and parts[0] not in self.classes:  # a class, or a split?
+                    self.next_scan = -math.inf
+
+    def _look_at(self, name: str, parts: Parts) -> None:
+        if TEMPORARY.search(name) or parts[0].casefold() in UNTAGGED:
+            return
+        if file := _look(name, self.known.get(name)):
+            self.known[name] = file
+            if not file.handed_over and name not in self.waiting:
+                self.waiting[name] = _sample(name, parts)
+
+    def _ready(self, stop: threading.Event) -> Iterator[Sample]:
+        for name, sample in list(self.waiting.items()):
+            if stop.is_set():
+                return
+            if not (file := _look(name, self.known.get(name))):
+                del self.waiting[name]
+                continue
+            self.known[name] = file
+            if file.is_ready(sample):
+                file.handed_over = True
+                yield self.waiting.pop(name)
 
 
-def _look(path: Path, known: Watched | None) -> Watched | None:
+def _sample(name: str, parts: Parts) -> Sample:
+    if len(parts) == 1:
+        return Sample.bad(name, "it has no label: move it into a class folder")
+    try:
+        return Sample(name, class_name(parts[0]), partial(Path, name))
+    except DataError as error:
+        return Sample.bad(name, str(error))
+
+
+def _look(name: str, known: Watched | None) -> Watched | None:
     """The file's present version, or None if it has just gone."""
     try:
-        stat = path.stat() if path.exists() else path.lstat()
+        stat = os.stat(name, follow_symlinks=os.path.exists(name))  # noqa: PTH110, PTH116 (speed)
     except OSError:
         return None
     version = (stat.st_ino, stat.st_size, stat.st_mtime_ns)

@@ -1,6 +1,8 @@
 """The files of an export."""
 
 import json
+import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from importlib.resources import files
@@ -9,6 +11,7 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import set_external_data
 
+from budwood.data import Preprocessing
 from budwood.errors import BudwoodError
 from budwood.experts.expert import Expert
 from budwood.export.graph import build
@@ -22,21 +25,29 @@ WEIGHTS, GRAPH, LABELS, EXAMPLE = FILES = (
     "labels.json",
     "example.py",
 )
+UNFINISHED = ".unfinished"
 MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
 
 
-def write(experts: Sequence[Expert], folder: Path, progress: Progress) -> None:
+def write(
+    experts: Sequence[Expert], preprocessing: Preprocessing, folder: Path, progress: Progress
+) -> None:
     """Nothing of an earlier export is replaced until every new file is whole."""
     labels = {
         "budwood_export": FORMAT,
-        "image_size": experts[0].backbone.image_size,
+        "image_size": preprocessing.size,
+        "preprocessing": preprocessing.version,
+        "range": preprocessing.value_range,
         "tasks": [{"name": expert.name, "classes": list(expert.classes)} for expert in experts],
     }
     try:
         _require_room(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished", dir=folder) as name:
-            draft, model = Path(name), build(experts, progress)
+        for leftover in folder.glob(f"{UNFINISHED}*/"):  # of an export that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
+        model = build(experts, progress)
+        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=folder) as name:
+            draft = Path(name)
             is_large = sum(t.ByteSize() for t in model.graph.initializer) > MOST_BYTES_INSIDE
             if is_large:
                 for tensor in model.graph.initializer:
@@ -44,13 +55,20 @@ def write(experts: Sequence[Expert], folder: Path, progress: Progress) -> None:
                         set_external_data(tensor, WEIGHTS)
             onnx.save(model, draft / GRAPH)
             (draft / LABELS).write_text(json.dumps(labels, indent=1) + "\n")
-            (draft / EXAMPLE).write_bytes(files(__package__).joinpath(EXAMPLE).read_bytes())
+            (draft / EXAMPLE).write_text(_example(), encoding="utf-8")
             if not is_large:
                 (folder / WEIGHTS).unlink(missing_ok=True)
             for file in list(draft.iterdir()):
                 file.replace(folder / file.name)
     except OSError as error:
         raise BudwoodError(f"Cannot write to {folder}: {cause(error)}.") from error
+
+
+def _example() -> str:
+    """With budwood's own code for reading images in place of its import."""
+    example = files(__package__).joinpath(EXAMPLE).read_text("utf-8")
+    _, _, code = files("budwood.data").joinpath("pixels.py").read_text("utf-8").split('"""', 2)
+    return re.sub(r"from budwood\.data\.pixels import .*", lambda _: code.strip(), example)
 
 
 def _require_room(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """DSSAE and DSCNNE as methods that a model stores."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from budwood.baselines.base import Setting
 from budwood.baselines.dssae import DSCNNE, DSSAE
 from budwood.baselines.dssae.growth import ExpansionTest
-from budwood.config import MethodName
+from budwood.config import DIGEST_BYTES, MethodName
 from budwood.data import Decoded
 from budwood.errors import ModelError
 from budwood.experts.answers import Answer, Outcome
@@ -38,6 +39,7 @@ class DSSAEMethod(Method):
 
     def __init__(self, learner: DSSAE) -> None:
         self.learner = learner
+        self.watched: dict[bytes, bytes] = {}  # the hash of its label, by the hash of each image
 
     @classmethod
     def start(cls, backbones: Backbones, start: Start) -> Self:
@@ -77,7 +79,9 @@ class DSSAEMethod(Method):
                 learner.resume(files.load_checkpoint(manifest, state))
         except RuntimeError as error:
             raise ModelError(f"The model is damaged: {error}") from error
-        return cls(learner)
+        method = cls(learner)
+        method.watched = files.load_watched(manifest) if learns else {}
+        return method
 
     def contents(self) -> Contents:
         learner = self.learner
@@ -90,8 +94,21 @@ class DSSAEMethod(Method):
             classes=learner.classes,
             images_seen=learner.samples_seen,
         )
-        checkpoint = {"checkpoint": TensorFile.of(learner.checkpoint())}
-        return Contents(experts=self._records(), shared=checkpoint, state=state.model_dump())
+        shared = {"checkpoint": TensorFile.of(learner.checkpoint())}
+        if self.watched:
+            shared["watched"] = files.watched_file(self.watched)
+        return Contents(experts=self._records(), shared=shared, state=state.model_dump())
+
+    def unwatched(self, images: Sequence[Decoded]) -> Sequence[Decoded]:
+        """DSSAE learns a repeat like any image, and a restarted watch repeats its whole folder."""
+        new = []
+        for image in images:
+            label = hashlib.sha256(str(image.label).encode()).digest()[:DIGEST_BYTES]
+            if image.error or self.watched.get(image.digest) != label:
+                new.append(image)
+            if not image.error:
+                self.watched[image.digest] = label
+        return new
 
     def fix_threshold(self, threshold: float) -> None:
         self.learner.expansion = ExpansionTest(threshold, calibrated=False)

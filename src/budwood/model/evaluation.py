@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 from PIL import Image
 
-from budwood.data import Source, survey
+from budwood.data import Preprocessing, Source, survey
 from budwood.model.prediction import Predictor
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction
@@ -15,10 +15,15 @@ WORST_MISTAKES = 24
 
 
 def evaluate(
-    predictor: Predictor, source: Source, taught: set[bytes], skip_bad: bool, progress: Progress
+    predictor: Predictor,
+    source: Source,
+    preprocessing: Preprocessing,
+    taught: set[bytes],
+    skip_bad: bool,
+    progress: Progress,
 ) -> Evaluation:
     manifest = predictor.opened.manifest
-    found = survey(source, manifest.image_size, skip_bad=skip_bad, progress=progress)
+    found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
     learned = set(manifest.contents.classes(predictor.options.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)

@@ -52,12 +52,12 @@ class ExpertsMethod(Method):
     def start(cls, backbones: Backbones, start: Start) -> Self:
         if backbones.name != PATCHES:
             name = backbones.name or config.DEFAULT_BACKBONE
-            backbone = backbones.pretrained(name, start.image_size)
+            backbone = backbones.pretrained(name, start.preprocessing.size)
             return cls(StoredEnsemble(backbone), record_of(backbone))
         patches = Patches.fit(start.images(), torch.Generator().manual_seed(start.seed))
         contents = Contents(shared={PATCHES: TensorFile.of(patches.state_dict())})
         record = BackboneRecord(name=PATCHES, fingerprint=contents.shared[PATCHES].sha256)
-        backbone = backbones.recorded(record, start.image_size, contents)
+        backbone = backbones.recorded(record, start.preprocessing.size, contents)
         return cls(StoredEnsemble(backbone, contents), record)
 
     @classmethod

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from budwood.data import Source, Survey, decode, survey
+from budwood.data import Preprocessing, Range, Source, Survey, decode, survey
 from budwood.experts.dataset import Dataset
 from budwood.experts.extraction import Extract, extract
 from budwood.experts.learning import EnsembleUpdate
@@ -33,13 +33,17 @@ def learn(
     *,
     skip_bad: bool,
     refit: bool,
+    value_range: Range | None,
     ray: str | None,
 ) -> Update:
     repository.method_type().require("learn")
     repository.check()
-    size = repository.image_size(source)
-    found = survey(source, size, skip_bad=skip_bad, progress=repository.progress)
-    notes = [*found.notes, *(_overlap(found, test, size, repository.progress) if test else ())]
+    preprocessing = repository.preprocessing_to_learn(source, value_range)
+    found = survey(source, preprocessing, skip_bad=skip_bad, progress=repository.progress)
+    notes = [
+        *found.notes,
+        *(_overlap(found, test, preprocessing, repository.progress) if test else ()),
+    ]
 
     def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
         return ((image.digest, pixels_of(image)) for image in found.read(wanted))
@@ -49,7 +53,8 @@ def learn(
         return torch.stack([pixels for _, pixels in read(sample.labels)])
 
     dataset = Dataset(found.labels, read, repository.progress)
-    with repository.transaction(Start(first_images, size, options.seed)) as transaction:
+    start = Start(first_images, preprocessing, options.seed)
+    with repository.transaction(start) as transaction:
         ensemble = transaction.method.stored_ensemble("learn").ensemble
         update = EnsembleUpdate(ensemble, extract if ray is None else _extract_on(ray, transaction))
         outcome = (update.refit if refit else update.learn)(dataset, task, options)
@@ -62,7 +67,11 @@ def _extract_on(address: str, transaction: Transaction) -> Extract:
     return partial(sharding.extract_on, address, sharding.portable(bare, transaction.method))
 
 
-def _overlap(found: Survey, test: Source, size: int, progress: Progress) -> Iterator[str]:
-    images = track(decode(test, size), "Comparing with the test split", test.count, progress)
+def _overlap(
+    found: Survey, test: Source, preprocessing: Preprocessing, progress: Progress
+) -> Iterator[str]:
+    images = track(
+        decode(test, preprocessing), "Comparing with the test split", test.count, progress
+    )
     if shared := {image.digest for image in images if image.digest in found.labels}:
         yield f"The test split holds {counted(len(shared), 'image')} of the training split too."

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from budwood.backbones import Backbone
 from budwood.config import MethodName
-from budwood.data import Decoded
+from budwood.data import Decoded, Preprocessing
 from budwood.errors import ModelError
 from budwood.experts.answers import Answer, Outcome
 from budwood.model.backbones import Backbones
@@ -26,7 +26,7 @@ class Start(NamedTuple):
     """What a method is made from when the folder holds no model yet."""
 
     images: Callable[[], Tensor]
-    image_size: int
+    preprocessing: Preprocessing
     seed: int
 
 
@@ -89,6 +89,10 @@ class Method(ABC):
     def seen_images(self) -> set[bytes]:
         """The hashes of the images that it has learned, if it keeps them."""
         return set()
+
+    def unwatched(self, images: Sequence[Decoded]) -> Sequence[Decoded]:
+        """Those of a watched folder's images to learn: all, if it knows a repeat by itself."""
+        return images
 
     def check_stream(self, task: str | None) -> None:  # noqa: B027
         """Refuse a stream for this task before any of it is read."""

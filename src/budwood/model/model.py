@@ -12,12 +12,14 @@ from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, Metho
 from budwood.data import (
     Columns,
     Decoded,
+    Preprocessing,
+    Range,
     Source,
+    chunk_length,
     decode,
     open_labelled,
     open_unlabelled,
     other_split,
-    stretch_length,
 )
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
@@ -39,7 +41,7 @@ class Model:
 
     Each verb that changes it saves a revision, or raises a `BudwoodError`. Each verb that reads
     it uses the current revision, whoever saved it. The backbone, image size and method are fixed
-    when the model is made.
+    when the model is made. With `bgr`, arrays and tensors have their channels in OpenCV's order.
     """
 
     def __init__(
@@ -51,11 +53,12 @@ class Model:
         method: MethodName | None = None,
         device: str | None = None,
         progress: Progress = silent,
+        bgr: bool = False,
     ) -> None:
         name = None if backbone is None else os.fspath(backbone)
-        self._repository = Repository(path, name, image_size, method, device, progress)
+        self._repository = Repository(path, name, image_size, method, device, progress, bgr)
         self._observed: list[Decoded] = []
-        self._observed_stream: Stream | None = None
+        self._observed_as: tuple[Stream, Preprocessing] | None = None
         self._observing = threading.RLock()
 
     def learn(
@@ -70,18 +73,22 @@ class Model:
         seed: int = 0,
         skip_bad: bool = False,
         refit: bool = False,
+        range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
         ray: str | None = None,
     ) -> Update:
         """Add images and classes. `refit` makes an expert again from these images alone.
 
-        `data` is a folder, zip, manifest, Parquet file or torch data set, or else a sequence of
-        paths, PIL images or arrays that goes with `labels`. `ray` is a cluster's address.
+        `data` is a folder, archive, table or torch data set, or else a sequence of paths, PIL
+        images or arrays that goes with `labels`. `images` is the folder of a table's images,
+        `range` the values that deep images are scaled from, and `ray` a cluster's address.
         """
         self.flush()
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
-        source = data
+        source, columns = data, columns.given(images, encoding)
         if not isinstance(source, Source):  # as the server's uploads are
             source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
         test = other_split(data, "test", columns=columns) if is_training(source.split) else None
@@ -94,6 +101,7 @@ class Model:
                 options,
                 skip_bad=skip_bad,
                 refit=refit,
+                value_range=range,
                 ray=ray,
             )
 
@@ -106,16 +114,21 @@ class Model:
         seed: int = 0,
         skip_bad: bool = False,
         threshold: float | None = None,
+        range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
     ) -> Update:
         """Learn in one pass, in the data's order. Run again, a stopped stream goes on.
 
         `threshold` is DSSAE's λ, which is otherwise calibrated from the stream.
         """
         self.flush()
+        columns = columns.given(images, encoding)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
-        return Stream(self._repository, _task_name(task), seed, threshold).run(source, skip_bad)
+        stream = Stream(self._repository, _task_name(task), seed, threshold)
+        return stream.run(source, skip_bad, range)
 
     def watch(
         self,
@@ -124,15 +137,24 @@ class Model:
         task: str | None = None,
         seed: int = 0,
         threshold: float | None = None,
+        range: Range | None = None,
         stop: threading.Event | None = None,
     ) -> Iterator[Update]:
         """Learn the files that land in the folder's class folders, until `stop` is set."""
         self.flush()
         stop = stop or threading.Event()
-        return watching.watch(self._repository, folder, _task_name(task), seed, threshold, stop)
+        return watching.watch(
+            self._repository, folder, _task_name(task), seed, threshold, range, stop
+        )
 
     def observe(
-        self, images: Any, labels: Any, *, task: str | None = None, seed: int = 0
+        self,
+        images: Any,
+        labels: Any,
+        *,
+        task: str | None = None,
+        seed: int = 0,
+        range: Range | None = None,
     ) -> list[Update]:
         """Take the next images of a stream, and return the updates that they set off, often none.
 
@@ -141,15 +163,19 @@ class Model:
         source = open_labelled(images, labels, purpose="learn")
         with self._observing:
             stream = Stream(self._repository, _task_name(task), seed)
-            size = self._observed_size() if self._observed else self._repository.image_size(source)
-            arrived = list(decode(source, size))
+            if self._observed and self._observed_as:
+                held = self._observed_as[1]
+                preprocessing = held.fitted(source) if range is None else held.with_range(range)
+            else:
+                preprocessing = self._repository.preprocessing_to_learn(source, range)
+            arrived = list(decode(source, preprocessing))
             if bad := next((image for image in arrived if image.error), None):
                 raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
-            updates = [self.flush()] if stream != self._observed_stream else []
-            self._observed_stream = stream
+            updates = [self.flush()] if (stream, preprocessing) != self._observed_as else []
+            self._observed_as = stream, preprocessing
             for image in arrived:
                 self._observed.append(image)
-                if len(self._observed) >= stretch_length(size):
+                if len(self._observed) >= chunk_length(preprocessing.size):
                     updates.append(self.flush())
         return [update for update in updates if update]
 
@@ -159,11 +185,12 @@ class Model:
         After a fault they are kept for another try, unless it is a `DataError`: their own.
         """
         with self._observing:
-            if not self._observed or (held := self._observed_stream) is None:
+            if not self._observed or not self._observed_as:
                 return None
+            held, preprocessing = self._observed_as
             stream = Stream(self._repository, held.task, held.seed)
             try:
-                update = stream.run_once(self._observed, self._observed_size())
+                update = stream.run_once(self._observed, preprocessing)
             except DataError:
                 self._observed = []
                 raise
@@ -180,6 +207,8 @@ class Model:
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
         ray: str | None = None,
     ) -> list[Prediction | Unreadable]:
         """A record for each image of one input or several. Folders are searched recursively."""
@@ -191,7 +220,7 @@ class Model:
                 batch_size=batch_size,
                 fast=fast,
                 unknown_rate=unknown_rate,
-                columns=columns,
+                columns=columns.given(images, encoding),
                 ray=ray,
             )
         )
@@ -206,20 +235,22 @@ class Model:
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
         ray: str | None = None,
     ) -> Iterator[Prediction | Unreadable]:
         """As `predict`, but each record comes as soon as its batch is done."""
         predictor = self._predictor(
             PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate)
         )
-        source = open_unlabelled(inputs, columns=columns)
+        source = open_unlabelled(inputs, columns=columns.given(images, encoding))
         for note in source.notes:
             logging.getLogger("budwood").info(note)
-        images = decode(source, predictor.opened.manifest.image_size)
+        decoded = decode(source, self._repository.preprocessing(predictor.opened.manifest))
         records = (
-            (record for _, record in predictor.predict(images))
+            (record for _, record in predictor.predict(decoded))
             if ray is None
-            else sharding.predict(predictor, images, source.count, ray)
+            else sharding.predict(predictor, decoded, source.count, ray)
         )
         return track(records, "Predicting", source.count, self._repository.progress)
 
@@ -234,16 +265,22 @@ class Model:
         skip_bad: bool = False,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
     ) -> Evaluation:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
         predictor = self._predictor(
             PredictionOptions(_task_name(task), 1, None, fast, unknown_rate)
         )
+        columns = columns.given(images, encoding)
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         taught = self._repository.folder.reading(
             lambda _: self._repository.read().method.seen_images()
         )
-        return evaluation.evaluate(predictor, source, taught, skip_bad, self._repository.progress)
+        preprocessing = self._repository.preprocessing(predictor.opened.manifest)
+        return evaluation.evaluate(
+            predictor, source, preprocessing, taught, skip_bad, self._repository.progress
+        )
 
     def info(self, *, verify: bool = False) -> Info:
         """With `verify`, every stored file is also checked against its hash."""
@@ -297,11 +334,6 @@ class Model:
     def _predictor(self, options: PredictionOptions) -> Predictor:
         self.flush()
         return Predictor(self._repository.read(), self._repository.device, options)
-
-    def _observed_size(self) -> int:
-        pixels = self._observed[0].pixels
-        assert pixels is not None
-        return len(pixels)
 
 
 def repository_of(model: Model) -> Repository:

@@ -57,7 +57,7 @@ class Predictor:
                 if image.error:
                     yield image, Unreadable(image.name, image.error)
                 else:
-                    yield image, self._prediction(image.name, next(answers))
+                    yield image, self._prediction(image, next(answers))
 
     def _answers(self, images: list[Decoded]) -> list[Answer]:
         if not images:
@@ -65,14 +65,22 @@ class Predictor:
         with fast_precision(self.device) if self.options.fast else nullcontext():
             return self.opened.method.answer(batch_of(images), self.options.task)
 
-    def _prediction(self, path: str, answer: Answer) -> Prediction:
+    def _prediction(self, image: Decoded, answer: Answer) -> Prediction:
         scores, places = answer.probabilities.topk(min(self.options.top, len(answer.classes)))
         top = [
             Candidate(answer.classes[place], score)
             for place, score in zip(places.tolist(), scores.tolist(), strict=True)
         ]
         unknown = answer.unknown_level > 1 - self.options.unknown_rate
-        return Prediction(path, top[0].label, top[0].score, answer.expert, unknown, top)
+        return Prediction(
+            image.name,
+            top[0].label,
+            top[0].score,
+            answer.expert,
+            unknown,
+            top,
+            notes=list(image.notes),
+        )
 
 
 def require_classes(manifest: Manifest, task: str | None) -> None:

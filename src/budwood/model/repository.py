@@ -4,11 +4,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from budwood import config
 from budwood.backbones import choose_device
 from budwood.config import MethodName
-from budwood.data import Source, native_size
+from budwood.data import Preprocessing, Range, Source, chunk_length, native_size
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.backbones import Backbones
 from budwood.model.dssae import DSCNNEMethod, DSSAEMethod
@@ -35,6 +36,7 @@ class Repository:
         method: MethodName | None,
         device: str | None,
         progress: Progress,
+        bgr: bool = False,
     ) -> None:
         if method is not None and method not in METHODS:
             raise BudwoodError(
@@ -45,27 +47,44 @@ class Repository:
             raise BudwoodError(f"The image size must be from 1 to {largest} px, not {image_size}.")
         self.folder, self.device, self.progress = Folder(path), choose_device(device), progress
         self.backbones = Backbones(self.device, backbone)
-        self._image_size, self._method = image_size, method
+        self._image_size, self._method, self._bgr = image_size, method, bgr
         self._opened: Opened | None = None
         self._lock = threading.Lock()
 
     def twin(self, device: str) -> "Repository":
         """Another repository of the same model, which shares no tensor with this one."""
         requests = self.backbones.name, self._image_size, self._method
-        return Repository(self.folder.path, *requests, device, self.progress)
+        return Repository(self.folder.path, *requests, device, self.progress, self._bgr)
 
     def method_type(self) -> type[Method]:
         """The model's, or the one that it would be made with."""
         name = self._current().method if self.folder.exists() else self._method
         return METHODS[name or "experts"]
 
-    def image_size(self, source: Source) -> int:
-        """The model's, or the one that it would be made with for these images."""
+    def preprocessing(self, manifest: Manifest) -> Preprocessing:
+        stored = manifest.image_size, manifest.preprocessing, manifest.value_range
+        return Preprocessing(*stored, self._bgr)
+
+    def preprocessing_to_learn(
+        self, source: Source, value_range: Range | None = None, *, streams: bool = False
+    ) -> Preprocessing:
+        """The model's, or the one that it would be made with, and with a range if it needs one.
+
+        A stream is read through for its range only if its first chunk has deep images.
+        """
         if self.folder.exists():
-            return self._current().image_size
-        if size := self._image_size or self.method_type().default_image_size(self.backbones):
-            return size
-        return max(SMALLEST_NATIVE_SIZE, min(config.LARGEST_NATIVE_SIZE, native_size(source)))
+            preprocessing = self.preprocessing(self._current())
+        else:
+            size = self._image_size or self.method_type().default_image_size(self.backbones)
+            largest = config.LARGEST_NATIVE_SIZE
+            size = size or max(SMALLEST_NATIVE_SIZE, min(largest, native_size(source)))
+            preprocessing = Preprocessing(size, bgr=self._bgr)
+        if value_range is not None:
+            return preprocessing.with_range(value_range)
+        first_chunk = islice(source, chunk_length(preprocessing.size))
+        if streams and preprocessing.fitted(first_chunk) == preprocessing:
+            return preprocessing
+        return preprocessing.fitted(source)
 
     def check(self) -> None:
         """Refuse now what a transaction would refuse, before any images are read."""
@@ -90,9 +109,13 @@ class Repository:
                 yield self._first(start)
                 return
             basis = self._current()
-            if start and start.image_size != basis.image_size:
+            if start and start.preprocessing.size != basis.image_size:
                 raise ModelError(f"Another writer made the model, at {basis.image_size} px.")
-            yield Transaction(self.folder, self.restore(basis, learns=True), basis)
+            transaction = Transaction(self.folder, self.restore(basis, learns=True), basis)
+            if start and (value_range := start.preprocessing.value_range):
+                ranged = self.preprocessing(basis).with_range(value_range)
+                transaction.amend(value_range=ranged.value_range)
+            yield transaction
 
     def restore(self, manifest: Manifest, *, learns: bool = False) -> Method:
         earlier = self._opened.method if self._opened else None
@@ -123,7 +146,9 @@ class Repository:
             summary="",
             method=method.name,
             backbone=method.backbone_record,
-            image_size=start.image_size,
+            image_size=start.preprocessing.size,
+            preprocessing=start.preprocessing.version,
+            value_range=start.preprocessing.value_range,
             contents=Contents(),
         )
         return Transaction(self.folder, method, basis)

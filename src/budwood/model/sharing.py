@@ -1,5 +1,6 @@
 """`pack`, `add` and `export`: tasks out of a model, and into another."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
+from budwood.data.pixels import SIXTEEN_BITS
 from budwood.errors import BackboneError, DataError, ModelError
 from budwood.extras import require_extra
 from budwood.model.method import Method
@@ -18,7 +20,7 @@ from budwood.store import BackboneRecord, Contents, Manifest, TensorFile, atomic
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
 from budwood.store.records import first_fault
 from budwood.store.task_file import TaskFile, damaged, is_task_file
-from budwood.wording import cause
+from budwood.wording import cause, spanned
 
 
 def export(repository: Repository, folder: Path, task: str | None) -> None:
@@ -30,7 +32,8 @@ def export(repository: Repository, folder: Path, task: str | None) -> None:
     manifest, method = repository.twin("cpu").read()
     require_classes(manifest, task)
     experts = method.stored_ensemble("export").ensemble.experts
-    write([experts[name] for name in experts if task in (None, name)], folder, repository.progress)
+    chosen = [experts[name] for name in experts if task in (None, name)]
+    write(chosen, repository.preprocessing(manifest), folder, repository.progress)
 
 
 def pack(manifest: Manifest, path: Path, task: str | None, with_sums: bool) -> None:
@@ -82,11 +85,22 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
             experts = [*host.contents.experts, *guest.contents.experts]
             shared = guest.contents.shared | host.contents.shared
             contents = host.contents.model_copy(update={"experts": experts, "shared": shared})
-            fields = {"revision": host.revision + 1, "summary": guest.summary, "bookmark": None}
+            fields: dict[str, object] = {
+                "revision": host.revision + 1,
+                "summary": guest.summary,
+                "bookmark": None,
+            }
+            if host.preprocessing > 1:
+                fields["value_range"] = host.value_range or guest.value_range
             manifest = host.holding(contents).model_copy(update=fields)
         # Named as it was found now, which may be another folder than before.
         found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
         folder.commit(manifest.model_copy(update={"backbone": found}))
+    if manifest.preprocessing != guest.preprocessing:
+        logging.getLogger("budwood").info(
+            "The task and the model were made by releases that read JPEG files, colour profiles "
+            "and 16 bits differently. The model's way now holds, so the task's scores may move."
+        )
     return manifest.revision
 
 
@@ -133,6 +147,12 @@ def _check_fit(host: Manifest, guest: Manifest) -> None:
         raise ModelError(
             f"The task was made for an image size of {guest.image_size} px, "
             f"and the model's is {host.image_size} px."
+        )
+    our_range = SIXTEEN_BITS if host.preprocessing == 1 else host.value_range
+    if our_range and guest.value_range and our_range != guest.value_range:
+        raise ModelError(
+            f"The task was made for images of the range {spanned(guest.value_range)}, "
+            f"and the model's is {spanned(our_range)}. Add it to a new folder instead."
         )
     for role, what in ((PATCHES, "set of patch filters"), ("base", "mask-rkr base")):
         if _clash(role, host.contents.shared, guest.contents.shared):

@@ -7,8 +7,8 @@ from itertools import islice
 
 from torch import Tensor
 
-from budwood.data import Decoded, Source, decode, limits, stretch_length
-from budwood.data.surveying import class_notes, frame_notes
+from budwood.data import Decoded, Preprocessing, Range, Source, chunk_length, decode, limits
+from budwood.data.surveying import class_notes
 from budwood.errors import DataError
 from budwood.experts.answers import Outcome
 from budwood.experts.policy import check_seed
@@ -20,7 +20,7 @@ from budwood.model.updates import report, summarise
 from budwood.progress import track
 from budwood.results import Update
 from budwood.store import Rewind
-from budwood.wording import counted
+from budwood.wording import ImageNotes, counted
 
 MOST_NOTES = 100
 
@@ -33,7 +33,7 @@ class Stream:
     threshold: float | None = None
     outcome: Outcome = field(default_factory=Outcome)
     skipped: int = 0
-    multi_frame: int = 0
+    image_notes: ImageNotes = field(default_factory=ImageNotes, compare=False)
     sizes: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
@@ -46,21 +46,22 @@ class Stream:
         if self.repository.folder.exists():
             self.repository.read().method.check_stream(self.task)
 
-    def run(self, source: Source, skip_bad: bool) -> Update:
-        size = self.repository.image_size(source)
-        length, self.notes = stretch_length(size), list(source.notes)
+    def run(self, source: Source, skip_bad: bool, value_range: Range | None) -> Update:
+        preprocessing = self.repository.preprocessing_to_learn(source, value_range, streams=True)
+        length, self.notes = chunk_length(preprocessing.size), list(source.notes)
 
         def first_images() -> Tensor:
-            usable = (image for image in decode(source, size) if not image.error)
+            usable = (image for image in decode(source, preprocessing) if not image.error)
             if images := list(islice(usable, length)):
                 return batch_of(images)
             raise DataError("There are no usable images.")
 
-        with self.repository.transaction(Start(first_images, size, self.seed)) as transaction:
-            reader = self._resumed(transaction, source, size)
+        start = Start(first_images, preprocessing, self.seed)
+        with self.repository.transaction(start) as transaction:
+            reader = self._resumed(transaction, source, preprocessing)
             self._fix_threshold(transaction)
             while True:
-                start = reader.rows
+                rows = reader.rows
                 chunk, fault = reader.take(length, skip_bad)
                 if fault or len(chunk) < length:
                     break
@@ -68,7 +69,7 @@ class Stream:
                 transaction.save(summarise("streamed", self.outcome), reader.bookmark())
                 del chunk
 
-            rewind = Rewind(rows=start, contents=transaction.method.contents()) if fault else None
+            rewind = Rewind(rows=rows, contents=transaction.method.contents()) if fault else None
             self._take(transaction, chunk)
             transaction.method.finish()
             transaction.save(summarise("streamed", self.outcome), reader.bookmark(rewind))
@@ -78,32 +79,40 @@ class Stream:
                 raise DataError(" ".join(["There are no usable images.", *self.notes]))
             return self._report(transaction)
 
-    def run_once(self, images: Sequence[Decoded], size: int) -> Update:
+    def run_once(
+        self, images: Sequence[Decoded], preprocessing: Preprocessing, *, watched: bool = False
+    ) -> Update:
         """Learn these images as a stream of their own."""
         usable = [image for image in images if not image.error]
-        start = Start(lambda: batch_of(usable), size, self.seed)
+        start = Start(lambda: batch_of(usable), preprocessing, self.seed)
         with self.repository.transaction(start) as transaction:
             self._fix_threshold(transaction)
-            self._take(transaction, images)
+            new = transaction.method.unwatched(images) if watched else images
+            self.outcome.already_learned += len(images) - len(new)
+            self._take(transaction, new)
             transaction.method.finish()
             transaction.save(summarise("streamed", self.outcome))
             return self._report(transaction)
 
-    def _resumed(self, transaction: Transaction, source: Source, size: int) -> RowReader:
+    def _resumed(
+        self, transaction: Transaction, source: Source, preprocessing: Preprocessing
+    ) -> RowReader:
         """Past the bookmark, if this is the stream that it was left in."""
         mark = transaction.basis.bookmark
-        reader = self._rows(source, size).skip(mark.rows if mark else 0)
+        reader = self._rows(source, preprocessing).skip(mark.rows if mark else 0)
         if mark and reader.bookmark().sha256 != mark.sha256:
-            return self._rows(source, size)
+            return self._rows(source, preprocessing)
         if mark and mark.rewind:
             rewound = transaction.basis.holding(mark.rewind.contents)
             transaction.method = self.repository.restore(rewound, learns=True)
-            reader = self._rows(source, size).skip(mark.rewind.rows)
+            reader = self._rows(source, preprocessing).skip(mark.rewind.rows)
         self.outcome.already_learned, self.skipped = reader.rows - reader.bad_rows, reader.bad_rows
         return reader
 
-    def _rows(self, source: Source, size: int) -> RowReader:
-        images = track(decode(source, size), "Streaming", source.count, self.repository.progress)
+    def _rows(self, source: Source, preprocessing: Preprocessing) -> RowReader:
+        images = track(
+            decode(source, preprocessing), "Streaming", source.count, self.repository.progress
+        )
         return RowReader(images, self.task)
 
     def _fix_threshold(self, transaction: Transaction) -> None:
@@ -112,19 +121,19 @@ class Stream:
 
     def _take(self, transaction: Transaction, chunk: Sequence[Decoded]) -> None:
         for image in chunk:
+            self.image_notes.add(image.name, image.notes)
             if image.error:
                 self.skipped += 1
                 if self.skipped <= MOST_NOTES:
                     self.notes.append(f"Passed over {image.name}: {image.error}.")
         if usable := [image for image in chunk if not image.error]:
-            self.multi_frame += sum(image.frames > 1 for image in usable)
             self.sizes.update(str(image.label) for image in usable)
             limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
             method, progress = transaction.method, self.repository.progress
             self.outcome.include(method.learn_chunk(usable, self.task, self.seed, progress))
 
     def _report(self, transaction: Transaction) -> Update:
-        notes = [*self.notes, *frame_notes(self.multi_frame), *class_notes(self.sizes)]
+        notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
         return report(transaction, self.task, self.outcome, self.skipped, notes)
 
 

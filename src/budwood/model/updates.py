@@ -7,7 +7,7 @@ from budwood.experts.answers import Outcome
 from budwood.model.transaction import Transaction
 from budwood.results import Update
 from budwood.store import Contents
-from budwood.wording import counted, listed
+from budwood.wording import counted, listed, spanned
 
 
 def summarise(verb: str, outcome: Outcome) -> str:
@@ -27,6 +27,9 @@ def report(
     expert = taken.most_common(1)[0][0] if taken else only
     accuracies = {decision.expert: decision.holdout_accuracy for decision in outcome.decisions}
     known = set(before.contents.classes(task))
+    if after.value_range and (not before.revision or not before.value_range):
+        scale = f"The model scales images of more than 8 bits from {spanned(after.value_range)}."
+        notes = [*notes, scale]
     if after is not before:
         notes = [*notes, *_warnings(before.contents, after.contents)]
     return Update(

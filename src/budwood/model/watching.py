@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from budwood import data
-from budwood.data import Sample, Source, decode, stretch_length
+from budwood.data import Preprocessing, Range, Sample, Source, chunk_length, decode
 from budwood.data.decoding import decode_one
 from budwood.model.repository import Repository
 from budwood.model.streaming import Stream
@@ -18,23 +18,28 @@ def watch(
     task: str | None,
     seed: int,
     threshold: float | None,
+    value_range: Range | None,
     stop: threading.Event,
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
     Stream(repository, task, seed, threshold)  # refuses bad settings now
+    if value_range is not None:
+        Preprocessing(1).with_range(value_range)
     polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
     waiting: list[Sample] = []
 
     def learn(everything: bool) -> Iterator[Update]:
         # Bad files wait to be reported with a model's first good ones.
         while waiting and (repository.folder.exists() or _any_usable(waiting)):
-            size = repository.image_size(Source.joined([Source.of(sample) for sample in waiting]))
-            length = stretch_length(size)
+            source = Source(waiting.__iter__, len(waiting))
+            preprocessing = repository.preprocessing_to_learn(source, value_range, streams=True)
+            length = chunk_length(preprocessing.size)
             if len(waiting) < length and not everything:
                 return
-            images = list(decode(waiting[:length], size))
+            images = list(decode(waiting[:length], preprocessing))
             del waiting[:length]
-            yield Stream(repository, task, seed, threshold).run_once(images, size)
+            stream = Stream(repository, task, seed, threshold)
+            yield stream.run_once(images, preprocessing, watched=True)
 
     def updates() -> Iterator[Update]:
         for arrivals in polls:
@@ -46,4 +51,4 @@ def watch(
 
 
 def _any_usable(samples: list[Sample]) -> bool:
-    return any(decode_one(sample, size=8).error is None for sample in samples)
+    return any(decode_one(sample, Preprocessing(8)).error is None for sample in samples)

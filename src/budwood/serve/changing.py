@@ -39,7 +39,7 @@ def changing_routes(repository: Repository, teacher: Teacher) -> APIRouter:
     def teach(examples: Annotated[Examples, Form(media_type=MULTIPART)]) -> Job:
         """Start to learn these images. One that was learned under another label is corrected."""
         samples = examples.samples()
-        images = decode(samples, repository.read().manifest.image_size)
+        images = decode(samples, repository.preprocessing(repository.read().manifest))
         if faults := [f"{image.name}: {image.error}" for image in images if image.error]:
             raise DataError("\n".join(["Nothing was learned. These cannot be read:", *faults]))
         return teacher.teach(samples, examples.task)

@@ -60,7 +60,7 @@ def reading_routes(repository: Repository, settings: Settings) -> APIRouter:
         given |= form.model_dump(exclude_none=True, exclude={"file"})
         predictor = Predictor(follower.latest(), repository.device, PredictionOptions(**given))
         sample = Sample(form.file.filename or "", None, form.file.file.read)
-        return predictor, decode_one(sample, predictor.opened.manifest.image_size)
+        return predictor, decode_one(sample, repository.preprocessing(predictor.opened.manifest))
 
     @router.post("/predict", response_model=Prediction, responses=documented(413, 422, 503))
     async def predict(

@@ -23,6 +23,7 @@ def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
         method=current.method,
         backbone=current.backbone.name if current.backbone else None,
         image_size=current.image_size,
+        range=current.value_range,
         classes=current.contents.classes(),
         experts=[_describe_expert(expert) for expert in current.contents.experts],
         shared_bytes=sum(file.size for file in current.contents.shared.values()),

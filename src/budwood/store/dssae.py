@@ -1,16 +1,19 @@
 """What a DSSAE model's files must hold, so that its networks can be built at a known cost."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal
 
+import torch
 from pydantic import Field, ValidationError
 from torch import Tensor
 
 from budwood.errors import ModelError
 from budwood.store.manifest import ExpertRecord, Manifest
 from budwood.store.records import Record, first_fault
+from budwood.store.roles import WATCHED
 from budwood.store.schema import BOOL, F32, I64, U8, Spec, check
+from budwood.store.tensors import TensorFile
 
 FIRST_LAYER, FIRST_LAYER_WIDTH = "autoencoder.encoder.0.weight", 200
 
@@ -51,6 +54,21 @@ def load_network(manifest: Manifest, state: State, expert: ExpertRecord) -> dict
 
 def load_checkpoint(manifest: Manifest, state: State) -> dict[str, Tensor]:
     return manifest.contents.shared["checkpoint"].load(partial(_check_checkpoint, manifest, state))
+
+
+def load_watched(manifest: Manifest) -> dict[bytes, bytes]:
+    if not (file := manifest.contents.shared.get("watched")):
+        return {}
+    tensors = file.load(lambda tensors: check(tensors, WATCHED, {}))
+    digests, labels = (map(bytes, tensors[name].numpy()) for name in ("digests", "labels"))
+    return dict(zip(digests, labels, strict=True))
+
+
+def watched_file(watched: Mapping[bytes, bytes]) -> TensorFile:
+    def stacked(hashes: Iterable[bytes]) -> Tensor:
+        return torch.frombuffer(bytearray().join(hashes), dtype=torch.uint8).view(len(watched), -1)
+
+    return TensorFile.of({"digests": stacked(watched), "labels": stacked(watched.values())})
 
 
 def _check_checkpoint(manifest: Manifest, state: State, tensors: Mapping[str, Tensor]) -> None:

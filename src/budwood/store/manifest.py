@@ -4,9 +4,17 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
@@ -15,6 +23,15 @@ from budwood.store.records import Record, Since, first_fault, require_readable, 
 from budwood.store.tensors import TensorFile
 
 Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger/0"
+
+
+def _ascending(values: tuple[float, float]) -> tuple[float, float]:
+    if not values[0] < values[1]:
+        raise ValueError("its low end must be below its high end")
+    return values
+
+
+ValueRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_ascending)]
 
 
 class BackboneRecord(Record, frozen=True):
@@ -112,6 +129,8 @@ class Manifest(Record, frozen=True):
     method: MethodName
     backbone: BackboneRecord | None
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
+    preprocessing: Annotated[Literal[1, 2], Since(2)] = 1  # the version of data/pixels.py
+    value_range: Annotated[ValueRange | None, Since(2)] = None
     contents: Contents
     bookmark: Bookmark | None = None
 

@@ -86,6 +86,7 @@ _HELD_OUT = {
 _PROTOTYPES = {EACH_CLASS: Spec(BF16, "hidden", required=False)}
 _INDEX = {"digests": _HELD_OUT["digests"], "targets": Spec(I32, ("images",), 0, "classes")}
 _FILTERS = {"filters": Spec(F32, ("filters", 3, "side", "side")), "bias": Spec(F32, ("filters",))}
+WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}
 _DSSAE = ("dssae", "dscnne")
 
 ROLES = (
@@ -102,6 +103,7 @@ ROLES = (
     Role("shared", "base", _ADAPTER, when=lambda expert: expert.adapter == "mask-rkr"),
     Role("inference", "network", None, methods=_DSSAE),
     Role("shared", "checkpoint", None, methods=_DSSAE, inference=False),
+    Role("shared", "watched", WATCHED, methods=_DSSAE, optional=True, inference=False, since=2),
 )
 
 

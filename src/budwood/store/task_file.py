@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import AfterValidator, Field, ValidationError
@@ -25,9 +25,10 @@ from budwood.store.manifest import (
     ExpertFields,
     ExpertRecord,
     Manifest,
+    ValueRange,
     in_group,
 )
-from budwood.store.records import Record, first_fault, require_readable, require_within
+from budwood.store.records import Record, Since, first_fault, require_readable, require_within
 from budwood.store.tensors import TensorFile
 from budwood.wording import cause
 
@@ -51,6 +52,8 @@ class Origin(Record, frozen=True):
 
     backbone: BackboneRecord
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
+    preprocessing: Annotated[Literal[1, 2], Since(2)] = 1
+    value_range: Annotated[ValueRange | None, Since(2)] = None
 
 
 class Header(ExpertFields, Origin, frozen=True):

@@ -29,6 +29,8 @@ def evaluate(
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     separator: options.Separator = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
     device: options.Device = None,
     threads: options.Threads = None,
     backbone: options.MovedBackbone = None,
@@ -52,7 +54,7 @@ def evaluate(
             unknown_rate=unknown_rate,
             skip_bad=skip_bad,
             split=split,
-            columns=Columns(path_column, label_column, separator),
+            columns=Columns(path_column, label_column, separator, images, encoding),
         )
     if report is not None:
         write_evaluation(report, evaluation, model.info(), model=str(folder), data=data, task=task)

@@ -7,7 +7,7 @@ from typer import Option
 from budwood.cli import options
 from budwood.cli.output import show, table
 from budwood.results import ExpertInfo, Info
-from budwood.wording import counted, listed, sized
+from budwood.wording import counted, listed, sized, spanned
 
 CLASSES_SHOWN = 50
 
@@ -30,6 +30,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
     classes, experts = counted(len(model.classes), "class"), counted(len(model.experts), "expert")
     yield f"{folder}: {classes} in {experts}, at revision {model.revision}"
     yield f"Backbone: {model.backbone or 'none'}, at {model.image_size} px"
+    if model.range:
+        yield f"Range of deep images: {spanned(model.range)}"
     yield f"Method: {model.method}"
     if model.shared_bytes:
         yield f"Shared by the experts: {sized(model.shared_bytes)}"

@@ -9,13 +9,13 @@ from typer import Argument, BadParameter, Exit, Option
 
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
-from budwood.cli.output import say, say_json, warn
+from budwood.cli.output import noted, say, say_json, warn
 from budwood.cli.progress import showing_progress
 from budwood.cli.spreadsheet import start_csv
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.progress import silent
 from budwood.results import Prediction, Unreadable
-from budwood.wording import counted
+from budwood.wording import ImageNotes, counted
 
 STANDARD_OUTPUT = Path("-")
 
@@ -23,7 +23,7 @@ STANDARD_OUTPUT = Path("-")
 def predict(
     folder: options.ModelFolder,
     paths: Annotated[
-        list[str], Argument(metavar="PATH", help="Images, folders, zips, manifests or Parquet.")
+        list[str], Argument(metavar="PATH", help="Images, folders, archives or tables.")
     ],
     task: options.TaskToAsk = None,
     top: Annotated[
@@ -47,6 +47,8 @@ def predict(
     fast: options.Fast = False,
     path_column: options.PathColumn = None,
     separator: options.Separator = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
     device: options.Device = None,
     threads: options.Threads = None,
     ray: options.Ray = None,
@@ -68,7 +70,7 @@ def predict(
     to_file = csv not in (None, STANDARD_OUTPUT)
     # Answers that scroll past are progress enough, and a bar would be drawn among them.
     scrolls = sys.stdout.isatty() and (as_json or not to_file)
-    images = unreadable = 0
+    count, unreadable, notes = 0, 0, ImageNotes()
     with ExitStack() as stack:
         progress = silent if scrolls else stack.enter_context(showing_progress())
         results = Model(
@@ -80,22 +82,27 @@ def predict(
             batch_size=batch_size,
             fast=fast,
             unknown_rate=unknown_rate,
-            columns=Columns(path=path_column, separator=separator),
+            columns=Columns(
+                path=path_column, separator=separator, images=images, encoding=encoding
+            ),
             ray=ray,
         )
         first = list(islice(results, 1))  # A refusal comes here, before a file is overwritten.
         writers = _writers(csv, as_json, stack)
         for result in chain(first, results):
-            images += 1
+            count += 1
             for write in writers:
                 write(result)
             if isinstance(result, Unreadable):
                 unreadable += 1
                 warn(f"Cannot read {result.path}: {result.error}")
+            else:
+                notes.add(result.path, result.notes)
+    warn(*noted(notes))
     if to_file:
-        warn(f"Wrote {counted(images, 'row')} to {csv}.")
+        warn(f"Wrote {counted(count, 'row')} to {csv}.")
     if unreadable:
-        warn(f"Error: {unreadable:,} of {counted(images, 'image')} could not be read.")
+        warn(f"Error: {unreadable:,} of {counted(count, 'image')} could not be read.")
         raise Exit(1)
 
 

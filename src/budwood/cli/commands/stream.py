@@ -30,12 +30,15 @@ def stream(
     ] = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
+    value_range: options.ValueRange = None,
     seed: options.Seed = 0,
     skip_bad: options.SkipBad = False,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     separator: options.Separator = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -46,6 +49,8 @@ def stream(
     """
     if watch and split is not None:
         raise BadParameter("watch the split's own folder instead.", param_hint="--split")
+    if watch and images is not None:
+        raise BadParameter("--watch reads class folders, not a table.", param_hint="--images")
 
     from budwood import Columns, Model
 
@@ -61,7 +66,13 @@ def stream(
         )
         if watch:
             warn(f"Watching {data}. Press Ctrl-C to stop.")
-            for update in model.watch(data, task=task, seed=seed, threshold=threshold):
+            for update in model.watch(
+                data,
+                task=task,
+                seed=seed,
+                threshold=threshold,
+                range=options.parse_range(value_range),
+            ):
                 progress.close()
                 show(update, describe_update(update), as_json=as_json)
             return
@@ -71,7 +82,8 @@ def stream(
             seed=seed,
             skip_bad=skip_bad,
             threshold=threshold,
+            range=options.parse_range(value_range),
             split=split,
-            columns=Columns(path_column, label_column, separator),
+            columns=Columns(path_column, label_column, separator, images, encoding),
         )
     show(update, describe_update(update), as_json=as_json)
