@@ -14,7 +14,7 @@ from tiny_backbones import save_tiny_backbone
 
 from budwood import BackboneError, BudwoodError, DataError, Model, Unreadable
 from budwood.cli import main
-from budwood.cluster import spread, spreading
+from budwood.cluster import connected, spread, spreading
 from budwood.model import sharding
 
 LESSON = digits("0123", 110)  # more than an expert keeps apart, in four shards
@@ -31,6 +31,14 @@ def test_a_dead_address_is_refused():
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(BudwoodError, match="No Ray cluster answers"):
             next(spread(f"127.0.0.1:{unheard.getsockname()[1]}", abs, [1]))
+
+
+def test_a_programs_own_connection_is_kept_whatever_the_address(monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    for name in "ray.init", "ray.shutdown", "socket.create_connection":
+        monkeypatch.setattr(name, pytest.fail)
+    with connected("127.0.0.1:1"):
+        pass
 
 
 def test_results_come_in_order_and_few_items_are_taken_ahead(address):

@@ -123,7 +123,9 @@ def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     for line, expected in zip(done.stdout.splitlines(), model.predict(paths), strict=True):
         fields = {name: value for name, value in vars(expected).items() if name != "top"}
-        assert json.loads(line) == pytest.approx(fields, abs=2e-4)
+        record = json.loads(line)
+        assert record.pop("notes") == fields.pop("notes")
+        assert record == pytest.approx(fields, abs=2e-4)
 
 
 def test_the_example_reads_heic_and_goes_on_past_bad_files(exported, tmp_path):
@@ -155,6 +157,7 @@ def test_only_the_chosen_expert_runs(exported, tmp_path):
 def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, capsys):
     model, out = taught(tmp_path, "dinov2", ["head", "piggyback"]), tmp_path / "out"
     shutil.copytree(exported[1], out)
+    (out / ".unfinished-when-killed").mkdir()
     monkeypatch.setattr("budwood.export.folder.MOST_BYTES_INSIDE", 0)  # as for a huge backbone
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "model"), str(out), "--task", "task-1", "--json"])

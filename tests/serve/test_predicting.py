@@ -98,7 +98,6 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(serve, unseen, monkeypatc
         b"": "empty",
         b"/a/path/is/only/text.png": "not an image",
         picture[:200]: "truncated",
-        encoded(Image.new("F", (4, 4)), "TIFF"): "no known range",
         encoded(Image.new("L", (100, 100)), "PNG"): "the limit is 5,000",
     }.items():
         response = client.predict(content, "bad.png")

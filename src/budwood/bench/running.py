@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from budwood import atomic
 from budwood.backbones import choose_device
 from budwood.bench.measurement import Measurement
 from budwood.bench.page import write_report
@@ -20,7 +21,6 @@ from budwood.cluster import spread
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.progress import Progress, track
-from budwood.store import atomic
 
 LONGEST_NAME = 100
 

@@ -26,10 +26,9 @@ def connected(address: str) -> Iterator[None]:
     with _lock:
         if _users and address != _users[0]:
             raise BudwoodError(f"This process is still using the Ray cluster at {_users[0]}.")
-        if not _users:
-            _knock(address)
         if is_ours := bool(_users) or not ray.is_initialized():
             if not _users:
+                _knock(address)
                 _connect(address)
             _users.append(address)
     try:

@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import set_external_data
 
+from budwood import atomic
 from budwood.data import Preprocessing
 from budwood.errors import BudwoodError
 from budwood.experts.expert import Expert
@@ -25,7 +26,6 @@ WEIGHTS, GRAPH, LABELS, EXAMPLE = FILES = (
     "labels.json",
     "example.py",
 )
-UNFINISHED = ".unfinished"
 MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
 
 
@@ -43,10 +43,10 @@ def write(
     try:
         _require_room(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folder.glob(f"{UNFINISHED}*/"):  # of an export that was killed
+        for leftover in folder.glob(f"{atomic.UNFINISHED}*/"):  # of an export that was killed
             shutil.rmtree(leftover, ignore_errors=True)
         model = build(experts, progress)
-        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=folder) as name:
+        with tempfile.TemporaryDirectory(prefix=atomic.UNFINISHED, dir=folder) as name:
             draft = Path(name)
             is_large = sum(t.ByteSize() for t in model.graph.initializer) > MOST_BYTES_INSIDE
             if is_large:
@@ -59,7 +59,7 @@ def write(
             if not is_large:
                 (folder / WEIGHTS).unlink(missing_ok=True)
             for file in list(draft.iterdir()):
-                file.replace(folder / file.name)
+                atomic.move(file, folder / file.name)
     except OSError as error:
         raise BudwoodError(f"Cannot write to {folder}: {cause(error)}.") from error
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from pydantic import ValidationError
 
+from budwood import atomic
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
 from budwood.data.pixels import SIXTEEN_BITS
@@ -16,7 +17,7 @@ from budwood.extras import require_extra
 from budwood.model.method import Method
 from budwood.model.prediction import require_classes, require_task
 from budwood.model.repository import METHODS, Repository
-from budwood.store import BackboneRecord, Contents, Manifest, TensorFile, atomic
+from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
 from budwood.store.records import first_fault
 from budwood.store.task_file import TaskFile, damaged, is_task_file

@@ -8,6 +8,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL.Image import Image
 
+from budwood import atomic
+
 
 def write_page(file: Path, template: str, values: Mapping[str, object]) -> None:
     environment = Environment(
@@ -19,8 +21,8 @@ def write_page(file: Path, template: str, values: Mapping[str, object]) -> None:
     )
     environment.filters.update(percent="{:.1%}".format, thousands="{:,}".format, data_url=data_url)
     page = environment.get_template(template).render(values)
-    # A file name that is not valid UTF-8 is spelled out.
-    file.write_text(page, encoding="utf-8", errors="backslashreplace")
+    with atomic.output(file) as output:
+        output.write(page)
 
 
 def data_url(picture: Image) -> str:

@@ -3,21 +3,21 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISREG
 from typing import TypeVar
 
+from budwood import atomic
 from budwood.errors import ModelError
 from budwood.paths import expanded
 from budwood.progress import Progress, silent
-from budwood.store import atomic
+from budwood.store.locking import acquire_lock
 from budwood.store.manifest import Manifest
 from budwood.store.records import NewerFormatError
 
 KEPT_REVISIONS = 10  # the current one included
 MOST_MANIFEST_BYTES = 100_000_000
-LOCK = ".lock"
 OURS = re.compile(rf"(\d+\.json|[0-9a-f]{{64}}\.safetensors)({re.escape(atomic.UNFINISHED)})?")
 
 Result = TypeVar("Result")
@@ -98,21 +98,14 @@ class Folder:
 
     @contextmanager
     def _locked(self, progress: Progress) -> Iterator[None]:
-        from filelock import FileLock, Timeout  # slow to import, and `info` has no use for it
-
         for part in (self.tensors, self.revisions):
             if part.is_symlink():  # Pruning would remove files that are not this model's.
                 raise ModelError(
                     f"{part} is a link. Put the folder itself there to change the model."
                 )
-        lock = FileLock(self.path / LOCK)
         with self._reporting_faults():
             self.tensors.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                progress("Waiting for another writer", 0, None)
-                lock.acquire()
+            lock = acquire_lock(self.path, progress)
         try:
             yield
         finally:
@@ -202,7 +195,8 @@ class Folder:
         # Revisions go first, so that none is ever left without its files.
         for path in (*self.revisions.glob("*"), *self.tensors.glob("*")):
             if path not in kept and OURS.fullmatch(path.name):
-                path.unlink()
+                with suppress(PermissionError):  # Windows keeps an open file. A later turn will do.
+                    path.unlink()
                 self._parsed.pop(path, None)
 
     def _past_path(self, revision: int) -> Path:
@@ -214,7 +208,7 @@ class Folder:
             raise ModelError(
                 f"The model is damaged: {path} is no file of at most {MOST_MANIFEST_BYTES:,} bytes."
             )
-        content = path.read_bytes()
+        content = atomic.patiently(path.read_bytes, atomic.PAUSES[:5])
         parsed = self._parsed.get(path)
         if parsed is None or parsed[0] != content:
             parsed = self._parsed[path] = content, Manifest.from_bytes(content, path, self.tensors)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, model_validator
 
+from budwood import atomic
 from budwood.errors import ModelError
-from budwood.store import atomic
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,11 +7,12 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
+from budwood import atomic
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
 from budwood.cli.output import noted, say, say_json, warn
 from budwood.cli.progress import showing_progress
-from budwood.cli.spreadsheet import start_csv
+from budwood.cli.spreadsheet import start_csv, utf8_output
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.progress import silent
 from budwood.results import Prediction, Unreadable
@@ -87,7 +88,7 @@ def predict(
             ),
             ray=ray,
         )
-        first = list(islice(results, 1))  # A refusal comes here, before a file is overwritten.
+        first = list(islice(results, 1))  # A refusal comes here, before a header is printed.
         writers = _writers(csv, as_json, stack)
         for result in chain(first, results):
             count += 1
@@ -122,8 +123,8 @@ def _writers(
     if csv is None:
         return [say_json if as_json else _say_answer]
     if csv == STANDARD_OUTPUT:
-        return [start_csv(sys.stdout)]
-    write_row = start_csv(stack.enter_context(csv.open("w", encoding="utf-8", newline="")))
+        return [start_csv(utf8_output())]
+    write_row = start_csv(stack.enter_context(atomic.output(csv)))
     return [write_row, say_json] if as_json else [write_row]
 
 
