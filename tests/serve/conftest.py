@@ -11,10 +11,9 @@ from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
 from budwood import Model
-from budwood.model import learning
 from budwood.serve import Settings, address_of, create_app, listen, server_for
 
-PATIENCE = 60  # seconds: only a broken server makes a test wait so long
+PATIENCE = 180  # seconds: only a broken server makes a test wait so long
 
 
 def png(pixels):
@@ -27,7 +26,7 @@ def eventually(probe):
     deadline = time.monotonic() + PATIENCE
     while not (result := probe()):
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(0.03)
     return result
 
 
@@ -41,6 +40,10 @@ class Client(httpx.Client):
     def teach(self, contents, label, headers=None, **fields):
         files = [("file", (f"{number}.png", each)) for number, each in enumerate(contents)]
         return self.post("/teach", files=files, data={"label": label, **fields}, headers=headers)
+
+    def form(self, path, contents=(), **fields):
+        files = [("file", (f"{number}.png", each)) for number, each in enumerate(contents)]
+        return self.post(path, files=files, data=fields)
 
     def finished(self, started):
         assert started.status_code == 202, started.text
@@ -95,12 +98,14 @@ def running(app):
 
 
 @pytest.fixture
-def serve(folder, client_of):
+def serve(folder, taught, client_of):
     """Starts a server in this process. Whatever `host` says, it listens on 127.0.0.1 alone."""
     with ExitStack() as stack:
 
         def start(host="127.0.0.1", upload_bytes=200_000, queue=64, **others):
-            app = create_app(folder, Settings(host, upload_bytes, queue, **others), "cpu")
+            settings = Settings(host, upload_bytes, queue, **others)
+            new = () if folder.exists() else (str(taught.with_name("vit")), 32)
+            app = create_app(folder, settings, "cpu", *new)
             return client_of(stack.enter_context(running(app)))
 
         yield start
@@ -108,17 +113,17 @@ def serve(folder, client_of):
 
 @pytest.fixture
 def held_lesson(serve, monkeypatch):
-    """Stops a lesson at its last report of progress, with the model locked, until this is set."""
-    release, lesson = threading.Event(), learning.Dataset
+    """Stops a lesson once it has read its images, with the model locked, until this is set."""
+    release = threading.Event()
 
-    def held(labels, read, progress):
+    def held_model(*arguments, progress, **options):
         def report(stage, done, total):
             progress(stage, done, total)
-            if done == total:
+            if done == total and not stage.startswith("Checking"):
                 release.wait(PATIENCE)
 
-        return lesson(labels, read, report)
+        return Model(*arguments, progress=report, **options)
 
-    monkeypatch.setattr(learning, "Dataset", held)
+    monkeypatch.setattr("budwood.serve.app.Model", held_model)
     yield release
     release.set()

@@ -74,6 +74,7 @@ def test_a_server_that_cannot_start_says_why(folder, tmp_path, capsys, monkeypat
     with listen("127.0.0.1", 0) as taken:
         assert "Cannot listen on 127.0.0.1" in refusal(folder)
         assert "There is no model" in refusal(tmp_path / "absent")
+        assert "is no model, or a damaged one" in refusal(tmp_path, "--teach")
         assert "needs a token" in refusal(folder, "--teach", "--allow-host", "garden.example")
         assert "no host name" in refusal(folder, "--allow-host", "https://garden.example")
         assert "no spaces" in refusal(folder, "--token", "two words")

@@ -1,6 +1,5 @@
 import io
 import shutil
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -13,8 +12,7 @@ from PIL import Image
 from budwood import Model
 from budwood.data import limits
 from budwood.model.experts import ExpertsMethod
-from budwood.serve import gate
-from budwood.serve.batching import Batcher
+from budwood.serve.answering import Batcher
 
 BOUNDARY = {"Content-Type": "multipart/form-data; boundary=edge"}
 OPENING = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
@@ -110,7 +108,7 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(serve, unseen, monkeypatc
         (client.predict(picture, tpo=3), "tpo"),
         (client.post("/predict"), "required"),
         (client.post("/predict", data={"file": "text"}), "file"),
-        (client.post("/predict", files={"image": picture}), "file: Field required"),
+        (client.post("/predict", files={"image": picture}), "'file' is required"),
         (client.post("/predict", files=[("file", picture)] * 2), "one file"),
         (client.post("/predict", content=b"rubbish", headers=BOUNDARY), "multipart"),
     ):
@@ -167,20 +165,9 @@ def test_overload_is_refused_without_waiting_for_the_network(serve, unseen, netw
         finally:
             network.release.set()
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-    assert health.status_code == 200
+    assert health.json()["busy"]
     assert [answer.result().status_code for answer in admitted] == [200, 200]
     assert client.predict(picture).status_code == 200
-
-
-def test_a_stalled_upload_gives_up_its_place(serve, unseen, monkeypatch):
-    client = serve(queue=1)
-    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: {BOUNDARY['Content-Type']}"
-    with monkeypatch.context() as patch:
-        patch.setattr(gate, "SECONDS_OF_SILENCE", 0.05)
-        with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as stalled:
-            stalled.sendall(f"{head}\r\nContent-Length: 999\r\n\r\n".encode() + OPENING)
-            assert stalled.recv(100).startswith(b"HTTP/1.1 408")
-    assert client.predict(unseen["0"][0]).status_code == 200
 
 
 def test_a_fault_in_the_network_fails_only_its_own_batch(serve, unseen, monkeypatch, client_of):

@@ -1,14 +1,17 @@
+import io
+import json
 import shutil
-import threading
+import subprocess
+import sys
 from functools import partial
+from zipfile import ZipFile
 
 import pytest
 from pictures import snapshot
 
 from budwood import BudwoodError, Model
-from budwood.data import Sample
 from budwood.serve import Settings
-from budwood.serve.jobs import Teacher
+from budwood.serve.jobs import Jobs
 
 
 def test_without_the_flag_no_route_changes_the_model(serve, unseen):
@@ -69,17 +72,56 @@ def test_one_job_runs_at_a_time_with_progress_while_predictions_go_on(
     assert client.predict(unseen["0"][0]).headers["budwood-revision"] == "3"
 
 
+def test_a_repeated_request_starts_no_second_job_and_old_jobs_can_be_found(serve, folder):
+    client, form = serve(teach=True), {"old": "brick", "new": "wall"}
+    first = client.finished(client.form("/rename?key=one", **form))
+    second = client.finished(client.form("/forget", label="0"))
+    assert (first["revision"], second["revision"]) == (3, 4)
+    assert client.form("/rename?key=one", **form).json() == first
+    assert client.get("/job?key=one").json() == client.get("/job?number=1").json() == first
+    assert client.get("/job?key=two").json() is client.get("/job?number=3").json() is None
+    assert client.get("/job").json() == second
+    assert Model(folder).info().classes == ["1", "2", "wall", "grass"]
+    assert "no class 'brick'" in client.finished(client.form("/rename", **form))["error"]
+
+
+def test_the_first_lesson_makes_the_model(serve, folder, unseen):
+    shutil.rmtree(folder)
+    client = serve(teach=True)
+    assert client.get("/health").json()["revision"] == 0
+    assert "no classes" in client.predict(unseen["0"][0]).json()["error"]
+    assert not folder.exists()
+    client.finished(client.teach(unseen["0"][:3] + unseen["brick"][:3], list("000bbb")))
+    assert client.predict(unseen["brick"][0]).json()["label"] == "b"
+    assert Model(folder).info().revisions[0].summary == "learned 6 images: '0', 'b'"
+
+
+def test_the_export_is_a_zip_that_answers_as_the_model_does(serve, folder, unseen, tmp_path):
+    client = serve(teach=True)
+    assert client.get("/export").status_code == 404
+    assert client.finished(client.post("/export?task=textures"))["error"] is None
+    assert client.get("/export", headers={"Host": "rebound.example"}).status_code == 403
+    response = client.get("/export")
+    assert "budwood-export.zip" in response.headers["content-disposition"]
+    ZipFile(io.BytesIO(response.content)).extractall(tmp_path)
+    (picture := tmp_path / "picture.png").write_bytes(unseen["grass"][0])
+    example = [sys.executable, tmp_path / "budwood-export" / "example.py", picture]
+    said = subprocess.run(example, capture_output=True, text=True, check=True).stdout
+    [expected] = Model(folder).predict(picture, task="textures")
+    assert json.loads(said)["score"] == pytest.approx(expected.score, abs=1e-3)
+
+
 def test_stopping_ends_a_job_and_changes_nothing(folder, unseen, eventually):
-    teacher = Teacher(partial(Model, folder, device="cpu"))
+    jobs = Jobs(partial(Model, folder, device="cpu"))
 
-    def stop_and_read():
-        threading.Thread(target=teacher.stop).start()
-        eventually(lambda: teacher._is_stopping)
-        return unseen["gravel"][0]
+    def work_for_ever():
+        while True:
+            jobs.model.predict(unseen["gravel"][0])
 
-    teacher.teach([Sample("a.png", "gravel", stop_and_read)], None)
-    eventually(lambda: teacher.job.state != "running")
-    assert (teacher.job.state, teacher.job.error) == ("failed", "The server is stopping.")
+    jobs.start("teach", work_for_ever)
+    jobs.stop()
+    eventually(lambda: jobs.find().state != "running")
+    assert (jobs.find().state, jobs.find().error) == ("failed", "The server is stopping.")
     assert Model(folder).info().revision == 2
 
 
@@ -87,7 +129,7 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
     client, pictures, before = serve(teach=True), unseen["gravel"][:3], snapshot(folder)
     for response, status, cause in (
         (client.teach([*pictures, b"text", b""], "gravel"), 422, "4.png: the file is empty"),
-        (client.teach(pictures, "  "), 422, "empty"),
+        (client.teach(pictures, "  "), 422, "'label' will not do: a name cannot be empty"),
         (client.teach(pictures, "two\nlines"), 422, "control character"),
         (client.teach(pictures, "gravel", task="\x1b"), 422, "task"),
         (client.teach(pictures, ["a", "b"]), 422, "3 files came with 2 labels"),
@@ -96,6 +138,8 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
     ):
         assert response.status_code == status
         assert cause in response.json()["error"]
+    unreadable = client.teach([pictures[0], b""], "gravel").json()["unreadable"]
+    assert unreadable == [{"index": 1, "path": "1.png", "error": "the file is empty"}]
     assert snapshot(folder) == before
 
 
@@ -116,8 +160,12 @@ def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(serve, f
 
 
 def statuses(client, headers):
-    """Of two requests that are incomplete, so that 422 means that the guard let them by."""
-    return {client.post(path, headers=headers).status_code for path in ("/teach", "/undo")}
+    """Of a bad request to each route that only --teach adds, so 422 means that it was let by."""
+    paths = client.get("/openapi.json").json()["paths"]
+    guarded = {path for path in paths if "post" in paths[path]} - {"/predict", "/access"}
+    assert all(paths[path]["post"]["security"] for path in guarded)
+    bad = {"params": {"task": " "}, "data": {"bad": "field"}, "headers": headers}
+    return {client.post(path, **bad).status_code for path in guarded}
 
 
 def test_other_origins_and_hosts_are_refused(serve, unseen):
@@ -151,6 +199,10 @@ def test_beyond_loopback_every_change_needs_the_token(serve, unseen):
     assert statuses(client, {}) == {401}
     for wrong in (b"Bearer secre", b"Bearer", b"Basic secret", "Bearer sécret".encode()):
         assert statuses(client, {"Authorization": wrong}) == {401}
+    assert "needs the server's token" in client.post("/access").json()["error"]
+    assert client.get("/export").status_code == 401
+    assert "is wrong" in client.post("/access", headers={"Authorization": "Bearer x"}).text
+    assert client.post("/access", headers=bearer).status_code == 204
     for host in ("192.0.2.1:8000", "garden.example"):
         assert statuses(client, bearer | {"Host": host, "Origin": f"https://{host}"}) == {422}
     assert statuses(client, bearer | {"Host": "rebound.example"}) == {403}

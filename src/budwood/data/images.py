@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from budwood.data import formats, limits
 from budwood.data.arrays import array_to_picture, is_array
+from budwood.data.budget import PIXEL_BUDGET
 from budwood.data.pixels import (
     Bands,
     Picture,
@@ -48,7 +49,9 @@ def opened(
             yield _sized(array_to_picture(content, bgr=bgr)), notes
         else:
             with _as_file(content) as file:
-                yield _sized(_identified(file, version, notes)), notes
+                picture = _sized(_identified(file, version, notes))
+                with PIXEL_BUDGET.share(math.prod(picture.size)):
+                    yield picture, notes
     except DataError:
         raise
     except UnsupportedImageError as error:

@@ -9,10 +9,14 @@ from budwood.results import Update
 from budwood.store import Contents
 from budwood.wording import counted, listed, spanned
 
+CLASSES_IN_A_SUMMARY = 5
+
 
 def summarise(verb: str, outcome: Outcome) -> str:
     moved = f", relabelled {outcome.relabelled:,}" if outcome.relabelled else ""
-    return f"{verb} {counted(outcome.images, 'image')}{moved}"
+    classes = dict.fromkeys(name for decision in outcome.decisions for name in decision.classes)
+    named = f": {listed(classes, CLASSES_IN_A_SUMMARY)}" if classes else ""
+    return f"{verb} {counted(outcome.images, 'image')}{moved}{named}"
 
 
 def report(

@@ -1,4 +1,4 @@
-"""Puts the routes, their limits and their guard together."""
+"""Puts the routes, their upload limits and their authorisation together."""
 
 import os
 from collections.abc import AsyncIterator
@@ -9,14 +9,15 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from budwood.model import Model, repository_of
+from budwood.serve.authorisation import QUESTIONS, Authorisation
 from budwood.serve.changing import changing_routes
-from budwood.serve.gate import Gate
-from budwood.serve.guard import Guard
-from budwood.serve.jobs import Teacher
+from budwood.serve.exporting import Exporter
+from budwood.serve.jobs import Jobs
 from budwood.serve.pages import add_pages
 from budwood.serve.reading import reading_routes
 from budwood.serve.refusals import explain_refusals
 from budwood.serve.settings import Settings
+from budwood.serve.uploads import Places, UploadLimits
 
 LESSONS_ARRIVING = 2
 
@@ -26,17 +27,28 @@ def create_app(
     settings: Settings,
     device: str | None,
     backbone: str | None = None,
+    image_size: int | None = None,
 ) -> FastAPI:
-    """Loads the model now, so that a missing or damaged one is refused before anything listens."""
-    open_model = partial(Model, folder, backbone=backbone, device=device)
-    teacher = Teacher(open_model) if settings.teach else None
-    repository = repository_of(teacher.model if teacher else open_model())
+    """Loads the model now, so that a damaged one is refused before anything listens.
+
+    With teaching, there need be none yet: the first lesson makes it.
+    """
+    open_model = partial(Model, folder, backbone=backbone, image_size=image_size, device=device)
+    jobs = Jobs(open_model) if settings.teach else None
+    repository = repository_of(jobs.model if jobs else open_model())
+    exporter = Exporter(repository)
+    if jobs:
+        repository.method_type().require("teach")
+        repository.check()
+    else:
+        repository.read()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        if teacher:
-            teacher.stop()
+        if jobs:
+            jobs.stop()
+        exporter.clear()
 
     app = FastAPI(
         title="budwood",
@@ -47,11 +59,12 @@ def create_app(
         redoc_url=None,
     )
     explain_refusals(app)
-    app.include_router(reading_routes(repository, settings))
-    app.add_middleware(Gate, "/predict", settings.upload_bytes, settings.queue)
-    if teacher:
-        app.include_router(changing_routes(repository, teacher))
-        app.add_middleware(Gate, "/teach", settings.lesson_bytes, LESSONS_ARRIVING)
-        app.add_middleware(Guard, settings)  # What is added later runs earlier.
+    questions = Places(settings.queue, settings.upload_bytes)
+    lessons = Places(LESSONS_ARRIVING, settings.lesson_bytes)
+    app.include_router(reading_routes(repository, settings, questions))
+    app.add_middleware(UploadLimits, lambda path: questions if path in QUESTIONS else lessons)
+    if jobs:
+        app.include_router(changing_routes(jobs, exporter))
+        app.add_middleware(Authorisation, settings)  # What is added later runs earlier.
     add_pages(app)
     return app

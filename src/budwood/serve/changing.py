@@ -1,57 +1,124 @@
-"""The routes that change the model. They exist only with --teach."""
+"""The routes that change the model, or help to. They exist only with --teach."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Query, UploadFile
+from fastapi import APIRouter, Depends, Form, HTTPException, Query
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from budwood.data import Sample, decode
-from budwood.errors import DataError
-from budwood.model.repository import Repository
-from budwood.serve.fields import MULTIPART, Name
-from budwood.serve.jobs import Job, Teacher
-from budwood.serve.refusals import documented
-from budwood.wording import counted
+from budwood.data import Source, decode
+from budwood.model import repository_of
+from budwood.serve.exporting import Exporter
+from budwood.serve.forms import MULTIPART, FormRoute, Images, LabelledImages, Name
+from budwood.serve.jobs import Job, Jobs, Kind, Work
+from budwood.serve.reference import TOKEN, UPLOAD_REFUSALS, responses
+from budwood.serve.refusals import UnreadableImages
+
+Key = Annotated[
+    str | None,
+    Query(
+        max_length=100,
+        description="Any text that is new. Sent again, it gives the same job and starts none.",
+    ),
+]
+Holder = Annotated[
+    Name | None, Field(description="The expert that holds the class. Needed if several do.")
+]
 
 
-class Examples(BaseModel, extra="forbid"):
-    file: list[UploadFile] = Field(description="An image. Repeat the field for up to 999.")
-    label: list[Name] = Field(description="A class, old or new: one for all files, or one each.")
+class Lesson(LabelledImages):
     task: Name | None = Field(None, description="The expert to make or extend. Default: chosen.")
-
-    def samples(self) -> list[Sample]:
-        labels = self.label * len(self.file) if len(self.label) == 1 else self.label
-        if len(labels) != len(self.file):
-            raise DataError(
-                f"{counted(len(self.file), 'file')} came with {counted(len(labels), 'label')}. "
-                "Give one label for all, or one for each."
-            )
-        return [
-            Sample.of(upload.filename or "", label, upload.file.read())
-            for upload, label in zip(self.file, labels, strict=True)
-        ]
+    refit: bool = Field(False, description="Make the expert again from these images alone.")
 
 
-def changing_routes(repository: Repository, teacher: Teacher) -> APIRouter:
-    router = APIRouter()
+class Renaming(BaseModel, extra="forbid"):
+    old: Name = Field(description="The class's name.", examples=["wren"])
+    new: Name = Field(description="The name that it is to have.", examples=["robin"])
+    task: Holder = None
 
-    @router.post("/teach", status_code=202, responses=documented(401, 403, 409, 413, 422, 503))
-    def teach(examples: Annotated[Examples, Form(media_type=MULTIPART)]) -> Job:
-        """Start to learn these images. One that was learned under another label is corrected."""
-        samples = examples.samples()
-        images = decode(samples, repository.preprocessing(repository.read().manifest))
-        if faults := [f"{image.name}: {image.error}" for image in images if image.error]:
-            raise DataError("\n".join(["Nothing was learned. These cannot be read:", *faults]))
-        return teacher.teach(samples, examples.task)
 
-    @router.post("/undo", status_code=202, responses=documented(401, 403, 409, 422))
-    def undo(checksum: Annotated[str, Query(description="The current revision's.")]) -> Job:
+class Forgetting(BaseModel, extra="forbid"):
+    label: Name | None = Field(None, description="The class to drop.", examples=["wren"])
+    task: Name | None = Field(None, description="Its expert or, alone, the expert to drop.")
+
+
+def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
+    router, model = APIRouter(route_class=FormRoute), jobs.model
+    guarded = partial(router.post, dependencies=[Depends(TOKEN)])
+
+    def starts(kind: Kind) -> Callable[[Callable[..., Job]], Work]:
+        documented = responses(401, 403, 409, *UPLOAD_REFUSALS, sample=Job(1, kind), status=202)
+        return guarded(f"/{kind}", status_code=202, responses=documented)
+
+    def readable(form: Images) -> Source:
+        samples = form.samples()
+        source = Source(lambda: iter(samples), len(samples))
+        images = enumerate(decode(source, repository_of(model).preprocessing_to_learn(source)))
+        if causes := {index: image.error for index, image in images if image.error}:
+            raise UnreadableImages([sample.name for sample in samples], causes)
+        return source
+
+    @starts("teach")
+    def teach(form: Annotated[Lesson, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to learn these images. One that was learned under another label is corrected.
+
+        If any cannot be read, the refusal lists them in `unreadable`, and none is learned.
+        """
+        learn = partial(model.learn, readable(form), task=form.task, refit=form.refit)
+        return jobs.start("teach", learn, key)
+
+    @starts("undo")
+    def undo(
+        checksum: Annotated[str, Query(description="The current revision's.", examples=["3f9a"])],
+        key: Key = None,
+    ) -> Job:
         """Start to step back one revision. The job fails if the model has moved on."""
-        return teacher.undo(checksum)
+        return jobs.start("undo", partial(model.undo, checksum=checksum), key)
 
-    @router.get("/job")
-    async def job() -> Job | None:
-        """The progress or outcome of the latest change, or null before the first."""
-        return teacher.job
+    @starts("rename")
+    def rename(form: Annotated[Renaming, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to give a class another name."""
+        return jobs.start("rename", partial(model.rename, **dict(form)), key)
+
+    @starts("forget")
+    def forget(form: Annotated[Forgetting, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to drop a class, or a whole expert."""
+        return jobs.start("forget", partial(model.forget, **dict(form)), key)
+
+    @starts("export")
+    def export(
+        task: Annotated[Name | None, Query(description="One expert. Default: all.")] = None,
+        key: Key = None,
+    ) -> Job:
+        """Start to write the files of `budwood export`. `GET /export` then gives them."""
+        return jobs.start("export", partial(exporter.export, task), key)
+
+    @router.get(
+        "/export",
+        dependencies=[Depends(TOKEN)],
+        response_class=FileResponse,
+        responses=responses(401, 403, 404),
+    )
+    def download() -> FileResponse:
+        """The latest export, as a zip."""
+        if not (archive := exporter.archive):
+            raise HTTPException(404, "There is no export. POST /export makes one.")
+        return FileResponse(archive, media_type="application/zip", filename=archive.name)
+
+    @router.get(
+        "/job", responses=responses(422, sample=Job(1, "teach", "running", "Reading", 4, 9))
+    )
+    async def job(
+        number: Annotated[int | None, Query(description="That of one of the last 100.")] = None,
+        key: Annotated[str | None, Query(description="The key that it was started with.")] = None,
+    ) -> Job | None:
+        """The progress or outcome of a job, by default the latest. Null if there is none."""
+        return jobs.find(number, key)
+
+    @guarded("/access", status_code=204, responses=responses(401, 403))
+    async def access() -> None:
+        """Do nothing, but pass the same checks as a change. It tries a token before an upload."""
 
     return router

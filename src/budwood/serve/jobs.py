@@ -1,55 +1,79 @@
-"""Changes to the model: one at a time, on a thread of their own, with progress to show."""
+"""Long work on the model: one job at a time, on a thread of its own, with progress to show."""
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 
-from budwood.data import Sample, Source
 from budwood.errors import BudwoodError
 from budwood.model import Model, repository_of
 from budwood.results import Update
 from budwood.wording import cause
 
 SECONDS_TO_STOP = 10
+JOBS_REMEMBERED = 100
+
+Kind = Literal["teach", "undo", "rename", "forget", "export"]
+Work = Callable[[], object]
 
 log = logging.getLogger("uvicorn.error")
 
 
 @dataclass(frozen=True)
 class Job:
+    """`revision` and `checksum` are those of the revision that it saved, if any."""
+
     number: int
-    kind: Literal["teach", "undo"]
+    kind: Kind
     state: Literal["running", "done", "failed"] = "running"
     stage: str = "Starting"
     done: int = 0
     total: int | None = None
     update: Update | None = None
-    checksum: str | None = None  # of the revision that it saved, if any
+    checksum: str | None = None
     error: str | None = None
+    revision: int | None = None
 
 
-class Teacher:
+# The field that holds what a job of this kind returns.
+RESULTS: Mapping[Kind, str] = {"teach": "update"}
+
+
+class Jobs:
     def __init__(self, open_model: Callable[..., Model]) -> None:
         self.model = open_model(progress=self._report)
-        repository_of(self.model).method_type().require("teach")
-        self.job: Job | None = None  # the latest
-        self._lock = threading.Lock()
+        self._jobs: dict[str | int, Job] = {}  # the oldest first, by their keys or else numbers
+        self._latest: str | int = 0
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._is_stopping = False
 
-    def teach(self, samples: Sequence[Sample], task: str | None) -> Job:
-        source = Source(lambda: iter(samples), len(samples))
-        return self._start("teach", lambda: self.model.learn(source, task=task))
+    def find(self, number: int | None = None, key: str | None = None) -> Job | None:
+        """Given neither, the latest."""
+        with self._lock:
+            if number is not None:
+                return next((job for job in self._jobs.values() if job.number == number), None)
+            return self._jobs.get(self._latest if key is None else key)
 
-    def undo(self, checksum: str) -> Job:
-        def step_back() -> None:
-            self.model.undo(checksum=checksum)
-
-        return self._start("undo", step_back)
+    def start(self, kind: Kind, work: Work, key: str | None = None) -> Job:
+        """A key that has been used gives its job again, so a request can be repeated safely."""
+        with self._lock:
+            if key is not None and key in self._jobs:
+                return self._jobs[key]
+            if (last := self.find()) and last.state == "running":
+                raise HTTPException(409, "Another change is under way. Try again after it.")
+            job = Job(last.number + 1 if last else 1, kind)
+            self._latest = job.number if key is None else key
+            self._jobs[self._latest] = job
+            if len(self._jobs) > JOBS_REMEMBERED:
+                del self._jobs[next(iter(self._jobs))]
+            # A daemon, since it may be waiting for another writer when the server stops.
+            self._thread = threading.Thread(target=self._run, args=(kind, work), daemon=True)
+            self._thread.start()
+        return job
 
     def stop(self) -> None:
         """A running job ends at its next report of progress, and leaves the model as it was."""
@@ -57,30 +81,27 @@ class Teacher:
         if self._thread:
             self._thread.join(SECONDS_TO_STOP)
 
-    def _start(self, kind: Literal["teach", "undo"], work: Callable[[], Update | None]) -> Job:
-        with self._lock:
-            if self.job and self.job.state == "running":
-                raise HTTPException(409, "Another change is under way. Try again after it.")
-            self.job = job = Job(self.job.number + 1 if self.job else 1, kind)
-            # A daemon, since it may be waiting for another writer when the server stops.
-            self._thread = threading.Thread(target=self._run, args=(job, work), daemon=True)
-            self._thread.start()
-        return job
-
-    def _run(self, job: Job, work: Callable[[], Update | None]) -> None:
+    def _run(self, kind: Kind, work: Work) -> None:
         folder = repository_of(self.model).folder
         folder.committed = None
         try:
-            update = work()
-            checksum = saved.checksum if (saved := folder.committed) else None
-            self.job = replace(job, state="done", stage="Done", update=update, checksum=checksum)
+            result = work()
         except Exception as error:
             if not isinstance(error, BudwoodError):
                 log.exception("The job failed.")
-            self.job = replace(job, state="failed", stage="Failed", error=cause(error))
+            self._amend(state="failed", stage="Failed", error=cause(error))
+            return
+        if saved := folder.committed:
+            self._amend(revision=saved.revision, checksum=saved.checksum)
+        fields = {RESULTS[kind]: result} if kind in RESULTS else {}
+        self._amend(state="done", stage="Done", done=0, total=None, **fields)
 
     def _report(self, stage: str, done: int, total: int | None) -> None:
         if self._is_stopping:
             raise BudwoodError("The server is stopping.")
-        assert self.job
-        self.job = replace(self.job, stage=stage, done=done, total=total)
+        self._amend(stage=stage, done=done, total=total)
+
+    def _amend(self, **fields: Any) -> None:
+        with self._lock:
+            if job := self.find():
+                self._jobs[self._latest] = replace(job, **fields)

@@ -1,14 +1,17 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import socket
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from budwood.errors import BudwoodError
 from budwood.wording import cause
 
 SECONDS_TO_FINISH = 10
+SECONDS_FOR_HEADERS = 30
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -29,6 +32,34 @@ def address_of(listener: socket.socket) -> str:
 
 def server_for(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
-        app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH
+        app,
+        http=HeaderDeadline,
+        ws="none",
+        log_level="warning",
+        timeout_graceful_shutdown=SECONDS_TO_FINISH,
     )
     return uvicorn.Server(config)
+
+
+class HeaderDeadline(H11Protocol):
+    """Closes a connection that never gets to its next request. uvicorn would wait for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._expect_a_request()
+
+    def on_response_complete(self) -> None:
+        self._header_timer.cancel()
+        self._expect_a_request()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._header_timer.cancel()
+        super().connection_lost(exc)
+
+    def _expect_a_request(self) -> None:
+        self._header_timer = self.loop.call_later(SECONDS_FOR_HEADERS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()

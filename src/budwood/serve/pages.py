@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 STATIC = Path(__file__).with_name("static")
+# Python's own table reads Windows' registry, which may call a script plain text.
+MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript"}
 POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -29,15 +30,22 @@ HEADERS = {
 
 
 def add_pages(app: FastAPI) -> None:
+    files = {path.name: path for path in STATIC.iterdir() if path.suffix in MEDIA_TYPES}
+
+    @app.api_route("/static/{name}", methods=["GET", "HEAD"], include_in_schema=False)
+    async def static(name: str) -> FileResponse:
+        if name not in files:
+            raise HTTPException(404)
+        return FileResponse(files[name], media_type=MEDIA_TYPES[files[name].suffix])
+
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
-        return FileResponse(STATIC / "index.html")
+        return await static("index.html")
 
     @app.get("/docs", include_in_schema=False)
     async def reference() -> FileResponse:
-        return FileResponse(STATIC / "reference.html")
+        return await static("reference.html")
 
-    app.mount("/static", StaticFiles(directory=STATIC))
     app.add_middleware(WithHeaders)
 
 

@@ -12,18 +12,16 @@ from pydantic import BaseModel, Field
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded, Sample
 from budwood.data.decoding import decode_one
-from budwood.errors import BudwoodError
+from budwood.errors import BudwoodError, ModelError
 from budwood.model.prediction import PredictionOptions, Predictor
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
-from budwood.serve.batching import Batcher
-from budwood.serve.fields import MULTIPART, Name
-from budwood.serve.following import Follower
-from budwood.serve.refusals import documented
+from budwood.serve.answering import Batcher, Follower
+from budwood.serve.forms import MULTIPART, FormRoute, Name
+from budwood.serve.reference import SAMPLE_PREDICTION, UPLOAD_REFUSALS, responses
 from budwood.serve.settings import Settings
+from budwood.serve.uploads import Places
 from budwood.store import describe
-
-DECODERS = 4  # Few, since a small file may hold a vast picture.
 
 
 class Options(BaseModel, extra="forbid"):
@@ -44,25 +42,41 @@ class Picture(Options):
 
 @dataclass(frozen=True)
 class Health:
+    """`revision` is 0 until a new model's first lesson. `busy` means that the queue is full."""
+
     status: Literal["ok", "stale"]
     revision: int
     fault: str | None
     teach: bool
     needs_token: bool
+    busy: bool
+    upload_bytes: int
+    lesson_bytes: int
 
 
-def reading_routes(repository: Repository, settings: Settings) -> APIRouter:
-    router, follower, batcher = APIRouter(), Follower(repository), Batcher()
-    decoders = ThreadPoolExecutor(DECODERS, thread_name_prefix="budwood-decode")
+def reading_routes(repository: Repository, settings: Settings, places: Places) -> APIRouter:
+    router, follower, batcher = APIRouter(route_class=FormRoute), Follower(repository), Batcher()
+    # A thread for each place, so that none waits behind a vast image. They share one pixel budget.
+    decoders = ThreadPoolExecutor(places.count, thread_name_prefix="budwood-decode")
 
     def prepare(form: Picture, query: Options) -> tuple[Predictor, Decoded]:
+        if not (opened := follower.latest()):
+            raise ModelError("The model is empty: it has no classes. Teach it some first.")
         given = query.model_dump(exclude_none=True)
         given |= form.model_dump(exclude_none=True, exclude={"file"})
-        predictor = Predictor(follower.latest(), repository.device, PredictionOptions(**given))
+        predictor = Predictor(opened, repository.device, PredictionOptions(**given))
         sample = Sample(form.file.filename or "", None, form.file.file.read)
-        return predictor, decode_one(sample, repository.preprocessing(predictor.opened.manifest))
+        return predictor, decode_one(sample, repository.preprocessing(opened.manifest))
 
-    @router.post("/predict", response_model=Prediction, responses=documented(413, 422, 503))
+    def health_at(revision: int, fault: str | None, busy: bool) -> Health:
+        needs_token = settings.teach and bool(settings.token)
+        limits = settings.upload_bytes, settings.lesson_bytes
+        status: Literal["ok", "stale"] = "stale" if fault else "ok"
+        return Health(status, revision, fault, settings.teach, needs_token, busy, *limits)
+
+    documented = responses(*UPLOAD_REFUSALS, sample=SAMPLE_PREDICTION)
+
+    @router.post("/predict", response_model=Prediction, responses=documented)
     async def predict(
         request: Request,
         form: Annotated[Picture, Form(media_type=MULTIPART)],
@@ -82,14 +96,13 @@ def reading_routes(repository: Repository, settings: Settings) -> APIRouter:
         return JSONResponse(asdict(record), headers={"Budwood-Revision": revision})
 
     @router.head("/health", include_in_schema=False)
-    @router.get("/health")
+    @router.get("/health", responses=responses(sample=health_at(3, None, False)))
     def health() -> Health:
         """The revision in use. It is `stale` while the current one cannot be loaded."""
-        revision, fault = follower.latest().manifest.revision, follower.fault
-        needs_token = settings.teach and bool(settings.token)
-        return Health("stale" if fault else "ok", revision, fault, settings.teach, needs_token)
+        opened = follower.latest()
+        return health_at(opened.manifest.revision if opened else 0, follower.fault, places.are_full)
 
-    @router.get("/info", responses=documented(422))
+    @router.get("/info", responses=responses(422))
     def info() -> Info:
         """The classes, experts and revisions, as `budwood info --json` gives them."""
         return describe(repository.folder.path)

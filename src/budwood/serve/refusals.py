@@ -1,7 +1,6 @@
 """Every refusal is JSON with the cause in `error`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -11,27 +10,17 @@ from starlette.exceptions import HTTPException
 
 from budwood.errors import BudwoodError
 
-MEANINGS = {
-    401: "The token is missing or wrong.",
-    403: "The request came from another origin, or names another host.",
-    409: "Another job is running.",
-    413: "The upload is over the size limit.",
-    422: "An image cannot be read, or an option does not suit the model.",
-    503: "The queue is full. Try again shortly.",
-}
 
-
-@dataclass(frozen=True)
-class Refusal:
-    error: str
+class UnreadableImages(BudwoodError):  # noqa: N818
+    def __init__(self, names: list[str], causes: dict[int, str]) -> None:
+        """`causes` goes by position, since uploads may share a name."""
+        self.faults = [{"index": i, "path": names[i], "error": why} for i, why in causes.items()]
+        lines = (f"{names[i]}: {why}" for i, why in causes.items())
+        super().__init__("\n".join(["Nothing was done. These cannot be read:", *lines]))
 
 
 def refusal(status: int, error: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"error": error}, status, headers)
-
-
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Refusal, "description": MEANINGS[status]} for status in statuses}
 
 
 def explain_refusals(app: FastAPI) -> None:
@@ -43,7 +32,21 @@ def explain_refusals(app: FastAPI) -> None:
     async def from_budwood(request: Request, error: BudwoodError) -> JSONResponse:
         return refusal(422, str(error))
 
+    @app.exception_handler(UnreadableImages)
+    async def from_images(request: Request, error: UnreadableImages) -> JSONResponse:
+        return JSONResponse({"error": str(error), "unreadable": error.faults}, 422)
+
     @app.exception_handler(RequestValidationError)
     async def from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
-        faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
-        return refusal(422, "; ".join(faults))
+        return refusal(422, " ".join(dict.fromkeys(map(_in_words, error.errors()))))
+
+
+def _in_words(fault: Mapping[str, Any]) -> str:
+    """pydantic's account of a field, without its own terms."""
+    field = fault["loc"][:2][-1]
+    if fault["type"] == "missing":
+        return f"The field '{field}' is required."
+    if fault["type"] == "extra_forbidden":
+        return f"There is no field '{field}'."
+    why = "it must be a file" if field == "file" else fault["msg"].removeprefix("Value error, ")
+    return f"The field '{field}' will not do: {why[0].lower()}{why[1:]}."

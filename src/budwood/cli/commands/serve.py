@@ -37,14 +37,22 @@ def serve(
     queue: Annotated[
         int, Option(min=1, metavar="N", help="Predictions under way before the next gets 503.")
     ] = 64,
-    backbone: options.MovedBackbone = None,
+    backbone: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A new model's backbone, as for `learn`, or where an old model's has moved.",
+        ),
+    ] = None,
+    image_size: options.ImageSize = None,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Answer over HTTP, and on a web page.
 
-    It follows the model as other commands update it, and runs until Ctrl-C.
+    It follows the model as other commands update it, and runs until Ctrl-C. With --teach, the
+    folder may be new: the page then makes the model.
     """
     require_extra("serve")
 
@@ -52,7 +60,7 @@ def serve(
 
     settings = Settings(host, max_upload * MEGABYTE, queue, teach, token, tuple(allow_host or ()))
     use_threads(threads)
-    app = create_app(folder, settings, device, backbone)
+    app = create_app(folder, settings, device, backbone, image_size)
     with listen(host, port) as listener:
         url = address_of(listener)
         lines = [

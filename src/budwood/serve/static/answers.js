@@ -1,59 +1,34 @@
-// A card for each picture, with the model's answer and a way to correct it.
+// The Try tab: a card for each picture, with the model's answer, why, and a way to correct it.
 
-import { predict } from "./api.js";
-import { $, make, named, thumbnail } from "./dom.js";
-import { teach } from "./jobs.js";
+import { answerView, ask } from "./answer.js";
+import { editClass } from "./classes.js";
+import { $, button, classField, fill, make, named, nameIn, quoted, thumbnail } from "./dom.js";
+import { expertsWith, onModelChange, server } from "./server.js";
+import { teach } from "./teaching.js";
+import { showView } from "./views.js";
 
 const AT_ONCE = 4;
-const cards = [];
+let cards = [];
 const unanswered = new Set();
 let asking = 0;
 
-export function addPictures(files) {
-  const added = files.map(cardFor);
-  cards.unshift(...added);
+export function addPictures(pictures) {
+  const added = pictures.map(({ file }) => new Card(file));
+  cards = added.concat(cards);
   $("#answers").prepend(...added.map((card) => card.element));
   $("#results").hidden = !cards.length;
-  ask(added);
+  askAbout(added);
 }
 
-export const askAgain = () => ask(cards);
-
-export function clearPictures() {
-  cards.length = 0;
+function clear() {
+  cards = [];
   unanswered.clear();
   $("#answers").replaceChildren();
   $("#results").hidden = true;
+  $("#choose").focus();
 }
 
-export async function answerFor(file) {
-  try {
-    return answerView(await predict(file));
-  } catch (error) {
-    return make("p", { className: "error" }, error.message);
-  }
-}
-
-function answerView({ label, task, unknown, top }) {
-  const candidates = top.map(({ label, score }) =>
-    make(
-      "li",
-      {},
-      named(label),
-      make("span", { className: "score" }, `${Math.round(100 * score)}%`),
-      make("progress", { value: score, ariaHidden: "true" }),
-    ),
-  );
-  return make(
-    "div",
-    { className: unknown ? "answer unknown" : "answer" },
-    make("h3", {}, unknown ? "Unknown" : named(label)),
-    make("p", {}, unknown ? "nearest, from " : "from ", named(task)),
-    make("ol", {}, ...candidates),
-  );
-}
-
-function ask(some) {
+function askAbout(some) {
   for (const card of some) unanswered.add(card);
   while (asking < AT_ONCE && unanswered.size) work();
 }
@@ -62,29 +37,95 @@ async function work() {
   asking++;
   for (const card of unanswered) {
     unanswered.delete(card);
-    const turn = ++card.turn;
-    const answer = await answerFor(card.file);
-    if (turn === card.turn) card.answer.replaceChildren(answer); // Else a newer one is coming.
+    await card.update();
   }
   asking--;
 }
 
-function cardFor(file) {
-  const answer = make("div", {}, make("p", { className: "muted" }, "Looking…"));
-  const picture = make("figure", { title: file.name }, thumbnail(file));
-  const element = make("li", { className: "card" }, picture, answer, correctionFor(file));
-  return { file, element, answer, turn: 0 };
+class Card {
+  #turn = 0;
+  #taught = null; // the class that the user gave it, and the revision that took it in
+  #heatmap = make("figure", { className: "heatmap" });
+  #body = make("div", { className: "body" }, make("p", { className: "muted" }, "Looking…"));
+  #remark = make("div", { className: "remark", role: "status" });
+
+  constructor(file) {
+    this.file = file;
+    const picture = make("figure", { title: file.name }, thumbnail(file));
+    const pictures = make("div", { className: "pictures" }, picture, this.#heatmap);
+    this.element = make("li", { className: "card" }, pictures, this.#body, this.#remark, this.#correction());
+  }
+
+  async update() {
+    const turn = ++this.#turn;
+    const answer = await ask(this.file);
+    if (turn !== this.#turn) return; // A newer one is coming.
+    const { heatmap, nearest } = answer;
+    fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: "Heat map: where the model looked" }));
+    fill(this.#body, answerView(answer), nearest?.length && nearestView(nearest));
+    if (this.#taught) fill(this.#remark, ...this.#disagreement(answer));
+  }
+
+  #correction() {
+    const label = classField({ placeholder: "It is…", ariaLabel: "Right class" });
+    const task = make("select", { ariaLabel: "Expert" });
+    const form = make("form", { className: "row" }, label, make("button", { className: "primary" }, "Teach"), task);
+    const summary = make("summary", {}, "Relabel");
+    const details = make("details", { className: "teaching" }, summary, form);
+    details.ontoggle = () => {
+      const options = server.model.experts.map(({ name }) => new Option(`Expert: ${name}`, name));
+      fill(task, new Option("Expert: automatic", ""), ...options).hidden = options.length < 2;
+      if (details.open && document.activeElement === summary) label.focus();
+    };
+    form.onsubmit = async (event) => {
+      event.preventDefault();
+      const name = nameIn(label);
+      if (!name) return;
+      const options = { task: task.value || null };
+      details.open = false;
+      summary.focus();
+      details.open = !(await this.#relabel(name, options));
+    };
+    return details;
+  }
+
+  async #relabel(label, options) {
+    this.#taught = null;
+    fill(this.#remark, `Waiting to learn ${quoted(label)}…`);
+    const isDone = await teach([{ file: this.file, label }], options);
+    if (isDone) this.#taught = { label, checksum: server.model.revisions.at(-1)?.checksum };
+    fill(this.#remark, !isDone && `${quoted(label)} was not learned.`);
+    askAbout([this]);
+    return isDone;
+  }
+
+  // Why a correction has not turned the answer, and what would.
+  #disagreement({ error, label, task, unknown }) {
+    const { label: wanted, checksum } = this.#taught;
+    const holders = expertsWith(wanted).map(({ name }) => name);
+    const stands = holders.length && server.model.revisions.some((each) => each.checksum === checksum);
+    if (error || !stands || (label === wanted && !unknown)) return [];
+    const learned = `It was learned as ${quoted(wanted)}, but`;
+    const more = `Teach more pictures of ${quoted(wanted)}`;
+    if (label === wanted) return [`${learned} it is still unlike the others. ${more}.`];
+    if (!holders.includes(task)) {
+      const routed = `${learned} by the expert ${quoted(holders[0])}, and ${quoted(task)} answers for it.`;
+      return [`${routed} ${more}, or relabel it with the expert ${quoted(task)}.`];
+    }
+    return [
+      `${learned} one picture does not outweigh those of ${quoted(label)} that look like it. ${more}. `,
+      "If those have the wrong name, ",
+      button(`rename ${quoted(label)}`, () => editClass(label, task), "quiet"),
+    ];
+  }
 }
 
-function correctionFor(file) {
-  const label = make("input", { required: true, placeholder: "It is…", ariaLabel: "Right class" });
-  label.setAttribute("list", "classes");
-  const form = make("form", {}, label, make("button", { className: "primary" }, "Teach"));
-  const details = make("details", { className: "teaching" }, make("summary", {}, "Relabel"), form);
-  details.ontoggle = () => details.open && label.focus();
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    if (await teach([file], label.value)) details.open = false;
-  };
-  return details;
+function nearestView(nearest) {
+  const item = ({ label, picture }) => make("li", {}, make("img", { src: picture, alt: "" }), named(label));
+  const list = make("ul", {}, ...nearest.map(item));
+  return make("div", { className: "nearest" }, make("p", {}, "Nearest kept pictures"), list);
 }
+
+$("#clear").onclick = clear;
+onModelChange(() => askAbout(cards));
+document.addEventListener("unlocked", () => askAbout(cards));

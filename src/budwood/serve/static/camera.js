@@ -1,35 +1,62 @@
-// The webcam, answered live.
+// The webcam: answered live, and recorded into a class.
 
-import { answerFor } from "./answers.js";
-import { $, make, pause } from "./dom.js";
+import { answerView, ask } from "./answer.js";
+import { $, fill, make, pause } from "./dom.js";
+import { warn } from "./messages.js";
+import { server } from "./server.js";
 
 const PAUSE_MILLISECONDS = 300;
+const FRAMES_IN_A_RECORDING = 30;
 const video = $("#camera video");
-
-export async function switchCamera() {
-  const button = $("#camera-switch");
-  button.disabled = true;
-  try {
-    await (video.srcObject ? stop() : start());
-  } catch (error) {
-    stop();
-    $("#drop p").textContent = `The webcam did not start: ${error.message}`;
-  }
-  button.disabled = false;
-  button.textContent = video.srcObject ? "Stop the webcam" : "Use the webcam";
-  $("#camera").hidden = !video.srcObject;
-}
+let frames = 0;
+let recording = null;
 
 export async function snapshot() {
   const canvas = make("canvas", { width: video.videoWidth, height: video.videoHeight });
   canvas.getContext("2d").drawImage(video, 0, 0);
-  const blob = await new Promise((done) => canvas.toBlob(done, "image/jpeg", 0.92));
-  return new File([blob], "webcam.jpg", { type: "image/jpeg" });
+  return new Promise((done) => canvas.toBlob(done, "image/jpeg", 0.92));
+}
+
+export const takePicture = async () =>
+  new File([await snapshot()], `webcam-${++frames}.jpg`, { type: "image/jpeg" });
+
+export const isRecording = (owner) => recording?.owner === owner;
+
+export function stopRecording(owner = recording?.owner) {
+  if (isRecording(owner)) recording = null;
+}
+
+export async function toggleRecording(owner, take, onChange) {
+  if (isRecording(owner)) return stopRecording();
+  if (!video.srcObject) await switchCamera();
+  const ours = (recording = { owner });
+  for (let count = 0; count < FRAMES_IN_A_RECORDING && recording === ours && video.srcObject; count++) {
+    take(await takePicture());
+    await pause(PAUSE_MILLISECONDS);
+  }
+  if (recording === ours) stopRecording();
+  onChange();
+}
+
+let switching = null;
+const switchCamera = () => (switching ??= toggle().finally(() => (switching = null)));
+$("#camera-switch").onclick = switchCamera;
+
+async function toggle() {
+  try {
+    await (video.srcObject ? stop() : start());
+  } catch (error) {
+    stop();
+    warn(`The webcam did not start: ${error.message}`);
+  }
+  $("#camera-switch").textContent = video.srcObject ? "Stop the webcam" : "Use the webcam";
+  $("#camera").hidden = !video.srcObject;
 }
 
 async function start() {
   if (!navigator.mediaDevices) throw new Error("a browser allows it only on localhost or HTTPS.");
-  video.srcObject = await navigator.mediaDevices.getUserMedia({ video: true });
+  // On a phone, the camera at the back is the one that faces the things to be taught.
+  video.srcObject = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
   await video.play();
   answerLive(video.srcObject);
 }
@@ -41,7 +68,8 @@ function stop() {
 
 async function answerLive(stream) {
   while (video.srcObject === stream) {
-    if (!document.hidden) $("#live").replaceChildren(await answerFor(await snapshot()));
+    const canAsk = !document.hidden && server.model.classes.length;
+    fill($("#live"), canAsk && answerView(await ask(await snapshot())));
     await pause(PAUSE_MILLISECONDS);
   }
 }

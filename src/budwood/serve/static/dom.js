@@ -1,70 +1,72 @@
+// Small makers of elements and of words.
+
 export const $ = (selector) => document.querySelector(selector);
 
 // Strings among the children become text nodes, so a name is never read as markup.
 export function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter(Boolean));
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.filter(Boolean));
   return element;
 }
 
+export const button = (text, onclick, className = "") =>
+  make("button", { type: "button", className, onclick }, text);
+
 // Isolated, so that a right-to-left name cannot reorder the words around it.
-export const named = (name, className = "") => make("bdi", { className, title: name }, name);
+export const named = (name, className = "") => make("bdi", { className }, name);
+
+export const quoted = (name) => `“${name}”`;
+export const percent = (share) => `${Math.round(100 * share)}%`;
 
 export function counted(count, noun) {
   const plural = noun + (noun.endsWith("s") ? "es" : "s");
   return `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
 }
 
+export function listed(names, most = 10) {
+  const more = names.length > most ? ` and ${names.length - most} more` : "";
+  return names.slice(0, most).join(", ") + more;
+}
+
 export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
 // The server reads formats, such as HEIC, that a browser may not show: those keep their name.
 export function thumbnail(file) {
-  const image = make("img", { alt: file.name, src: URL.createObjectURL(file) });
+  const image = make("img", { alt: file.name, loading: "lazy", decoding: "async" });
+  image.src = URL.createObjectURL(file);
   image.onload = image.onerror = () => URL.revokeObjectURL(image.src);
   return image;
 }
 
-export function onChoice(button, input, take) {
-  button.onclick = () => input.click();
-  input.onchange = () => {
-    take([...input.files]);
-    input.value = "";
-  };
+export function classField(properties) {
+  const input = make("input", { autocomplete: "off", ...properties });
+  input.setAttribute("list", "classes");
+  return input;
 }
 
-export function onDrop(zone, take) {
-  zone.ondragover = (event) => {
-    event.preventDefault();
-    event.stopPropagation();
-    zone.classList.add("dragging");
-  };
-  zone.ondragleave = () => zone.classList.remove("dragging");
-  zone.ondrop = async (event) => {
-    event.preventDefault();
-    event.stopPropagation();
-    zone.classList.remove("dragging");
-    const items = [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
-    const found = items.map((item) => {
-      const entry = item.webkitGetAsEntry();
-      return entry?.isDirectory ? filesIn(entry) : item.getAsFile();
-    });
-    take((await Promise.all(found)).flat());
-  };
+// The name in a field, as the server will store it, or else null and a word to the user.
+export function nameIn(input) {
+  const name = input.value.trim().normalize();
+  input.setCustomValidity(name ? "" : "Give the class a name. Spaces alone are not one.");
+  input.addEventListener("input", () => input.setCustomValidity(""), { once: true });
+  return input.reportValidity() ? name : null;
 }
 
-// A browser has no type for some formats that the server reads.
-const isImage = ({ type, name }) =>
-  type.startsWith("image/") || /\.(hei[cf]|hif|avif|mpo|p[bgnp]m)$/i.test(name);
-
-async function filesIn(entry) {
-  if (entry.name.startsWith(".")) return [];
-  if (entry.isFile) {
-    return [await new Promise((got, failed) => entry.file(got, failed))].filter(isImage);
-  }
-  const [reader, files] = [entry.createReader(), []];
-  for (;;) {
-    const entries = await new Promise((got, failed) => reader.readEntries(got, failed));
-    if (!entries.length) return files;
-    files.push(...(await Promise.all(entries.map(filesIn))).flat());
-  }
+// Makes a long list of buttons one stop for Tab, within which the arrow keys move.
+export function withArrowKeys(list) {
+  const buttons = () => [...list.querySelectorAll("button")];
+  const stopAt = (chosen) => buttons().forEach((each) => (each.tabIndex = each === chosen ? 0 : -1));
+  const keepAStop = () => stopAt(buttons().find((each) => each.tabIndex === 0) ?? buttons()[0]);
+  new MutationObserver(keepAStop).observe(list, { childList: true });
+  keepAStop();
+  list.addEventListener("focusin", ({ target }) => stopAt(target));
+  list.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (step) buttons()[buttons().indexOf(event.target) + step]?.focus();
+  });
+  return list;
 }

@@ -1,75 +1,118 @@
-// Starts a change to the model, and shows its progress and outcome.
+// Long work on the server. The page's requests wait their turn, and show their progress.
 
-import { call } from "./api.js";
-import { $, counted, pause } from "./dom.js";
+import { get, isPassing, persistently, post } from "./api.js";
+import { $, button, counted, listed, pause, quoted } from "./dom.js";
+import { clearWarnings, tell, warn } from "./messages.js";
+import { refresh } from "./server.js";
+import { requireAccess } from "./token.js";
 
-const POLL_MILLISECONDS = 200;
+const POLL_MILLISECONDS = 250;
+const MOST_UPLOADS = 5;
 
-export function teach(files, label, task) {
-  const body = new FormData();
-  for (const file of files) body.append("file", file);
-  body.append("label", label);
-  if (task) body.append("task", task);
-  return change("teach", body);
+const titles = []; // of the work under way, then of what waits
+let latest = Promise.resolve();
+let progress = {};
+
+export const isWorkWaiting = () => titles.length > 0;
+
+// Resolves to whether the work was done. If it was not, the user is told why.
+export function inTurn(title, work, { isAskedFor = true } = {}) {
+  if (isAskedFor) clearWarnings(); // The user has seen them, and is trying again or moving on.
+  titles.push(title);
+  draw();
+  return (latest = latest.then(async () => {
+    try {
+      await work();
+      return true;
+    } catch (error) {
+      warn(`${title} did not finish. ${error.message}`);
+      return false;
+    } finally {
+      await refresh();
+      titles.shift();
+      showStage("");
+    }
+  }));
 }
 
-export const undo = (checksum) => change(`undo?checksum=${checksum}`);
-
-// Resolves to whether the job was done.
-async function change(path, body) {
-  show("running", "Sending");
-  const token = $("#token").value.trim();
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  return follow(call(path, { method: "POST", body, headers }));
+// The key lets the server know a repeated request, so a lost answer never starts a job twice.
+export async function perform(path, fields) {
+  await requireAccess(showWait);
+  const key = crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
+  const address = `${path}${path.includes("?") ? "&" : "?"}key=${key}`;
+  for (let uploads = 0; ; await pause(POLL_MILLISECONDS)) {
+    let job = await persistently(() => get(`job?key=${key}`), showWait);
+    if (!job && (await persistently(() => get("job"), showWait))?.state === "running") {
+      showStage("Waiting for another change to end");
+    } else if (!job) {
+      showStage("Sending");
+      job = await post(address, fields).catch((error) => {
+        const isBusy = error.status === 409 || error.status === 503;
+        if (!isBusy && (!isPassing(error) || ++uploads === MOST_UPLOADS)) throw error;
+      });
+    }
+    if (job && hasEnded(job)) return job;
+  }
 }
 
 // After a reload, or in a second tab.
 export async function rejoin() {
-  const job = await call("job");
-  if (job?.state === "running") await follow(job);
-}
-
-async function follow(started) {
-  try {
-    let job = await started;
-    const { number } = job;
-    while (job.state === "running") {
-      show("running", job.total ? `${job.stage}: ${job.done} of ${job.total}` : job.stage, job);
+  let job = await persistently(() => get("job"));
+  if (job?.state !== "running") return;
+  const follow = async () => {
+    while (!hasEnded(job)) {
       await pause(POLL_MILLISECONDS);
-      job = await call("job");
-      if (job?.number !== number) throw new Error("Lost track of the change: see the revisions.");
+      job = await persistently(() => get(`job?number=${job.number}`), showWait);
+      if (!job) throw new Error("The server was restarted.");
     }
-    if (job.error) throw new Error(job.error);
-    show("done", job.update ? outcome(job.update) : "Undone.", job);
-    return true;
-  } catch (error) {
-    const lacksToken = error.status === 401;
-    show("failed", lacksToken ? "Enter the server's token, then try again." : error.message);
-    if (lacksToken) $("#token").focus();
-    return false;
-  } finally {
-    document.dispatchEvent(new Event("job-ended"));
-  }
+    announce(job.update ? outcome(job.update) : "The earlier change is done.", job);
+  };
+  inTurn("An earlier change", follow, { isAskedFor: false });
 }
 
-function outcome({ images, relabelled, already_learned, classes_added, grew, expert, notes }) {
+function hasEnded({ state, stage, done, total, error }) {
+  if (state === "failed") throw new Error(error);
+  showStage(total ? `${stage}, ${done} of ${total}` : stage, total && done / total);
+  return state === "done";
+}
+
+export const change = (title, path, fields, news) =>
+  inTurn(title, async () => announce(news, await perform(path, fields)));
+
+export const undo = (checksum) => change("Undoing", `undo?checksum=${checksum}`, {}, "Undone.");
+
+export function announce(news, { checksum, revision }) {
+  const canUndo = checksum && revision > 1;
+  tell(news, canUndo && button("Undo", () => undo(checksum), "quiet"));
+}
+
+export function outcome({ images, relabelled, already_learned, classes_added, grew, expert, revision, notes }) {
+  const added = classes_added.length === 1 ? "New class" : "New classes";
   return [
     images && `Learned ${counted(images, "picture")}.`,
     relabelled && `Corrected ${counted(relabelled, "picture")}.`,
     already_learned && `Knew ${counted(already_learned, "picture")} already.`,
-    ...classes_added.map((name) => `New class: “${name}”.`),
-    grew && `New expert: “${expert}”.`,
+    classes_added.length && `${added}: ${listed(classes_added.map(quoted))}.`,
+    grew && revision > 1 && `New expert: ${quoted(expert)}.`,
     ...notes,
   ]
     .filter(Boolean)
     .join(" ");
 }
 
-function show(state, text, { done, total, checksum } = {}) {
-  Object.assign($("#job"), { hidden: false, className: state });
-  $("#job p").textContent = text;
-  if (total) $("#job progress").value = done / total;
+const showWait = (error) => showStage(`${error.message} Trying again`);
+
+function showStage(stage, share) {
+  progress = { stage, share };
+  draw();
+}
+
+function draw() {
+  const [current, ...waiting] = titles;
+  const { stage, share } = progress;
+  $("#job").hidden = !current;
+  const next = waiting.length ? `\nNext: ${listed(waiting, 3)}` : "";
+  $("#job p").textContent = [current, stage].filter(Boolean).join(" · ") + next;
+  if (share) $("#job progress").value = share;
   else $("#job progress").removeAttribute("value");
-  $("#undo-job").hidden = !checksum;
-  $("#undo-job").onclick = () => undo(checksum);
 }

@@ -1,34 +1,136 @@
-// The pictures that wait to be taught as one class.
+// The Teach tab: a tray for each class, and what can be done with their pictures.
 
-import { $, counted, make, thumbnail } from "./dom.js";
-import { teach } from "./jobs.js";
+import { stopRecording } from "./camera.js";
+import { $, counted, listed, nameIn, quoted } from "./dom.js";
+import { byClass, chooseFolder } from "./files.js";
+import { announce, inTurn } from "./jobs.js";
+import { tell, warn } from "./messages.js";
+import { expertsWith, onModelChange, server } from "./server.js";
+import { labelsOf, partsOf, performOn, teach } from "./teaching.js";
+import { Tray } from "./tray.js";
+import { showView } from "./views.js";
 
-const examples = new Map(); // each file's list item
+let trays = [];
+const lesson = { place, trayFor, remove, changed };
+const isBlank = (tray) => !tray.name && !tray.pictures.length;
 
-export function addExamples(files) {
-  for (const file of files) {
-    const options = { type: "button", title: `Remove ${file.name}`, onclick: () => drop([file]) };
-    examples.set(file, make("li", {}, make("button", options, thumbnail(file))));
+export const hasLesson = () => trays.some((tray) => tray.pictures.length);
+
+// A folder of class folders makes a tray of each. Anything else goes to the tray that it fell on.
+export function place(pictures, target = null) {
+  const classes = byClass(pictures);
+  for (const [name, files] of classes) {
+    if (target && classes.size === 1) {
+      if (!target.name) target.field.value = name;
+      target.add(files);
+    } else {
+      trayFor(name).add(files);
+    }
   }
-  draw();
+  if (classes.size > 1) keepOnly((tray) => !isBlank(tray));
 }
 
-export async function teachLesson(event) {
+// Pictures that were pasted or taken go to the tray that was used last.
+let lastUsed = null;
+export const placeHere = (pictures) => place(pictures, trays.includes(lastUsed) ? lastUsed : null);
+
+export function extend(name) {
+  showView("teach");
+  trayFor(name).choose.focus();
+}
+
+function trayFor(name) {
+  const tray = trays.find((each) => each.name === name) ?? trays.find(isBlank) ?? addTray();
+  tray.field.value = name;
+  tray.draw();
+  return tray;
+}
+
+function addTray() {
+  const tray = new Tray("", lesson);
+  trays.push(tray);
+  tray.element.addEventListener("focusin", () => (lastUsed = tray));
+  $("#trays").append(tray.element);
+  tray.draw();
+  return tray;
+}
+
+function remove(tray) {
+  keepOnly((each) => each !== tray);
+  $("#add-tray").focus();
+}
+
+function keepOnly(stays) {
+  for (const tray of trays.filter((each) => !stays(each))) {
+    stopRecording(tray);
+    tray.element.remove();
+  }
+  trays = trays.filter(stays);
+  if (!trays.length) addTray();
+  for (const tray of trays) tray.draw();
+}
+
+function changed() {
+  const count = trays.reduce((sum, tray) => sum + tray.ready.length, 0);
+  $("#start-lesson").textContent = count ? `Teach ${counted(count, "picture")}` : "Teach";
+}
+
+// Lends the ready pictures to some work. Those that it has learned or used up leave their trays.
+async function withPictures(work) {
+  stopRecording();
+  const filled = trays.filter((tray) => tray.ready.length);
+  if (!filled.length) return warn("Add some pictures to a class first.");
+  if (!filled.every((tray) => nameIn(tray.field))) return;
+  const lend = (tray) => tray.ready.map((picture) => Object.assign(picture, { label: tray.name, isSent: true }));
+  const pictures = filled.flatMap(lend);
+  for (const tray of filled) tray.draw();
+  await work(pictures, filled);
+  for (const picture of pictures) picture.isSent = false;
+  for (const tray of filled) tray.pictures = tray.pictures.filter(({ isLearned }) => !isLearned);
+  keepOnly((tray) => tray.pictures.length || !filled.includes(tray));
+  $("#trays .marked li")?.scrollIntoView({ block: "center" });
+}
+
+async function teachAll(pictures, filled) {
+  const task = $("#task").value.trim().normalize() || null;
+  const refit = $("#refit").checked || null;
+  if (!isMeant(filled, task, refit)) return;
+  // These two are for one lesson. Left as they are, they would misplace the next.
+  $("#task").value = "";
+  $("#refit").checked = false;
+  if (!(await teach(pictures, { task, refit }))) {
+    $("#task").value ||= task ?? "";
+    $("#refit").checked = Boolean(refit) && !pictures.some(({ isLearned }) => isLearned);
+    if (task || refit) $("#lesson-options").open = true;
+  }
+}
+
+function isMeant(filled, task, refit) {
+  if (refit) return confirm("The expert will know only these pictures. Start it again?");
+  const isElsewhere = (name) => expertsWith(name).length && !expertsWith(name).some((e) => e.name === task);
+  const doubled = task ? filled.map((tray) => tray.name).filter(isElsewhere) : [];
+  const question = `Another expert has ${listed(doubled.map(quoted))}. Make a separate class in ${quoted(task)}?`;
+  return !doubled.length || confirm(question);
+}
+
+$("#teach").onsubmit = (event) => {
   event.preventDefault();
-  const files = [...examples.keys()];
-  if (await teach(files, $("#label").value, $("#task").value.trim())) {
-    drop(files);
-    $("#label").value = "";
-  }
-}
+  withPictures(teachAll);
+};
+// Enter in a name would teach a lesson that is only half made.
+$("#trays").onkeydown = (event) => {
+  const tray = trays.find(({ field }) => field === event.target);
+  if (!tray || event.key !== "Enter") return;
+  event.preventDefault();
+  tray.choose.focus();
+};
+$("#add-tray").onclick = () => addTray().field.focus();
+$("#add-folder").onclick = () => chooseFolder(place);
+$("#clear-trays").onclick = () => keepOnly(() => false);
 
-function drop(files) {
-  for (const file of files) examples.delete(file);
-  draw();
-}
-
-function draw() {
-  $("#examples").replaceChildren(...examples.values());
-  $("#teach").disabled = !examples.size;
-  $("#teach").textContent = examples.size ? `Teach ${counted(examples.size, "picture")}` : "Teach";
-}
+onModelChange(({ classes }) => {
+  $("#welcome").hidden = classes.length > 0;
+  if (!trays.length && !classes.length) addTray();
+  if (trays.length < (classes.length ? 1 : 2)) addTray();
+  for (const tray of trays) tray.draw();
+});

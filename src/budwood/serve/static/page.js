@@ -1,50 +1,36 @@
-// Connects the controls, and keeps the page in step with the model.
+// Sends pictures to the open tab, and keeps the page in step with the model.
 
-import { addPictures, askAgain, clearPictures } from "./answers.js";
-import { call } from "./api.js";
-import { snapshot, switchCamera } from "./camera.js";
-import { $, onChoice, onDrop, pause } from "./dom.js";
-import { rejoin } from "./jobs.js";
-import { addExamples, teachLesson } from "./lesson.js";
-import { drawModel } from "./model.js";
+import { addPictures } from "./answers.js";
+import { takePicture } from "./camera.js";
+import { $, pause } from "./dom.js";
+import { chooseFiles, loose, onDrop } from "./files.js";
+import { isWorkWaiting, rejoin } from "./jobs.js";
+import { hasLesson, place, placeHere } from "./lesson.js";
+import { refresh, server } from "./server.js";
+import { askForToken } from "./token.js";
+import { openView, showView, VIEWS } from "./views.js";
 
 const POLL_MILLISECONDS = 2000;
-let drawn;
 
-async function refresh() {
-  let trouble = null;
-  try {
-    const { teach, needs_token, fault, revision } = await call("health");
-    if (fault) trouble = `Still answering from revision ${revision}. ${fault}`;
-    if (teach && !drawn) rejoin();
-    document.body.classList.toggle("can-teach", teach);
-    $("#token-field").hidden = !needs_token;
-    const model = await call("info");
-    if (JSON.stringify(model) !== drawn) {
-      if (drawn) askAgain();
-      drawModel(model);
-      drawn = JSON.stringify(model);
-    }
-  } catch (error) {
-    trouble ??= error.message;
-  }
-  Object.assign($("#trouble"), { hidden: !trouble, textContent: trouble });
-}
+const toOpenView = (toLesson) => (pictures) =>
+  ({ teach: toLesson, try: addPictures })[openView()]?.(pictures);
+const drawLock = () => ($("#unlock").hidden = !server.health.needs_token || Boolean(sessionStorage.token));
 
-onChoice($("#choose"), $("#pictures"), addPictures);
-onChoice($("#add"), $("#example-files"), addExamples);
-onDrop(document.documentElement, addPictures);
-onDrop($("#lesson"), addExamples);
-document.addEventListener("paste", (event) => addPictures([...event.clipboardData.files]));
-document.addEventListener("job-ended", refresh);
-$("#clear").onclick = clearPictures;
-$("#camera-switch").onclick = switchCamera;
-$("#keep").onclick = async () => addPictures([await snapshot()]);
-$("#collect").onclick = async () => addExamples([await snapshot()]);
-$("#lesson").onsubmit = teachLesson;
-$("#dismiss").onclick = () => ($("#job").hidden = true);
+onDrop(document.documentElement, toOpenView(place));
+document.onpaste = ({ clipboardData: { files } }) => files.length && toOpenView(placeHere)(loose(files));
+$("#take").onclick = async () => toOpenView(placeHere)(loose([await takePicture()]));
+$("#choose").onclick = () => chooseFiles(addPictures);
+$("#unlock").onclick = askForToken;
+document.addEventListener("unlocked", drawLock);
+// The server holds none of these, so closing the tab would lose them.
+addEventListener("beforeunload", (event) => (hasLesson() || isWorkWaiting()) && event.preventDefault());
 
+for (await refresh(); !server.model; await refresh()) await pause(POLL_MILLISECONDS);
+const asked = VIEWS.find((view) => location.search === `?${view}`);
+showView(server.health.teach ? (asked ?? (server.model.classes.length ? "try" : "teach")) : "try");
+if (server.health.teach) rejoin();
 for (;;) {
-  if (!document.hidden) await refresh();
+  drawLock();
   await pause(POLL_MILLISECONDS);
+  if (!document.hidden) await refresh();
 }

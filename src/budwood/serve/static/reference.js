@@ -1,11 +1,11 @@
-// Draws the OpenAPI schema: each route, then each record that one returns.
+// Draws the OpenAPI schema: each route with an example, then each record that one returns.
 
-import { call } from "./api.js";
 import { $, make } from "./dom.js";
 
-const { info, paths, components } = await call("openapi.json");
+const { info, paths, components } = await (await fetch("openapi.json")).json();
 const nameOf = (reference) => reference.split("/").at(-1);
 const forms = new Set();
+const refusals = new Map();
 
 // Backticks mark code.
 const prose = (text = "") =>
@@ -16,42 +16,77 @@ function typeOf(schema) {
   if (schema.anyOf) return schema.anyOf.map(typeOf).join(" or ");
   if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" or ");
   if (schema.items) return `list of ${typeOf(schema.items)}`;
-  return schema.contentMediaType ? "file" : schema.type;
+  return schema.contentMediaType || schema.format === "binary" ? "file" : schema.type;
 }
 
-function table(caption, rows) {
-  const row = ([name, type, meaning]) =>
-    make("tr", {}, make("th", {}, name), make("td", {}, type), make("td", {}, ...prose(meaning)));
-  return rows.length ? make("table", {}, make("caption", {}, caption), ...rows.map(row)) : null;
+const fieldsOf = ({ properties = {}, required = [] }) =>
+  Object.entries(properties).map(([name, schema]) => ({ name, schema, required: required.includes(name) }));
+
+function table(caption, fields) {
+  const row = ({ name, schema, required, description = schema.description }) =>
+    make(
+      "tr",
+      {},
+      make("th", {}, name),
+      make("td", {}, schema && typeOf(schema), required && make("strong", {}, "required")),
+      make("td", {}, ...prose(description)),
+    );
+  return fields.length && make("table", {}, make("caption", {}, caption), ...fields.map(row));
 }
 
-const fieldsOf = ({ properties = {} }) =>
-  Object.entries(properties).map(([name, field]) => [name, typeOf(field), field.description]);
+// The schema leaves out an example's fields that are null.
+function withNulls(example, schema) {
+  const { properties } = components.schemas[nameOf((schema.anyOf?.[0] ?? schema).$ref)];
+  return Object.fromEntries(Object.keys(properties).map((name) => [name, example[name] ?? null]));
+}
 
-const panel = (title, description, ...tables) =>
+const sample = (title, text) => text && make("div", {}, make("h3", {}, title), make("pre", {}, text));
+
+const panel = (title, description, ...parts) =>
   make(
     "section",
-    { className: "panel" },
+    { className: "panel", id: title.replace(" /", "-") },
     make("h2", {}, title),
     description && make("p", {}, ...prose(description)),
-    ...tables,
+    ...parts,
   );
 
-function routeView(path, method, { description, parameters = [], requestBody, responses }) {
-  const form = requestBody && nameOf(Object.values(requestBody.content)[0].schema.$ref);
-  forms.add(form);
-  const query = parameters.map(({ name, schema }) => [name, typeOf(schema), schema.description]);
-  const answers = Object.entries(responses).map(([status, { content, description }]) => [
-    status,
-    typeOf(content["application/json"].schema),
-    description,
-  ]);
+// A command with the fields that are required, or that have an example.
+function curl(path, method, form, query, security) {
+  const shown = (fields) => fields.filter(({ schema, required }) => required || schema.examples);
+  const pair = ({ name, schema }) =>
+    `${name}=${typeOf(schema).includes("file") ? "@photo.jpg" : [schema.examples[0]].flat()[0]}`;
+  const address = new URL(`.${path}`, location);
+  address.search = shown(query).map(pair).join("&");
+  return [
+    method === "post" && !form.length ? "curl -X POST" : "curl",
+    security && '-H "Authorization: Bearer $BUDWOOD_TOKEN"',
+    ...shown(form).map((field) => `-F ${pair(field)}`),
+    path === "/export" && method === "get" && "-o export.zip",
+    `"${address}"`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function routeView(path, method, { description, parameters = [], requestBody, responses, security }) {
+  const formName = requestBody && nameOf(Object.values(requestBody.content)[0].schema.$ref);
+  forms.add(formName);
+  const form = formName ? fieldsOf(components.schemas[formName]) : [];
+  const [[status, { content = {} }], ...refused] = Object.entries(responses);
+  const { schema, example } = Object.values(content)[0] ?? {};
+  for (const [name, { description }] of refused) refusals.set(name, { name, description });
+  const answer = [status, schema && `with ${typeOf(schema)}`].filter(Boolean).join(" ");
+  const { description: rule } = components.securitySchemes?.token ?? {};
   return panel(
     `${method.toUpperCase()} ${path}`,
     description,
-    table("Multipart form", form ? fieldsOf(components.schemas[form]) : []),
-    table("Query", query),
-    table("Answers", answers),
+    sample("Example", curl(path, method, form, parameters, security)),
+    sample("Sample answer", example && JSON.stringify(withNulls(example, schema), null, 2)),
+    table("Header", security ? [{ name: "Authorization", description: rule }] : []),
+    table("Multipart form", form),
+    table("Query", parameters),
+    make("p", { className: "muted" }, `Answers ${answer}.`, refused.length && ` Refuses with ${refused.map(([name]) => name).join(", ")}.`),
   );
 }
 
@@ -60,6 +95,9 @@ const routes = Object.entries(paths).flatMap(([path, methods]) =>
 );
 const records = Object.entries(components.schemas)
   .filter(([name]) => !forms.has(name))
-  .map(([name, record]) => panel(name, record.description, table("Fields", fieldsOf(record))));
+  .map(([name, { properties, description }]) => panel(name, description, table("Fields", fieldsOf({ properties }))));
+const links = routes.map((route) => make("a", { href: `#${route.id}` }, route.firstChild.textContent));
 $("#summary").textContent = `Version ${info.version}. ${info.description}`;
-$("main").append(...routes, ...records);
+const statuses = table("Statuses", [...refusals.keys()].sort().map((name) => refusals.get(name)));
+const refused = panel("Refusals", "Each is JSON, with its cause in `error`.", statuses);
+$("main").append(make("nav", { className: "row" }, ...links), ...routes, refused, ...records);

@@ -1,12 +1,42 @@
-"""Runs the network on one thread. Whatever arrives while it is busy makes the next batch."""
+"""Which revision answers, and the batches in which it does."""
 
+import logging
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from budwood.data import Decoded
+from budwood.errors import BudwoodError
+from budwood.model.method import Opened
 from budwood.model.prediction import Predictor
+from budwood.model.repository import Repository
 from budwood.results import Prediction, Unreadable
+
+log = logging.getLogger("uvicorn.error")
+
+
+class Follower:
+    """The folder's current revision or, while that cannot be loaded, the last one that could."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._last: Opened | None = None
+        self.fault: str | None = None
+        self.latest()
+
+    def latest(self) -> Opened | None:
+        """None until a new model has had its first lesson."""
+        if not self._last and not self._repository.folder.exists():
+            return None
+        try:
+            self._last = opened = self._repository.read()
+        except (BudwoodError, OSError) as error:
+            if self.fault != str(error):
+                log.warning("Still answering from the last good revision. %s", error)
+            self.fault = str(error)
+            return self._last
+        self.fault = None
+        return opened
 
 
 @dataclass(eq=False)
@@ -17,6 +47,8 @@ class Question:
 
 
 class Batcher:
+    """Runs the network on one thread. Whatever arrives while it is busy makes the next batch."""
+
     def __init__(self) -> None:
         self._waiting: list[Question] = []
         self._lock = threading.Lock()

@@ -1,0 +1,90 @@
+"""How the routes' multipart forms are read, and the fields that they share."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import Request, Response, UploadFile
+from fastapi.routing import APIRoute
+from pydantic import AfterValidator, BaseModel, Field
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from budwood.data import Sample
+from budwood.data.labels import class_name
+from budwood.errors import DataError
+from budwood.wording import counted
+
+MULTIPART = "multipart/form-data"
+
+
+def _checked(text: str) -> str:
+    if not text.strip():
+        raise ValueError("a name cannot be empty, or spaces alone")
+    try:
+        return class_name(text)
+    except DataError as error:
+        raise ValueError(str(error)) from error
+
+
+Name = Annotated[str, AfterValidator(_checked)]  # of a class or task
+
+
+class Images(BaseModel, extra="forbid"):
+    file: list[UploadFile] = Field(description="An image. Repeat the field for up to 999.")
+
+    def samples(self) -> list[Sample]:
+        return [
+            Sample.of(upload.filename or "", label, upload.file.read())
+            for upload, label in zip(self.file, self._labels(), strict=True)
+        ]
+
+    def _labels(self) -> list[str] | list[None]:
+        return [None] * len(self.file)
+
+
+class LabelledImages(Images):
+    label: list[Name] = Field(
+        description="A class: one for all files, or one for each.", examples=[["wren"]]
+    )
+
+    def _labels(self) -> list[str]:
+        if len(self.label) not in (1, len(self.file)):
+            raise DataError(
+                f"{counted(len(self.file), 'file')} came with {counted(len(self.label), 'label')}. "
+                "Give one label for all, or one for each."
+            )
+        return self.label * (len(self.file) // len(self.label))
+
+
+class FormRoute(APIRoute):
+    """A route whose form holds one file open at most. macOS allows a process only 256."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_form(request: Request) -> Response:
+            return await handle(_FormRequest(request.scope, request.receive))
+
+        return handle_form
+
+
+class _FormRequest(Request):
+    _parsed: FormData | None = None
+
+    async def form(self, **limits: Any) -> FormData:  # type: ignore[override]
+        if not self.headers.get("content-type", "").startswith(MULTIPART):
+            return await super().form(**limits)
+        if self._parsed is None:
+            try:
+                self._parsed = await _Parser(self.headers, self.stream(), **limits).parse()
+            except MultiPartException as error:
+                raise HTTPException(400, error.message) from error
+        return self._parsed
+
+
+class _Parser(MultiPartParser):
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        if not isinstance(self.items[-1][1], str):
+            self.spool_max_size = 0  # Later files stay in memory, whatever their size.

@@ -1,0 +1,53 @@
+// The model's answer about one picture.
+
+import { persistently, post } from "./api.js";
+import { make, named, percent } from "./dom.js";
+import { inPageWords } from "./messages.js";
+import { server } from "./server.js";
+
+// A prediction, with its `heatmap` and `nearest` pictures if `why`, or else an `error`.
+export async function ask(file, { why = false, top = 3 } = {}) {
+  if (!server.model.classes.length) return { error: "The model has no classes yet. Teach it some." };
+  if (file.size >= server.health.upload_bytes) {
+    return { error: `${file.name} is over this server's limit of ${server.health.upload_bytes / 1e6} MB.` };
+  }
+  try {
+    return await persistently(() => post(why ? "explain" : "predict", { file, top }));
+  } catch (error) {
+    return { error: inPageWords(error.message) };
+  }
+}
+
+export function answerView({ error, label, task, unknown, top, accepted, anomaly, unknown_level, notes }) {
+  if (error) return make("p", { className: "error" }, error);
+  const candidates = top.map(({ label, score }) =>
+    make(
+      "li",
+      {},
+      named(label),
+      make("span", { className: "score" }, percent(score)),
+      make("progress", { value: score, ariaHidden: "true" }),
+    ),
+  );
+  const fact = (title, ...words) => make("span", { title }, ...words);
+  const facts = [
+    server.model.experts.length > 1 && fact("The expert that answered", "from ", named(task)),
+    unknown_level != null &&
+      fact("The share of taught pictures that look more familiar", `unfamiliar ${percent(unknown_level)}`),
+    anomaly != null && fact("How unlike the good parts it is", `anomaly ${anomaly.toFixed(2)}`),
+  ];
+  const verdict = accepted ? "Accepted" : "Check by hand";
+  return make(
+    "div",
+    { className: unknown ? "answer unknown" : "answer" },
+    make(
+      "div",
+      { className: "heading" },
+      make("h3", {}, unknown ? "Unknown" : named(label)),
+      accepted != null && make("span", { className: accepted ? "badge" : "badge doubt" }, verdict),
+    ),
+    make("p", { className: "facts" }, ...facts),
+    make("ol", {}, ...candidates),
+    ...notes.map((note) => make("p", { className: "facts" }, inPageWords(note))),
+  );
+}

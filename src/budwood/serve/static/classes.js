@@ -1,0 +1,94 @@
+// The model as it stands: its classes, which can be mended, its revisions and its export.
+
+import { get, persistently } from "./api.js";
+import { $, button, counted, fill, make, named, nameIn, quoted, withArrowKeys } from "./dom.js";
+import { change, inTurn, perform, undo } from "./jobs.js";
+import { extend } from "./lesson.js";
+import { tell } from "./messages.js";
+import { onModelChange, server } from "./server.js";
+
+const CLASSES_SHOWN = 60;
+const dialog = $("#class-dialog");
+
+onModelChange(({ revision, backbone, method, image_size, classes, experts, revisions }) => {
+  const facts = [
+    `${counted(classes.length, "class")} in ${counted(experts.length, "expert")}`,
+    `${backbone ?? method} at ${image_size} px`,
+    `revision ${revision}`,
+  ];
+  $("#summary").textContent = revision ? facts.join(" · ") : "A new model";
+  const hadFocus = $("#experts").contains(document.activeElement);
+  const none = !experts.length && make("li", { className: "muted" }, "None yet.");
+  fill($("#experts"), none, ...experts.map(expertView));
+  if (hadFocus) $("#experts .chips button")?.focus();
+  fill($("#revisions"), ...revisions.map(revisionView).reverse());
+  fill($("#classes"), ...classes.map((value) => make("option", { value })));
+  fill($("#tasks"), ...experts.map(({ name }) => make("option", { value: name })));
+  $("#undo").hidden = revisions.length < 2;
+});
+
+function expertView({ name: task, classes, images, normal, kept }) {
+  const chip = (name) => {
+    const words = make("span", {}, named(name), name === normal && make("em", {}, " · good"));
+    if (!server.health.teach) return Object.assign(words, { className: "chip" });
+    const edit = button(words, () => editClass(name, task), "chip");
+    return Object.assign(edit, { title: "Rename or drop" });
+  };
+  const chips = withArrowKeys(make("div", { className: "chips" }, ...classes.slice(0, CLASSES_SHOWN).map(chip)));
+  if (classes.length > CLASSES_SHOWN) {
+    const showAll = () => fill(chips, ...classes.map(chip)).children[CLASSES_SHOWN].focus();
+    chips.append(button(`all ${classes.length}`, showAll, "quiet"));
+  }
+  const facts = counted(images, "picture") + (kept ? ` · ${kept.toLocaleString("en")} kept` : "");
+  const heading = [make("h3", {}, named(task)), make("p", { className: "muted" }, facts)];
+  return make("li", {}, make("div", { className: "heading" }, ...heading), chips);
+}
+
+const revisionView = ({ revision, summary }) =>
+  make("li", {}, make("span", {}, String(revision)), named(summary));
+
+export function editClass(label, task) {
+  const others = server.model.experts.find(({ name }) => name === task).classes.filter((name) => name !== label);
+  const [field] = [$("#rename input")];
+  fill($("#class-name"), named(label));
+  field.value = label;
+  field.setCustomValidity("");
+
+  const rename = (name) => {
+    const [from, to, merge] = [quoted(label), quoted(name), false];
+    if (merge && !confirm(`All that ${from} has learned will join ${to}. Merge them?`)) return;
+    dialog.close();
+    if (name === label) return;
+    const [title, news] = merge ? ["Merging", `Merged ${from} into ${to}.`] : ["Renaming", `Renamed ${from} to ${to}.`];
+    change(`${title} ${from}`, "rename", { old: label, new: name, task }, news);
+  };
+  $("#rename").onsubmit = (event) => {
+    event.preventDefault();
+    if (nameIn(field)) rename(nameIn(field));
+  };
+  $("#forget").onclick = () => {
+    if (!confirm(`The model will forget ${quoted(label)}, and any pictures that it keeps of it. Drop it?`)) return;
+    dialog.close();
+    change(`Dropping ${quoted(label)}`, "forget", { label, task }, `Dropped ${quoted(label)}.`);
+  };
+  $("#extend").onclick = () => {
+    dialog.close();
+    extend(label);
+  };
+  dialog.showModal();
+  field.select();
+}
+
+$("#undo").onclick = () => {
+  const { revision, summary, checksum } = server.model.revisions.at(-1);
+  if (confirm(`Undo revision ${revision} (${summary})? It cannot be brought back.`)) undo(checksum);
+};
+
+$("#export").onclick = () =>
+  inTurn("Exporting", async () => {
+    await perform("export");
+    const href = URL.createObjectURL(await persistently(() => get("export")));
+    make("a", { href, download: "budwood-export.zip" }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    tell("The export is in your downloads: the model as ONNX, its labels and an example that runs it.");
+  });

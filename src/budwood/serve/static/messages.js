@@ -1,0 +1,44 @@
+// What the page tells the user. News gives way to later news; a warning outlasts it.
+
+import { $, button, make } from "./dom.js";
+
+// The server words its advice for the command line.
+const CONTROLS = {
+  "--keep": "“Keep pictures”",
+  "--refit": "“Start again”",
+  "--task": "“Expert”",
+  "--normal": "“Good parts”",
+  "--merge": "“Merge”",
+  "`learn`": "“Teach”",
+  "`calibrate`": "“Promise”",
+};
+
+export const inPageWords = (text) =>
+  text.replace(/(?<![\w'“-])(?:`?(--[a-z-]+)`?|(`[a-z]+`))/g, (whole, flag, verb) =>
+    CONTROLS[flag ?? verb] ?? (flag ? `the command's ${flag}` : whole),
+  );
+
+export function tell(text, ...actions) {
+  $("#messages .news")?.remove();
+  show("news", text, actions);
+}
+
+export function warn(text) {
+  for (const earlier of $("#messages").querySelectorAll(".warning")) {
+    if (earlier.firstChild.textContent === inPageWords(text)) earlier.remove();
+  }
+  show("warning", text, []);
+}
+
+export function clearWarnings() {
+  for (const warning of $("#messages").querySelectorAll(".warning")) warning.remove();
+}
+
+function show(kind, text, actions) {
+  const words = make("p", {}, inPageWords(text));
+  const message = make("div", { className: `message ${kind}` }, words, ...actions);
+  message.append(button("Close", null, "quiet"));
+  message.onclick = ({ target }) => target.matches("button") && message.remove();
+  $("#messages").append(message);
+  $("#messages").scrollTop = message.offsetTop;
+}

@@ -1,0 +1,39 @@
+// Asks for the server's token, and holds it until the tab closes.
+
+import { persistently, post } from "./api.js";
+import { $ } from "./dom.js";
+
+const dialog = $("#token-dialog");
+
+// Before any upload, since a browser may report a refusal in mid-upload as a lost connection.
+export async function requireAccess(onWait) {
+  try {
+    await persistently(() => post("access"), onWait);
+  } catch (error) {
+    if (error.status !== 401) throw error;
+    delete sessionStorage.token;
+    if (!(await askForToken())) throw new Error("It needs the server's token.");
+  }
+}
+
+export async function askForToken() {
+  $("#token").value = $("#token-fault").textContent = "";
+  dialog.showModal();
+  await new Promise((closed) => dialog.addEventListener("close", closed, { once: true }));
+  return Boolean(sessionStorage.token);
+}
+
+$("#token-form").onsubmit = async (event) => {
+  event.preventDefault();
+  const token = $("#token").value.trim();
+  try {
+    if (!/^[!-~]+$/.test(token)) throw new Error("That token is wrong: one has no spaces or accents.");
+    await post("access", {}, token);
+    sessionStorage.token = token;
+    dialog.close();
+    document.dispatchEvent(new Event("unlocked"));
+  } catch (error) {
+    $("#token-fault").textContent = error.message;
+    $("#token").select();
+  }
+};
