@@ -124,6 +124,7 @@ def test_untagged_images_are_counted_and_make_no_class(data):
     source = learn(data("cat/a.png", "no_label/b.png", "no_label/c.png"))
     assert labels(source) == ["cat"]
     assert source.notes == ["Skipped 2 untagged images in 'no_label', which is not a class."]
+    assert labels(learn(data("has_label/a.png"))) == ["cat", "has_label", "no_label", "no_label"]
 
 
 @pytest.mark.parametrize(("name", "kind"), [("1.dcm", "DICOM"), ("clip.MP4", "video")])

@@ -113,8 +113,9 @@ def test_a_split_column_keeps_test_rows_out(manifest, text):
 
 
 def test_a_column_for_each_class_must_mark_one(manifest):
-    text = "filename,cat,dog,Unlabeled\na.png,1,1,0\nb.png,0,0,1\né.png,0,1,0"
-    several, none, one = labels(manifest(text))
+    text = ",filename,cat,dog,Unlabeled\n1,a.png,1,1,0\n2,b.png,0,0,1\n3,é.png,0,1,0\n4,a.png,?,1,0"
+    several, none, one, odd = labels(manifest(text))
+    assert odd == "the column 'cat' holds neither 0 nor 1"
     assert ("several labels" in several, none, one) == (True, "the label is empty", "dog")
 
 

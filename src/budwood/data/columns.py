@@ -45,15 +45,17 @@ def is_header(columns: Columns, row: Sequence[str], *, labelled: bool) -> bool:
     return bool(_paths(columns, row) and (_labels(columns, row) or not labelled))
 
 
-def is_one_hot(columns: Columns, rows: Sequence[Sequence[Any]]) -> bool:
-    """Whether the first row is a header with a column of 0 and 1 for each class."""
+def class_columns(columns: Columns, rows: Sequence[Sequence[Any]]) -> list[int]:
+    """If the first row is a header with a column of 0 and 1 for each class, those columns."""
     header, *body = rows
     paths = _paths(columns, header)
     if len(paths) != 1 or columns.label or _labels(columns, header):
-        return False
-    classes = set(range(len(header))) - {paths[0], find_split(columns, header)}
-    marks = [str(row[at]) for row in body if len(row) == len(header) for at in classes]
-    return len(classes) > 1 and bool(marks) and all(mark in MARKS for mark in marks)
+        return []
+    others = paths[0], find_split(columns, header)
+    classes = [at for at, name in enumerate(header) if name and at not in others]
+    body = [row for row in body if len(row) == len(header)]
+    marked = sum(all(str(row[at]) in MARKS for at in classes) for row in body)
+    return classes if len(classes) > 1 and marked > len(body) / 2 else []
 
 
 def find_split(columns: Columns, header: Sequence[str]) -> int | None:

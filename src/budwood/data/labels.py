@@ -3,15 +3,13 @@
 import ast
 import json
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from budwood.data import limits
 from budwood.errors import DataError
 from budwood.wording import listed
 
-# What CVAT and Roboflow call the images that nobody has tagged.
-UNTAGGED = ("no_label", "unlabeled", "unlabelled")
 MARKS = {"0": False, "0.0": False, "1": True, "1.0": True}
 
 
@@ -48,7 +46,14 @@ def one_hot_label(marks: Mapping[str, object]) -> str:
     if odd := [name for name, mark in marks.items() if str(mark) not in MARKS]:
         raise DataError(f"the column '{odd[0]}' holds neither 0 nor 1")
     marked = [name for name, mark in marks.items() if MARKS[str(mark)]]
-    return cell_label([name for name in marked if name.casefold() not in UNTAGGED])
+    return cell_label([name for name in marked if name not in untagged(marks)])
+
+
+def untagged(names: Iterable[str]) -> set[str]:
+    """What CVAT and Roboflow call untagged images. Beside 'labelled' bottles, it is a class."""
+    about_labels = {name for name in names if "label" in name.casefold()}
+    is_theirs = {name.casefold() for name in about_labels} <= {"no_label", "unlabeled"}
+    return about_labels if is_theirs else set()
 
 
 def _parsed(text: str) -> object:

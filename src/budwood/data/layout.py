@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from budwood.data import limits
-from budwood.data.labels import UNTAGGED, class_name
+from budwood.data.labels import class_name, untagged
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_note
 from budwood.data.tree import Tree
@@ -84,7 +84,8 @@ def _class_folders(tree: Tree) -> Source:
             f"and holds only folders. If they are the classes, give {tree.folders[wrapper].name}."
         )
     filled = tree.filled_folders()
-    folders = {name: folder for name, folder in filled.items() if name.casefold() not in UNTAGGED}
+    left_out = untagged(filled)
+    folders = {name: folder for name, folder in filled.items() if name not in left_out}
     limits.CLASSES.check(len(folders), tree.name)
     classes = [(_label(name, tree), folder) for name, folder in folders.items()]
 
@@ -95,9 +96,9 @@ def _class_folders(tree: Tree) -> Source:
             yield from (Sample(image.name, label, image.fetch) for image in folder.all_images())
 
     notes = []
-    for name in sorted(filled.keys() - folders.keys()):
-        untagged = counted(sum(1 for _ in filled[name].all_images()), "untagged image")
-        notes.append(f"Skipped {untagged} in '{name}', which is not a class.")
+    for name in sorted(left_out):
+        images = counted(sum(1 for _ in filled[name].all_images()), "untagged image")
+        notes.append(f"Skipped {images} in '{name}', which is not a class.")
     unfilled = sorted(tree.folders.keys() - filled.keys())
     if empty := [name for name in unfilled if not any(tree.folders[name].unread_notes())]:
         notes.append(

@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from budwood.data import formats, limits
-from budwood.data.columns import Columns, is_header, is_one_hot
+from budwood.data.columns import Columns, class_columns, is_header
 from budwood.data.parquet import parquet_table
 from budwood.data.splits import is_split
 from budwood.data.tables import TOP_ROWS, Row, Table
@@ -131,7 +131,7 @@ def _headed(
     for key, rows in readings.items():
         top = [list(row.cells) for row in islice(rows(), TOP_ROWS)]
         for index, cells in enumerate(top):
-            if is_header(columns, cells, labelled=labelled) or is_one_hot(columns, top[index:]):
+            if is_header(columns, cells, labelled=labelled) or class_columns(columns, top[index:]):
                 tables[key] = below(rows, cells, index + 1)
                 break
         else:
@@ -165,7 +165,7 @@ def _json(text: str, name: str) -> Table:
     """A list of records, a record on each line, or one record from file names to labels."""
     try:
         if not formats.has_suffix(name, (".json",)):
-            lines = enumerate(text.split("\n"), start=1)
+            lines = enumerate(io.StringIO(text, newline=None), start=1)
             records = {number: _line(line) for number, line in lines if line.strip()}
             return replace(_records(name, records), unit="line")
         content = json.loads(text)
@@ -189,6 +189,8 @@ def _line(line: str) -> object:
 
 def _records(name: str, records: Mapping[int, object]) -> Table:
     flat = {number: flattened(r) for number, r in records.items() if isinstance(r, dict)}
+    if not flat:
+        raise DataError(f"{name} holds no JSON record for an image.")
     header = list(dict.fromkeys(key for record in flat.values() for key in record))
 
     def row(number: int) -> Row:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from budwood.data.columns import Columns, find_label, find_path, find_split, is_one_hot
+from budwood.data.columns import Columns, class_columns, find_label, find_path, find_split
 from budwood.data.labels import cell_label, one_hot_label
 from budwood.data.references import Locator, reference_in
 from budwood.data.samples import Sample, Source
@@ -45,7 +45,8 @@ class Manifest:
         header, top = table.header, [row.cells for row in islice(table.rows(), TOP_ROWS)]
         self.path_at = find_path(columns, header, table.name)
         self.split_at = find_split(columns, header)
-        is_plain = labelled and not is_one_hot(columns, [header, *top])
+        self.class_columns = class_columns(columns, [header, *top])
+        is_plain = labelled and not self.class_columns
         self.label_at = find_label(columns, header, table.name) if is_plain else None
         locator = locator if columns.images is None else Locator.named(columns.images)
         paths = (cells[self.path_at] for cells in top if len(cells) == len(header))
@@ -112,8 +113,7 @@ class Manifest:
             return None
         if self.label_at is not None:
             return cell_label(row.cells[self.label_at], self.table.class_names)
-        marks = enumerate(zip(self.table.header, row.cells, strict=True))
-        return one_hot_label(dict(m for at, m in marks if at not in (self.path_at, self.split_at)))
+        return one_hot_label({self.table.header[at]: row.cells[at] for at in self.class_columns})
 
     def _content(self, row: Row) -> object:
         cell = row.cells[self.path_at]

@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from budwood.data import layout
 from budwood.data.decoding import Preprocessing, decode_one
 from budwood.data.formats import IMAGES, has_suffix
-from budwood.data.labels import UNTAGGED, class_name
+from budwood.data.labels import class_name, untagged
 from budwood.data.samples import Sample
 from budwood.data.splits import is_split
 from budwood.data.tree import Parts, Tree, is_hidden, list_folder
@@ -86,6 +86,7 @@ class Watcher:
         self.waiting: dict[str, Sample] = {}
         self.events: SimpleQueue[str] = SimpleQueue()
         self.classes: set[str] = set()
+        self.untagged: set[str] = set()
         self.fault: DataError | None = None
         self.next_scan = -math.inf
 
@@ -133,6 +134,7 @@ class Watcher:
         tree = list_folder(self.root)
         present = {file.name: parts for parts, file in tree.image_paths()}
         self.known = {name: file for name, file in self.known.items() if name in present}
+        self.untagged = untagged(tree.folders)
         for name, parts in present.items():
             self._look_at(name, parts)
         self.classes = {parts[0] for parts in present.values()}
@@ -142,13 +144,15 @@ class Watcher:
     def _notice(self, real_path: str) -> None:
         with suppress(ValueError):  # moved out of the folder
             parts = Path(real_path).relative_to(self.root.resolve()).parts
-            if has_suffix(real_path, IMAGES) and not any(map(is_hidden, parts)):
+            if not has_suffix(real_path, IMAGES) or any(map(is_hidden, parts)):
+                return
+            if parts[0] not in self.classes and (len(parts) > 2 or untagged(parts[:1])):
+                self.next_scan = -math.inf  # The other folders say whether this one is a class.
+            else:
                 self._look_at(os.path.join(self.root, *parts), parts)  # noqa: PTH118 (as listed)
-                if len(parts) > 2 and parts[0] not in self.classes:  # a class, or a split?
-                    self.next_scan = -math.inf
 
     def _look_at(self, name: str, parts: Parts) -> None:
-        if TEMPORARY.search(name) or parts[0].casefold() in UNTAGGED:
+        if TEMPORARY.search(name) or parts[0] in self.untagged:
             return
         if file := _look(name, self.known.get(name)):
             self.known[name] = file
