@@ -6,12 +6,16 @@ import io
 import os
 import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 from budwood import Model, ModelError, atomic
 from budwood.cli import main
+from budwood.model import repository_of
+from budwood.serve import Settings, create_app
 from budwood.store import Folder
 
 
@@ -88,3 +92,20 @@ def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
         file.write("new")
     assert (tmp_path / "private.csv").read_text() == "new"
     assert stat.S_IMODE((tmp_path / "private.csv").stat().st_mode) == 0o600
+
+
+def test_only_the_main_thread_uses_mps(taught, digits, monkeypatch):
+    """Where torch has no MPS, whatever touches it fails."""
+    expected = Model(taught, device="cpu").predict(digits / "test")
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
+    monkeypatch.setattr("budwood.backbones.devices._fault_of", lambda device: None)
+    model = Model(taught, device="mps")
+    assert repository_of(model).device.type == "mps"
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(model.predict, [digits / "test"] * 2)) == [expected] * 2
+        made_there = threads.submit(Model, taught, device="mps").result()
+    assert made_there.predict(digits / "test") == expected
+    app = create_app(taught, Settings(host="localhost", upload_bytes=10**6, queue=1), "mps")
+    with TestClient(app, base_url="http://localhost") as client:
+        files = {"file": Path(expected[0].path).read_bytes()}
+        assert client.post("/predict", files=files).json()["label"] == expected[0].label

@@ -1,7 +1,7 @@
 """Frozen networks that turn pixels into features."""
 
 from budwood.backbones.base import Backbone, Layer, Reach
-from budwood.backbones.devices import batch_size_for, choose_device
+from budwood.backbones.devices import batch_size_for, choose_device, is_usable_here
 from budwood.backbones.loading import load_backbone
 from budwood.backbones.precision import fast_precision, mixed_precision
 
@@ -12,6 +12,7 @@ __all__ = [
     "batch_size_for",
     "choose_device",
     "fast_precision",
+    "is_usable_here",
     "load_backbone",
     "mixed_precision",
 ]

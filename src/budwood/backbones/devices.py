@@ -1,6 +1,7 @@
 """Where to compute, and how many images at once."""
 
 import logging
+import threading
 import warnings
 
 import torch
@@ -12,7 +13,7 @@ CPU_PIXELS = 8 * 224**2  # more would spill a layer's activations out of the cac
 CARD_BYTES_PER_PIXEL = 4000
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None, *, for_threads: bool = False) -> torch.device:
     """The named device, or else the best one that works: CUDA, then Apple's MPS, then the CPU."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = ["cuda", *cards] if torch.cuda.is_available() else []
@@ -20,6 +21,9 @@ def choose_device(name: str | None) -> torch.device:
     if name is not None and name not in present:
         raise BudwoodError(f"There is no device {name!r} here. Choose from: {', '.join(present)}.")
     device = torch.device(name or present[0])
+    if device.type == "mps" and (for_threads or not is_usable_here(device)):
+        logging.getLogger("budwood").info("Apple's MPS cannot serve threads, so the CPU is used.")
+        return torch.device("cpu")
     if device.type == "cpu" or (fault := _fault_of(device)) is None:
         return device
     if name is not None:
@@ -28,6 +32,11 @@ def choose_device(name: str | None) -> torch.device:
         f"The device {device} cannot compute ({fault}), so the CPU is used."
     )
     return torch.device("cpu")
+
+
+def is_usable_here(device: torch.device) -> bool:
+    """MPS crashes the process under two threads (pytorch#197805), so the main one alone has it."""
+    return device.type != "mps" or threading.current_thread() is threading.main_thread()
 
 
 def _fault_of(device: torch.device) -> str | None:

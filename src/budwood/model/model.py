@@ -56,7 +56,7 @@ class Model:
         bgr: bool = False,
     ) -> None:
         name = None if backbone is None else os.fspath(backbone)
-        self._repository = Repository(path, name, image_size, method, device, progress, bgr)
+        self._main_repository = Repository(path, name, image_size, method, device, progress, bgr)
         self._observed: list[Decoded] = []
         self._observed_as: tuple[Stream, Preprocessing] | None = None
         self._observing = threading.RLock()
@@ -330,6 +330,10 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.flush()
+
+    @property
+    def _repository(self) -> Repository:
+        return self._main_repository.for_this_thread()
 
     def _predictor(self, options: PredictionOptions) -> Predictor:
         self.flush()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from budwood import config
-from budwood.backbones import choose_device
+from budwood.backbones import choose_device, is_usable_here
 from budwood.config import MethodName
 from budwood.data import Preprocessing, Range, Source, chunk_length, native_size
 from budwood.errors import BudwoodError, ModelError
@@ -49,12 +49,21 @@ class Repository:
         self.backbones = Backbones(self.device, backbone)
         self._image_size, self._method, self._bgr = image_size, method, bgr
         self._opened: Opened | None = None
+        self._on_cpu: Repository | None = None
         self._lock = threading.Lock()
 
     def twin(self, device: str) -> "Repository":
         """Another repository of the same model, which shares no tensor with this one."""
         requests = self.backbones.name, self._image_size, self._method
         return Repository(self.folder.path, *requests, device, self.progress, self._bgr)
+
+    def for_this_thread(self) -> "Repository":
+        """Itself or, where this thread may not use its device, a twin on the CPU."""
+        if is_usable_here(self.device):
+            return self
+        with self._lock:
+            self._on_cpu = self._on_cpu or self.twin("cpu")
+            return self._on_cpu
 
     def method_type(self) -> type[Method]:
         """The model's, or the one that it would be made with."""

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from budwood.backbones import choose_device
 from budwood.model import Model, repository_of
 from budwood.serve.authorisation import QUESTIONS, Authorisation
 from budwood.serve.changing import changing_routes
@@ -33,6 +34,7 @@ def create_app(
 
     With teaching, there need be none yet: the first lesson makes it.
     """
+    device = str(choose_device(device, for_threads=True))
     open_model = partial(Model, folder, backbone=backbone, image_size=image_size, device=device)
     jobs = Jobs(open_model) if settings.teach else None
     repository = repository_of(jobs.model if jobs else open_model())
