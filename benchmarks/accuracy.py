@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from sets import Set, load, pixels_of
+from sets import Set, changed, load, other_camera
 
 from budwood import Model
 
@@ -53,10 +53,6 @@ def score(model, test, task=None):
     right = [p.label == label for p, label in zip(predictions, test.labels, strict=True)]
     unknown = [p.unknown for p in predictions]
     return {"accuracy": round(np.mean(right), 4), "unknown": round(np.mean(unknown), 4)}
-
-
-def changed(data, change):
-    return Set([change(Image.open(io.BytesIO(i)).convert("RGB")) for i in data.images], data.labels)
 
 
 def in_updates(run, name, images, size, classes, adapter=None, test_images=10_000):
@@ -105,13 +101,6 @@ def domain_stream(run):
     }
 
 
-def unknown_levels(model, data):
-    manifest, method = model._keeper.read()
-    pixels = pixels_of(data.images, manifest.image_size)
-    answers = (method.answer(batch, None) for batch in pixels.split(32))
-    return np.array([answer.unknown_level for batch in answers for answer in batch])
-
-
 def unknown(run):
     """Each domain taught alone, in two updates of 30% of its classes, and shown the others."""
     data, results = {name: run.data(name, 1000, 300) for name in DOMAINS}, {}
@@ -120,7 +109,7 @@ def unknown(run):
         updates = train.in_groups(len(train.classes) * 3 // 10)[:2]
         run.learn(model, updates)
         taught = np.isin(test.labels, model.info().classes)
-        levels = unknown_levels(model, test)
+        levels = np.array([each.unknown_level for each in model.predict(test.images)])
         results[name] = {
             "taught": round(np.mean(levels[taught] > 0.95), 3),
             "auroc": round(np.mean(levels[~taught, None] > levels[taught]), 3),
@@ -131,12 +120,7 @@ def unknown(run):
 
 def later_camera(run):
     """Half the classes, then the rest through a camera that is dimmer, tinted and noisier."""
-    random, results = np.random.default_rng(run.seed), {}
-
-    def camera(image):
-        pixels = np.asarray(image) * 0.6 * np.array([1.1, 0.95, 0.75])
-        return (pixels + random.normal(0, 5, pixels.shape)).clip(0, 255).round().astype(np.uint8)
-
+    camera, results = other_camera(np.random.default_rng(run.seed)), {}
     for name in ("textures", "gtsrb", "tiny-imagenet", "cifar100"):
         train, test = run.data(name, 1000, 600)
         old, new = train.in_groups((len(train.classes) + 1) // 2)

@@ -13,7 +13,8 @@ from sets import Set, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
-from budwood.experts.router import Density
+from budwood.experts.density import Density
+from budwood.experts.sums import Sums
 from budwood.model import repository_of
 
 # The cheaper the backbone, the less it hides of any cost that grows.
@@ -88,7 +89,7 @@ def _copy_first_expert(model, count, data):
             )
             pixels = pixels_of(data.images[3 * number : 3 * number + 3], backbone.image_size)
             routing = backbone.summary(backbone.shared(pixels))
-            density = Density.fit(routing.mean(dim=0), 2 * routing.T.cov(), 3)
+            density = Density.fit(Sums.of(routing, [""] * 3))
             name = str(number)
             held[name] = replace(held["0"], name=name, weights=adapter.pack(), density=density)
         transaction.save("copied experts")

@@ -1,9 +1,13 @@
 """The benchmark images, as lists of encoded pictures and their labels."""
 
+import io
 import os
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
 
 from budwood.data import Preprocessing, decode, open_labelled, open_unlabelled
 from budwood.model.method import batch_of
@@ -48,6 +52,20 @@ def load(name, split):
     path = Path(os.environ["BUDWOOD_DATA"]) / name / f"{split}.parquet"
     samples = list(open_labelled(path, purpose="learn"))
     return Set([s.fetch() for s in samples], [f"{name}/{s.label}" for s in samples])
+
+
+def changed(data, change):
+    return Set([change(Image.open(io.BytesIO(i)).convert("RGB")) for i in data.images], data.labels)
+
+
+def other_camera(random, noise=5):
+    """Dimmer and warmer, with noise of this many levels at the image's own resolution."""
+
+    def camera(image):
+        pixels = np.asarray(image) * 0.6 * np.array([1.1, 0.95, 0.75])
+        return (pixels + random.normal(0, noise, pixels.shape)).clip(0, 255).round().astype("uint8")
+
+    return camera
 
 
 def pixels_of(images, size):

@@ -6,6 +6,7 @@ AdapterName = Literal["head", "full", "rkr", "piggyback", "mask-rkr", "sign-rkr"
 MethodName = Literal["experts", "dssae", "dscnne"]
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+COMPANION = "timm/mobilenetv3_large_100.ra_in1k"  # the small CNN that goes with it
 DEFAULT_IMAGE_SIZE = 224
 PATCHES = "patches"
 LARGEST_IMAGE_SIZE = 1024
@@ -16,3 +17,4 @@ DIGEST_BYTES = 16  # of the hash by which an image is known
 DEFAULT_TOP = 5
 # The share of taught images that may be marked unknown. A higher one catches more strangers.
 DEFAULT_UNKNOWN_RATE = 0.05
+FEWEST_FOR_UNKNOWN = 5  # held-out images, without which an expert marks nothing unknown

@@ -18,6 +18,8 @@ class Decision:
     adapter: str
     reason: str
     holdout_accuracy: float | None
+    holdout_images: int = 0
+    holdout_interval: list[float] | None = None  # the accuracy's, at 95%
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Update:
     holdout_per_class: dict[str, float]
     events: list[Decision]
     notes: list[str]
+    holdout_images: int = 0
+    holdout_interval: list[float] | None = None
+    kept: int = 0  # pictures that the model now keeps
+    saved: bool = True  # False if nothing changed
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Prediction:
     task: str
     unknown: bool
     top: list[Candidate]
+    unknown_level: float = 0.0  # about the share of taught images that look more familiar
     notes: list[str] = field(default_factory=list, kw_only=True)  # what reading left out
 
 
@@ -100,7 +107,9 @@ class ExpertInfo:
     images: int
     adapter_bytes: int
     inference_bytes: int  # the adapter included
-    learning_bytes: int
+    learning_bytes: int  # kept pictures included
+    views: list[str] = field(default_factory=list)
+    kept: int = 0  # pictures
 
 
 @dataclass(frozen=True)
@@ -122,3 +131,4 @@ class Info:
     shared_bytes: int  # what belongs to no one expert, such as Mask-RKR's base
     revisions: list[RevisionInfo]  # oldest first, ending with the current one
     range: tuple[float, float] | None = None  # the values that deep images are scaled from
+    keep: int = 0  # the most pictures that the model keeps of a class

@@ -1,4 +1,4 @@
-"""Keeping or dropping a first adapter, and novelty."""
+"""Keeping or dropping an adapter, and novelty."""
 
 import pytest
 import torch
@@ -6,10 +6,9 @@ from pictures import digits, scores, textures
 from tiny_backbones import save_tiny_backbone
 
 from budwood import Model
-from budwood.experts import policy
-from budwood.experts.holdout import Rows
-from budwood.experts.novelty import are_different_domains, novelty
-from budwood.experts.statistics import Statistics
+from budwood.experts.novelty import novelty
+from budwood.experts.rows import Rows
+from budwood.experts.validation import is_gain
 
 PROBES = digits("0123", 2, skip=150)[0]
 
@@ -25,7 +24,7 @@ def test_a_first_adapter_that_wins_is_kept(new_model):
     data = images, [["even", "odd"][int(label) % 2] for label in labels]  # hard for a linear head
     tried, plain = new_model("tried"), new_model("plain")
     (decision,) = tried.learn(*data).events
-    assert (decision.adapter, decision.reason.endswith("and was kept.")) == ("sign-rkr", True)
+    assert (decision.adapter, "so it was kept" in decision.reason) == ("sign-rkr", True)
     assert decision.holdout_accuracy > plain.learn(*data, adapter="head").holdout_accuracy
 
 
@@ -34,29 +33,50 @@ def test_a_first_adapter_that_gains_nothing_leaves_no_trace(new_model):
     labels = ["heads", "tails"] * 64  # which nothing in the images tells
     tried, plain = new_model("tried"), new_model("plain")
     (decision,) = tried.learn(images, labels, epochs=1).events
-    assert (decision.adapter, decision.reason.endswith("so it was dropped.")) == ("head", True)
+    assert (decision.adapter, "so it was dropped" in decision.reason) == ("head", True)
     plain.learn(images, labels, adapter="head")
     assert (scores(tried, PROBES) == scores(plain, PROBES)).all()
 
 
-def validation(images, labels, gain=1.0):
+def test_an_adapter_is_tried_again_only_when_the_expert_has_grown_by_half(new_model):
+    model, trials = new_model("model"), []
+    for lesson in range(6):
+        images, _ = digits("01234", 8, skip=8 * lesson)
+        (decision,) = model.learn(images, ["heads", "tails"] * 20, keep=200, epochs=1).events
+        trials.append("adapter took" in decision.reason)
+    assert trials == [False, False, True, False, True, False]
+
+
+def test_without_pictures_a_refit_is_advised(new_model):
+    model, (images, _) = new_model("model"), digits("0123", 32)
+    assert not model.learn(images[::2], ["heads"] * 64).notes[:-1]
+    (note,) = model.learn(images[1::2], ["tails"] * 64).notes
+    assert "A refit would probably help" in note
+
+
+def rows(images, labels, gain=1.0):
     """With a sample of pixels for features."""
     pixels = torch.stack([gain * torch.tensor(image)[:8, :8].flatten() / 255 for image in images])
-    digests = [bytes([row]) for row in range(len(labels))]
-    return Statistics.of(Rows(digests, labels, pixels, pixels), pixels[:0], pixels[:0]).validation
+    features = {"final": pixels, "routing": pixels}
+    return Rows.of({bytes([row]): label for row, label in enumerate(labels)}, features, features)
 
 
-def test_novelty_tells_more_of_the_same_from_another_domain():
-    known = validation(*digits("0123", 50))
-    more, other = validation(*digits("0123", 50, skip=50)), validation(*textures(count=50))
-    assert novelty(known, known) == 0
-    assert novelty(known, other) == novelty(other, known) > policy.ALIEN
-    assert novelty(known, more) < policy.FAMILIAR
-    assert are_different_domains(known, other)
-    assert not are_different_domains(known, more)
+def test_novelty_tells_new_classes_from_another_domain():
+    known, more, other = rows(*digits("01234")), rows(*digits("56789")), rows(*textures())
+    assert novelty(known, other).amount == pytest.approx(novelty(other, known).amount)
+    assert novelty(known, other).is_new_domain
+    assert not novelty(known, more).is_new_domain
+    assert not novelty(known, rows(*digits("5"))).is_new_domain
 
 
 def test_novelty_rises_with_the_shift():
-    known, more = validation(*digits("0123", 50)), digits("0123", 50, skip=50)
-    shifts = [novelty(known, validation(*more, gain)) for gain in (1, 0.7, 0.4, 0.1)]
+    known = rows(*digits("01234"))
+    shifts = [novelty(known, rows(*digits("56789"), gain)).amount for gain in (1, 0.7, 0.4, 0.1)]
     assert shifts == sorted(shifts)
+
+
+def test_the_paired_test_needs_more_than_luck_and_weighs_strata_alike():
+    assert is_gain({"a": [0.3, 0.1, 0.2, 0.25]})
+    assert not is_gain({"a": [0.9, -0.8, 0.7, -0.6]})
+    assert not is_gain({"a": [1.0]})
+    assert not is_gain({"many": [0.1] * 100, "few": [-0.2, -0.2]})

@@ -1,10 +1,18 @@
+import hashlib
+
+import numpy as np
 import pytest
 import torch
 from pictures import digits
-from sklearn.linear_model import Ridge
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from budwood.experts.head import PRIOR, RidgeHead
-from budwood.experts.router import Density, route
+from budwood.experts import policy
+from budwood.experts.density import Density
+from budwood.experts.discriminant import Discriminant
+from budwood.experts.rows import Rows
+from budwood.experts.solving import solve
+from budwood.experts.stacking import view_weights
+from budwood.experts.statistics import Statistics
 from budwood.experts.sums import Sums
 
 
@@ -31,33 +39,104 @@ def test_sums_add_and_subtract():
     assert_same(whole - first, rest)
 
 
-def test_with_equal_classes_the_head_is_plain_ridge_regression():
-    x, labels = rows("012", 20)
-    one_hot = torch.eye(3).repeat_interleave(20, dim=0)
-    alpha = PRIOR * float(x.var(dim=0, correction=0).sum())
-    expected = Ridge(alpha=alpha).fit(x.numpy(), one_hot.numpy()).predict(x.numpy())
-    assert RidgeHead.solve(Sums.of(x, labels)).outputs(x).numpy() == pytest.approx(
-        expected, abs=2e-3
-    )
+def as_rows(x, labels, first=0):
+    """Every third image has a change, as if from augmentation."""
+    changes = 0.1 * x.flip(1) * (torch.arange(len(x)) % 3 == 0)[:, None]
+    digests = [hashlib.sha256(b"%d" % (first + row)).digest()[:16] for row in range(len(x))]
+    features, changes = ({"final": each, "routing": each} for each in (x, changes))
+    return Rows.of(dict(zip(digests, labels, strict=True)), features, changes)
 
 
-def test_calibration_makes_scores_mean_what_they_say():
-    head = RidgeHead.solve(Sums.of(*rows("0123456789", 5)))
-    x, labels = rows("0123456789", 60, skip=5)
-    targets, outputs = torch.tensor([int(label) for label in labels]), head.outputs(x)
-    scores, best = (
-        head.calibrated(outputs[::2], targets[::2]).probabilities(outputs[1::2]).max(dim=1)
+def accuracy(solution, x, labels):
+    classes = list(solution.statistics.counts)
+    best = solution.head.logits({"final": x}).argmax(dim=1)
+    return np.mean([classes[place] == label for place, label in zip(best, labels, strict=True)])
+
+
+def test_with_many_images_the_discriminant_is_scikit_learns():
+    (x, labels), (asked, _) = rows("0123", 150), rows("0123", 20, skip=150)
+    ours = Discriminant(Sums.of(x, labels))
+    best = ((asked - ours.centre) @ ours.weights() + ours.bias()).argmax(dim=1)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.016).fit(x.numpy(), labels)
+    assert [str(int(place)) for place in best] == list(theirs.predict(asked.numpy()))
+
+
+def test_held_out_outputs_are_those_of_a_head_solved_without_the_group():
+    data, groups = as_rows(*rows("012", 6)), [[0, 1, 2], [3], [4, 5], [6, 7], [8, 9, 10, 11]]
+    sums = data.sums("final")
+    discriminant = Discriminant(sums)
+    ridge = discriminant.factor @ discriminant.factor.T - sums.scatter
+    found = discriminant.held_out(data[range(12)], "final", data.targets("012")[:12], groups)
+    for group in groups:
+        rest = data[[row for row in range(18) if row not in group]].sums("final").over("012")
+        means = rest.means - discriminant.centre
+        weights = torch.linalg.solve(rest.scatter + ridge, means.T)
+        x = data[group].features["final"].values() - discriminant.centre
+        both = torch.stack([x, x + data[group].changes["final"].values()])
+        expected = both @ weights - (means.T * weights).sum(dim=0) / 2
+        torch.testing.assert_close(found.outputs[:, group], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_scores_mean_what_they_say():
+    solution = solve(Statistics.of(as_rows(*rows("0123456789", 8))), ["final"])
+    x, labels = rows("0123456789", 60, skip=8)
+    scores = solution.head.logits({"final": x}).softmax(dim=1).amax(dim=1)
+    assert abs(scores.mean() - accuracy(solution, x, labels)) < 0.15
+    low, high = solution.validation.interval
+    assert low < solution.validation.accuracy < high
+
+
+def test_near_duplicates_are_held_out_together():
+    x, _ = rows("0123456789", 4)
+    labels = ["heads", "tails"] * 20  # which only a near-duplicate can tell
+    noise = 0.02 * torch.randn(160, 64, generator=torch.Generator().manual_seed(0))
+    validation = solve(
+        Statistics.of(as_rows(x.repeat(4, 1) + noise, labels * 4)), ["final"]
+    ).validation
+    assert all(len(group) % 4 == 0 for group in validation.groups)
+    assert validation.accuracy < 0.65
+
+
+def test_a_view_that_says_nothing_gets_little_weight():
+    generator, targets = torch.Generator().manual_seed(0), torch.arange(300) % 3
+    noise = torch.randn(2, 300, 3, generator=generator)
+    useful, useless = view_weights(
+        noise + torch.stack([2 * torch.eye(3)[targets], 0 * noise[0]]), targets, 300
     )
-    assert abs(scores.mean() - (best == targets[1::2]).float().mean()) < 0.05
+    assert useful == pytest.approx(2, abs=0.4)  # the ratio of the means' gap to the variance
+    assert useless < 0.3
+
+
+def test_rare_classes_are_not_outshone(monkeypatch):
+    (many, common), (few, rare) = rows("02468", 100), rows("13579", 2)
+    statistics = Statistics.of(as_rows(torch.cat([many, few]), common + rare))
+    asked = rows("13579", 60, skip=2)
+    recall = accuracy(solve(statistics, ["final"]), *asked)
+    monkeypatch.setattr(policy, "RARE_CLASS_ALLOWANCE", 0)
+    assert recall > accuracy(solve(statistics, ["final"]), *asked) + 0.05
+
+
+def test_folding_rows_changes_no_sums_and_what_is_taken_out_leaves_none(monkeypatch):
+    first, second = as_rows(*rows("012", 20)), as_rows(*rows("123", 20, skip=20), first=60)
+    whole = Statistics.of(first) + Statistics.of(second)
+    monkeypatch.setattr(policy, "MOST_ROWS", 50)
+    monkeypatch.setattr(policy, "VALIDATED", 12)
+    folded = Statistics.of(second) + Statistics.of(first)
+    assert (len(whole.rows), len(folded.rows), folded.counts) == (120, 24, whole.counts)
+    for view in ("final", "routing"):
+        assert_same(whole.sums(view), folded.sums(view))
+        assert_same(first.sums(view), folded.without(second).sums(view))
 
 
 @pytest.mark.parametrize("few", [1, 8, 60])
 def test_a_small_density_keeps_its_images_beside_a_broad_one(few):
     def density(classes, count):
         x, _ = rows(classes, count)
-        sums = Sums.of(x, [""] * len(x))
-        return Density.fit(x.mean(0), sums.scatter, len(x))
+        return Density.fit(Sums.of(x, [""] * len(x)))
 
-    densities = [density("123456789", 100), density("0", few)]
-    assert route(densities, rows("0", few)[0]).all()
-    assert route(densities, rows("1247", 20, skip=100)[0]).float().mean() < 0.05
+    def route(x):
+        both = Density.stacked([density("123456789", 100), density("0", few)])
+        return both.negative_log_likelihood(x[:, None]).argmin(dim=1)
+
+    assert route(rows("0", few)[0]).all()
+    assert route(rows("1247", 20, skip=100)[0]).float().mean() < 0.05

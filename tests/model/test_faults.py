@@ -183,7 +183,7 @@ def test_a_drive_that_cannot_flush_a_folder_still_saves(model, monkeypatch):
 def test_saving_a_file_again_mends_it(model, task_file):
     model.add(task_file)
     model.forget(task="more")
-    head = Folder(model.path).past(4)[-1].contents.experts[-1].inference["head"]
+    head = Folder(model.path).past(4)[-1].contents.experts[-1].inference["heads"]
     (model.path / "tensors" / head.name).write_bytes(bytes(head.size))
     model.add(task_file)
     assert classes_in(model.path) == ("0", "1", "2", "4", "5")

@@ -1,4 +1,4 @@
-"""Format 1 is a promise: it reads as it always did, and it is what budwood writes."""
+"""Format 1 is a promise: it reads as it always did."""
 
 import json
 
@@ -92,16 +92,25 @@ def test_a_scatter_is_its_upper_triangle_row_by_row(frozen):
     assert torch.equal(sums.scatter, format_one.scatter(format_one.WIDTH))
 
 
-def test_a_new_model_has_the_frozen_fields_and_tensors(frozen, backbone, tmp_path):
-    model = Model(new := tmp_path / "new", backbone=backbone["name"], image_size=SIZE)
-    images = [image(number) for number in range(15)]  # enough for a sketch of each class
-    for adapter in ADAPTERS:
-        model.learn(images, LABELS * 3, task=adapter, adapter=adapter, epochs=1)
-    fields = fields_of(new)
+def test_learning_upgrades_an_expert_and_a_refit_gives_it_the_views(frozen):
+    def views():
+        return {expert.name: expert.views for expert in model.info().experts if expert.views}
+
+    model, (images, labels) = Model(frozen), taught()
+    model.learn([image(8)], ["green"], task="rkr")
+    assert (model.info().format, views()) == (2, {"rkr": ["final"]})
+    assert_answers(model, "head", task="head")
+    model.learn(images, labels, task="head", refit=True)
+    assert views() == {"rkr": ["final"], "head": ["final", "layout", "colour"]}
+    assert [each.label for each in model.predict(images, task="head")] == labels
+
+
+def test_a_new_model_names_its_backbone_as_the_frozen_one_does(backbone, tmp_path):
+    Model(tmp_path, backbone=backbone["name"], image_size=SIZE).learn(*taught())
+    fields = fields_of(tmp_path)
     assert fields["backbone"].pop("configuration") == CONFIGURATION
     assert fields.pop("preprocessing") == 2
     assert (fields["format"], fields["backbone"]) == (2, backbone)
-    assert outline(new, fields) == outline(frozen, fields_of(frozen))
 
 
 def test_frozen_patch_filters_give_their_known_answers(tmp_path):

@@ -1,12 +1,13 @@
-"""Routing, growth, rehearsal and `unknown`, on the real default backbone at a small size."""
+"""Routing, growth, the views and `unknown`, on the real default backbone at a small size."""
 
-from functools import partial
 from itertools import islice
 
 import numpy as np
 import pytest
-from pictures import digits, joined, scores, textures
+from pictures import digits, joined, textures
+from PIL import Image
 
+from budwood import BackboneError, Model
 from budwood.data import open_labelled
 
 DINO = "facebook/dinov2-small"
@@ -88,28 +89,50 @@ def test_a_stream_grows_for_an_alien_domain_a_class_at_a_time(
     assert [expert.classes for expert in model.info().experts] == list(names.values())
 
 
-def test_a_far_domain_in_steps_beats_a_frozen_adapter(new_model, benchmark_data):
-    signs = [f"{number:05}" for number in range(8)]  # speed limits, which differ in a digit
-    gtsrb = partial(some, benchmark_data / "gtsrb")
-    accuracies = {}
-    for later in (None, "head"):  # naming `head` leaves the adapter as it is
-        model = new_model(DINO, 56)
-        model.learn(*digits("01", 5), task="other")
-        before = scores(model, digits("01", 3, skip=5)[0], task="other")
-        model.learn(*gtsrb("train", signs[:3], 150), task="signs", adapter="sign-rkr")
-        model.learn(*gtsrb("train", signs[3:], 300), task="signs", adapter=later)
-        accuracies[later] = model.evaluate(*gtsrb("test", signs, 300), task="signs").accuracy
-        assert np.array_equal(scores(model, digits("01", 3, skip=5)[0], task="other"), before)
-    assert accuracies[None] > accuracies["head"] + 0.03
-
-
-def test_photographs_in_steps_leave_the_adapter_alone(new_model, benchmark_data):
-    folder = benchmark_data / "cifar100"
-    classes = sorted({s.label for s in open_labelled(folder / "test.parquet", purpose="learn")})
+def test_signs_taught_one_at_a_time_are_told_apart_by_the_frozen_views(new_model, benchmark_data):
+    signs = [f"{number:05}" for number in range(6)]  # speed limits, which differ in a digit
     model = new_model(DINO, 56)
-    model.learn(*some(folder, "train", classes[:10], 100), task="t", adapter="sign-rkr", epochs=1)
-    strays = (some(folder, "test", [name], 1) for name in classes[:10])  # too few to protect them
-    update = model.learn(*joined(some(folder, "train", classes[10:20], 150), *strays), task="t")
-    assert update.holdout_accuracy < 0.9  # so there was room to gain
-    assert "vary too much to rehearse" in update.events[0].reason
-    assert "Training its adapter further" not in update.events[0].reason
+    for sign in signs:
+        model.learn(*some(benchmark_data / "gtsrb", "train", [sign], 40))
+    (expert,) = model.info().experts
+    assert (expert.adapter, expert.views) == ("head", ["final", "cnn", "cnn_layout", "colour"])
+    assert model.evaluate(*some(benchmark_data / "gtsrb", "test", signs, 120)).accuracy > 0.7
+
+
+def test_unknown_works_from_the_first_lesson(new_model):
+    model = new_model(DINO, 56)
+    assert not model.learn(*textures(["brick", "grass"], 10)).notes
+    blank = [np.full((32, 32), level, np.uint8) for level in (0, 128, 255)]
+    assert all(each.unknown for each in model.predict([*blank, *digits("08", 2)[0]]))
+    taught = model.predict(textures(["brick", "grass"], 10, skip=10)[0])
+    assert np.mean([each.unknown for each in taught]) <= 0.15
+
+
+def test_a_task_of_one_class_gets_its_pictures(new_model):
+    model = new_model(DINO, 56)
+    model.learn(*digits("012", 20), task="many")
+    model.learn(*digits("3", 20), task="one")
+    predictions = model.predict(digits("23", 20, skip=20)[0])
+    assert np.mean([each.task for each in predictions] == np.repeat(["many", "one"], 20)) >= 0.9
+
+
+def test_without_the_companion_it_goes_on_and_says_so(new_model, grown, monkeypatch, tmp_path):
+    monkeypatch.setattr("budwood.config.COMPANION", str(tmp_path / "gone"))
+    model = new_model(DINO, 56)
+    assert "without the small CNN" in model.learn(*digits("01", 3)).events[0].reason
+    assert model.info().experts[0].views == ["final", "layout", "colour"]
+    with pytest.raises(BackboneError, match="gone"):
+        Model(grown[0].path).predict(digits("0", 1)[0])
+
+
+def test_the_export_has_the_companion_and_settles_close_calls_alike(grown, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    images = joined(digits("036", 2, skip=30), textures(count=2, skip=30))[0]
+    images = [np.array(Image.fromarray(each).convert("RGB").resize((56, 56))) for each in images]
+    grown[0].export(tmp_path)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    tasks, _, found, _, levels = session.run(None, {"pixels": np.stack(images)})
+    expected = grown[0].predict(images)
+    assert [f"expert-{task + 1}" for task in tasks] == [each.task for each in expected]
+    assert found.max(axis=1) == pytest.approx([each.score for each in expected], abs=1e-3)
+    assert levels == pytest.approx([each.unknown_level for each in expected], abs=1e-3)

@@ -13,7 +13,6 @@ from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.backbones import precision
 from budwood.experts import fitting
-from budwood.model import repository_of
 from budwood.store import Folder
 
 PROBES = digits("0123", 4, skip=100)[0]
@@ -90,7 +89,7 @@ def test_only_new_images_are_learned(new_model):
 
 
 def test_hashes_are_appended_to_the_last_page_only(new_model, monkeypatch):
-    monkeypatch.setattr(fitting, "PAGE", 8)
+    monkeypatch.setattr(fitting, "INDEX_PAGE", 8)
     model = new_model()
     model.learn(*digits("01", 10))
     pages = Folder(model.path).current().contents.experts[0].ledger
@@ -230,23 +229,12 @@ def test_a_correction_says_what_it_empties(new_model):
     assert "removed these tasks: 'walls'" in notes
 
 
-def test_corrected_images_are_not_all_held_apart(new_model):
+def test_corrected_images_take_no_more_room(new_model):
     model, (images, labels) = new_model(), digits("01", 150)
     model.learn(images, labels, adapter="head")
     size = model.info().experts[0].learning_bytes
     model.learn(images, [{"0": "1", "1": "0"}[label] for label in labels])
     assert model.info().experts[0].learning_bytes == size
-
-
-def test_sketches_follow_classes_that_are_relabelled_whole(new_model):
-    (images, labels), models = digits("01", 10), (new_model(), new_model())
-    models[0].learn(images, labels[::-1])
-    for model in models:
-        model.learn(images, labels)
-    ensembles = (repository_of(model).read().method.ensemble for model in models)
-    corrected, right = (each.experts["expert-1"].class_prototypes() for each in ensembles)
-    assert right.keys() == {"0", "1"}
-    torch.testing.assert_close(corrected, right)
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

@@ -83,7 +83,7 @@ def claiming(dtype, shape, length):
 
 
 def head_file(here):
-    entry = fields_of(here / "experts")["contents"]["experts"][0]["inference"]["head"]
+    entry = fields_of(here / "experts")["contents"]["experts"][0]["inference"]["heads"]
     (path := path_of(here / "experts", entry)).unlink()
     return path, ["predict", here / "experts", here / "image.png"]
 

@@ -69,13 +69,13 @@ def test_a_model_rebuilt_from_its_task_files_routes_the_same(new_model, tmp_path
     assert {p.task for p in copy.predict(PROBES)} == {"digits", "textures"}
 
 
-def test_ten_classes_on_dinov2_small_fit_in_200_kb(new_model):
+def test_ten_classes_on_dinov2_small_fit_in_500_kb(new_model):
     model = new_model("facebook/dinov2-small", image_size=28)
     # 130 images give the density its full rank. The image size has no say in the file's.
     model.learn(*digits("0123456789", 13), task="digits", adapter="sign-rkr", epochs=1)
     file = packed(model)
     assert len(TaskFile.read(file).parts["inference/descriptor"]["axes"]) == 32
-    assert file.stat().st_size <= 200_000
+    assert file.stat().st_size <= 500_000
 
 
 def test_with_its_sums_a_task_learns_on_as_if_it_had_never_left(new_model, host):
@@ -203,17 +203,17 @@ def test_other_files_are_refused(donor, tmp_path):
 @pytest.mark.parametrize(
     ("part", "name", "change", "message"),
     [
-        ("inference/head", "bias", lambda t: t * torch.nan, "not finite"),
+        ("inference/heads", "bias", lambda t: t * torch.nan, "not finite"),
         ("inference/adapter", "floats", lambda t: t + torch.inf, "not finite"),
         ("inference/adapter", "floats", lambda t: t + 1e30, "answers are not finite"),
         ("inference/adapter", "rank", lambda t: t + 2**30, "does not fit"),
-        ("inference/head", "weights", lambda t: t[:, :2].contiguous(), "type or shape"),
-        ("inference/head", "weights", lambda t: t.double(), "type or shape"),
+        ("inference/heads", "final.weights", lambda t: t[:, :2].contiguous(), "type or shape"),
+        ("inference/heads", "final.weights", lambda t: t.double(), "type or shape"),
         ("inference/descriptor", "axes", lambda t: t.new_empty(0, 2**40), "type or shape"),
         ("inference/descriptor", "scale", lambda t: -t, "out of range"),
-        ("learning/features", "scatter", lambda t: -t - 1e3, "no head can be solved"),
-        ("learning/features", "counts", lambda t: t + 1, "do not count"),
-        ("learning/sketches", "0", lambda t: t[1:], "type or shape"),
+        ("learning/rows.0", "final.steps", lambda t: t + 1e30, "no head can be solved"),
+        ("learning/rows.0", "targets", lambda t: t * 0, "do not count"),
+        ("learning/rows.0", "changed", lambda t: t + 128, "is not there"),
         ("ledger/0", "targets", lambda t: t + 3, "names a class"),
         ("ledger/0", "digests", lambda t: t[1:], "type or shape"),
     ],
@@ -227,7 +227,7 @@ def test_bad_tensors_under_a_good_checksum_are_refused(donor, host, part, name, 
 
 def test_no_part_or_tensor_may_be_missing(donor, host):
     task = TaskFile.read(file := packed(donor, with_sums=True))
-    for part in task.parts.keys() - {"learning/sketches"}:
+    for part in task.parts:
         for gone in [*([name] for name in task.parts[part]), task.parts[part]]:
             rest = {name: tensor for name, tensor in task.parts[part].items() if name not in gone}
             file.write_bytes(replace(task, parts={**task.parts, part: rest}).to_bytes())

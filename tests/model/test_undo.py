@@ -20,7 +20,7 @@ def model(new_model):
     return model
 
 
-def own_file(model, revision, path="inference/head"):
+def own_file(model, revision, path="inference/heads"):
     folder = Folder(model.path)
     manifest = [*folder.past(3), folder.current()][revision - 1]
     return folder.tensors / manifest.contents.experts[0].files()[path].name
@@ -33,7 +33,7 @@ def refuses(model, message, **options):
     assert snapshot(model.path) == before
 
 
-@pytest.mark.parametrize("path", ["inference/head", "learning/held", "ledger/0"])
+@pytest.mark.parametrize("path", ["inference/heads", "learning/rows.0", "ledger/0"])
 @pytest.mark.parametrize("is_lost", [True, False])
 def test_a_whole_revision_is_not_given_up_for_a_damaged_one(model, path, is_lost):
     file = own_file(model, 2, path)

@@ -1,7 +1,7 @@
 """A later format adds fields and files, and only a revision that uses them carries its number."""
 
 import json
-from dataclasses import replace
+import re
 from typing import Annotated
 
 import format_one
@@ -10,8 +10,7 @@ from forgery import fields_of, seal
 from pictures import digits
 
 from budwood import Model, ModelError
-from budwood.model import experts
-from budwood.store import BackboneRecord, Contents, ExpertRecord, Folder, Manifest, roles
+from budwood.store import Contents, ExpertRecord, Folder, Manifest
 from budwood.store.records import Since
 
 
@@ -57,40 +56,28 @@ def test_a_revision_that_uses_a_new_field_carries_the_new_number(old, field):
     assert read(old).to_json() == fields | {"format": 2}
 
 
-def as_in_format_one(backbone):
-    return BackboneRecord(name=backbone.name, fingerprint=backbone.fingerprint)
+def test_so_does_a_revision_or_task_file_that_uses_a_new_role(old, tmp_path_factory):
+    def formats():
+        model.pack(file, task=model.info().experts[0].name)
+        return model.info().format, int(re.search(rb'format\\": (\d)', file.read_bytes())[1])
 
-
-def test_so_does_a_revision_or_task_file_that_uses_a_new_role(new_model, monkeypatch, tmp_path):
-    later = [replace(role, since=2) if role.name == "adapter" else role for role in roles.ROLES]
-    monkeypatch.setattr(roles, "ROLES", later)
-    monkeypatch.setattr(experts, "record_of", as_in_format_one)
-    model = new_model()
-    model.learn(*digits("01", 3), task="plain")
-    fields = fields_of(model.path) | {"format": 1}
-    del fields["preprocessing"]
-    seal(model.path, fields)
-    assert model.info().format == 1
-    model.learn(*digits("01", 3), task="adapted", adapter="rkr", epochs=1)
-    assert fields_of(model.path)["format"] == 2
-    for task, number in (("plain", 1), ("adapted", 2)):
-        model.pack(file := tmp_path / task, task=task)
-        assert rb"\"format\": %d" % number in file.read_bytes()
+    model, file = Model(old), tmp_path_factory.mktemp("packed") / "task"
+    assert formats() == (1, 1)
+    model.learn(*digits("01", 3))
+    assert formats() == (2, 2)
     model.undo()
-    assert model.info().format == 1
+    assert formats() == (1, 1)
 
 
 def test_an_update_neither_reads_nor_writes_the_files_that_it_leaves_alone(new_model):
     model = new_model()
     model.learn(*digits("01", 6), task="idle")
-    model.learn(*digits("23", 6), task="busy", adapter="sign-rkr", epochs=1)
+    model.learn(*digits("23", 70), task="busy", adapter="sign-rkr", epochs=1)
     folder = Folder(model.path)
     idle, busy = folder.current().contents.experts
     for file in (*idle.learning.values(), *idle.ledger):
         (folder.tensors / file.name).unlink()
-    kept = [
-        folder.tensors / busy.files()[p].name for p in ("inference/adapter", "learning/sketches")
-    ]
+    kept = [folder.tensors / busy.files()[p].name for p in ("inference/adapter", "learning/rows.0")]
     before = [path.stat().st_mtime_ns for path in kept]
-    assert Model(model.path).learn(*digits("23", 2, skip=6), task="busy").images == 4
+    assert Model(model.path).learn(*digits("23", 2, skip=70), task="busy").images == 4
     assert [path.stat().st_mtime_ns for path in kept] == before

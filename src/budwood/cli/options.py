@@ -47,6 +47,15 @@ TaskToTeach = Annotated[
     Option(metavar="NAME", help="The expert to make or extend. Default: chosen from the images."),
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds every random choice.")]
+Keep = Annotated[
+    int | None,
+    Option(
+        min=0,
+        metavar="N",
+        help="Keep up to N small pictures a class, to train adapters on. 0 drops them. "
+        "Default: as last given, at first 0.",
+    ),
+]
 
 TaskToAsk = Annotated[
     str | None, Option(metavar="NAME", help="The expert to ask. Default: chosen for each image.")

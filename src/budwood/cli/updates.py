@@ -13,6 +13,8 @@ def describe_update(update: Update) -> Iterator[str]:
     changed = update.images or update.relabelled or update.events
     if changed:
         yield f"Learned {counted(update.images, 'new image')}. Saved revision {update.revision}."
+    elif update.saved:
+        yield f"Nothing new to learn. Saved revision {update.revision}."
     else:
         yield f"Nothing new to learn: the model is unchanged, at revision {update.revision}."
     if update.classes_added:
@@ -28,6 +30,8 @@ def describe_update(update: Update) -> Iterator[str]:
         yield from _decision(decision)
     if changed:
         yield from _holdout(update)
+    if update.saved and (update.kept or not changed):
+        yield f"The model keeps {counted(update.kept, 'picture')}."
     yield from noted(update.notes)
 
 
@@ -41,10 +45,14 @@ def _decision(decision: Decision) -> Iterator[str]:
 
 
 def _holdout(update: Update) -> Iterator[str]:
-    if update.holdout_accuracy is None:
+    if update.holdout_accuracy is None or update.holdout_interval is None:
         yield "Held-out accuracy is unavailable."
         return
-    yield f"Held-out accuracy of '{update.expert}': {update.holdout_accuracy:.1%}"
+    low, high = update.holdout_interval
+    yield (
+        f"Held-out accuracy of '{update.expert}': {update.holdout_accuracy:.1%} "
+        f"(likely {low:.0%} to {high:.0%}, from {counted(update.holdout_images, 'image')})"
+    )
     by_accuracy = sorted(update.holdout_per_class.items(), key=lambda item: item[1])
     if weakest := [f"{name} ({accuracy:.0%})" for name, accuracy in by_accuracy if accuracy < 1]:
         yield f"Weakest classes: {', '.join(weakest[:WEAKEST_SHOWN])}"

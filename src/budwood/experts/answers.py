@@ -25,6 +25,7 @@ class Outcome:
     relabelled: int = 0
     decisions: list[Decision] = field(default_factory=list)
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # held out, by expert
+    notes: dict[str, str] = field(default_factory=dict)  # the last word on each expert, if any
 
     def include(self, later: "Outcome") -> None:
         self.images += later.images
@@ -32,3 +33,4 @@ class Outcome:
         self.relabelled += later.relabelled
         self.decisions += later.decisions
         self.per_class |= later.per_class
+        self.notes |= later.notes

@@ -13,7 +13,7 @@ COARSEST_GRAIN = 4  # pixels
 
 
 def is_augmented(digest: bytes) -> bool:
-    """A quarter of all images: those of the highest hashes, as the lowest are held out."""
+    """A quarter of all images: those of the highest hashes."""
     return digest[0] >= 192
 
 

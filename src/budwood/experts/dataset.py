@@ -1,9 +1,9 @@
 """The labelled images of one update. They are read again whenever needed, a batch at a time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 import torch
@@ -37,6 +37,15 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __or__(self, other: Self) -> Self:
+        """An image that both have is read from this one."""
+
+        def read(wanted: Collection[bytes]) -> Iterable[tuple[bytes, Tensor]]:
+            own = {digest for digest in wanted if digest in self.labels}
+            return chain(self.read(own), other.read(set(wanted) - own))
+
+        return replace(self, labels={**other.labels, **self.labels}, read=read)
+
     @property
     def counts(self) -> Counter[str]:
         return Counter(self.labels.values())
@@ -54,12 +63,6 @@ class Dataset:
 
     def sample(self, images: int) -> Self:
         return self.only(self.shuffled()[:images])
-
-    def sample_per_class(self, images: int) -> Self:
-        by_class = defaultdict(list)
-        for digest in self.shuffled():
-            by_class[self.labels[digest]].append(digest)
-        return self.only(digest for digests in by_class.values() for digest in digests[:images])
 
     def batches(self, size: int, stage: str | None = None) -> Iterator[tuple[list[bytes], Tensor]]:
         images, done = iter(self.read(self.labels)), 0

@@ -9,8 +9,8 @@ from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.experts.answers import Answer
 from budwood.experts.expert import Expert
-from budwood.experts.network import Network
-from budwood.experts.router import route
+from budwood.experts.router import RULED_OUT, Router
+from budwood.experts.views import FINAL, Features, frozen_features
 
 
 @dataclass(eq=False)
@@ -18,26 +18,50 @@ class Ensemble:
     backbone: Backbone
     experts: dict[str, Expert] = field(default_factory=dict)
     base: Packed | None = None  # Mask-RKR's, from the first such expert
-
-    @property
-    def plain(self) -> Network:
-        return Network(self.backbone, base=self.base)
+    keep: int = 0  # pictures of each class
+    _routed: tuple[list[Expert], Router] | None = None
 
     @torch.no_grad()
     def answer(self, pixels: Tensor, task: str | None = None) -> list[Answer]:
         """One pass of the shared blocks; then each image goes through one expert's later ones."""
         experts = list(self.experts.values()) if task is None else [self.experts[task]]
-        hidden = self.backbone.shared(pixels)
-        routing = self.backbone.summary(hidden).cpu()
-        answers = {}
+        router, hidden = self._router(experts), self.backbone.shared(pixels)
+        views = {view for expert in experts for view in expert.views}
+        frozen = frozen_features(self.backbone, pixels, hidden, views)
         with torch.autocast("cpu", enabled=False):  # whatever the network's precision
-            choices = route([expert.density for expert in experts], routing)
-        for choice in choices.unique().tolist():
-            expert, rows = experts[choice], (choices == choice).nonzero()[:, 0]
-            features = expert.network.features(hidden[rows], pixels[rows])
+            candidates, costs = router.shortlist(frozen)
+        answers: dict[int, Answer] = {}
+        networks = router.networks[candidates[:, 0]]
+        for network in networks.unique().tolist():
+            rows = (networks == network).nonzero()[:, 0]
+            final = experts[network].network.features(hidden[rows], pixels[rows])
+            features = {view: each[rows] for view, each in frozen.items()} | {FINAL: final}
             with torch.autocast("cpu", enabled=False):
-                scores, levels = expert.answer(features, routing[rows])
-            classes = list(expert.classes)
-            for row, probabilities, level in zip(rows.tolist(), scores, levels, strict=True):
-                answers[row] = Answer(expert.name, classes, probabilities, float(level))
+                settled = _settled(experts, features, candidates[rows], costs[rows])
+            answers.update(zip(rows.tolist(), settled, strict=True))
         return [answers[row] for row in range(len(pixels))]
+
+    def _router(self, experts: list[Expert]) -> Router:
+        routed = self._routed  # read once, as another thread may ask for another task
+        if routed is None or routed[0] != experts:
+            routed = self._routed = experts, Router(experts)
+        return routed[1]
+
+
+def _settled(
+    experts: list[Expert], features: Features, candidates: Tensor, costs: Tensor
+) -> list[Answer]:
+    """For each image, the answer of the candidate whose cost and doubt are least together."""
+    offers: list[list[tuple[float, int, Answer]]] = [[] for _ in candidates]
+    is_open = costs < RULED_OUT
+    is_open[:, 0] = True
+    for place in candidates[is_open].unique().tolist():
+        expert, classes = experts[place], list(experts[place].classes)
+        rows, ranks = ((candidates == place) & is_open).nonzero().T
+        verdict = expert.answer({view: each[rows] for view, each in features.items()})
+        totals = (costs[rows, ranks] + verdict.doubt).tolist()
+        for at, row in enumerate(rows.tolist()):
+            level = float(verdict.unknown_level[at])
+            answer = Answer(expert.name, classes, verdict.probabilities[at], level)
+            offers[row].append((totals[at], place, answer))
+    return [min(own)[2] for own in offers]

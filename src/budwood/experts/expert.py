@@ -1,29 +1,39 @@
 """One expert: an adapter, a head and a density. It never changes; learning makes a new one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.errors import ModelError
-from budwood.experts.head import RidgeHead
-from budwood.experts.holdout import Rows
+from budwood.experts.density import Density
+from budwood.experts.head import Head
 from budwood.experts.network import Network
-from budwood.experts.router import Density
-from budwood.experts.statistics import Statistics, SufficientStatistics
+from budwood.experts.rows import Rows
+from budwood.experts.statistics import Statistics
 from budwood.experts.sums import Sums
 from budwood.experts.unknown import UnknownDetector
+from budwood.experts.views import FINAL, Features
 
 T = TypeVar("T")
 Lazy = Callable[[], T]  # a part that may lie on disk until it is called
+HESITATION = 0.3  # what the head's own uncertainty counts for in an expert's doubt
 
 
 def in_memory(part: T) -> Lazy[T]:
     return lambda: part
+
+
+class Verdict(NamedTuple):
+    """An expert's, on a batch of images."""
+
+    probabilities: Tensor
+    unknown_level: Tensor
+    doubt: Tensor  # that they are its own, in the units of the router's costs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,33 +44,37 @@ class Expert:
     adapter: str
     tunable: bool  # whether a later update may train the adapter
     classes: dict[str, int]  # images of each, in the head's order
+    views: Sequence[str]
+    companion: str | None  # its fingerprint, if a view needs it
+    validated: int  # held-out images
+    tried: int  # how many images it had when an adapter was last trained for it
     backbone: Backbone
     base: Packed | None = None
     weights: Packed | None = None  # the adapter's
-    head: RidgeHead
+    head: Head
     density: Density
     detector: UnknownDetector
     # Only learning needs the rest. A task that came in a file without its sums has none of it.
-    feature_sums: Lazy[Sums] | None = None
-    routing_sums: Lazy[Sums] | None = None
-    held_out: Lazy[Rows] | None = None
-    prototypes: Lazy[dict[str, Tensor]] | None = None
+    rows: Mapping[str, Lazy[Rows]] = field(default_factory=dict)  # by page
+    folded: Lazy[Mapping[str, Sums]] | None = None
     # The index of seen images: pages of labels by hash, in which a later entry corrects an earlier.
     index: Mapping[str, Lazy[dict[bytes, str]]] = field(default_factory=dict)
+    pictures: Mapping[str, Lazy[Tensor]] = field(default_factory=dict)  # JPEG, by hash in hex
 
     @cached_property
     def network(self) -> Network:
-        return Network(self.backbone, self.adapter, self.weights, self.base)
+        views = tuple(self.views) or (FINAL,)
+        return Network(self.backbone, views, self.adapter, self.weights, self.base)
 
-    def answer(self, features: Tensor, routing: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image's probability for each class, and its unknown level."""
-        outputs = self.head.outputs(features)
-        levels = self.detector.levels(features, outputs, self.density.distances(routing))
-        return self.head.probabilities(outputs), levels
+    def answer(self, features: Features) -> Verdict:
+        logits = self.head.logits(features)
+        hesitation = -logits.log_softmax(dim=1).amax(dim=1)
+        doubt = self.detector.classes[FINAL].remoteness(features[FINAL]) + HESITATION * hesitation
+        return Verdict(logits.softmax(dim=1), self.detector.levels(features, logits), doubt)
 
     @property
     def can_learn(self) -> bool:
-        return self.feature_sums is not None
+        return bool(self.index)
 
     def require_sums(self) -> None:
         if not self.can_learn:
@@ -71,13 +85,9 @@ class Expert:
 
     def statistics(self) -> Statistics:
         self.require_sums()
-        assert self.feature_sums and self.routing_sums and self.held_out
-        summed = SufficientStatistics(self.feature_sums(), self.routing_sums())
-        return Statistics(tuple(self.classes), summed, self.held_out())
-
-    def class_prototypes(self) -> dict[str, Tensor]:
-        found = self.prototypes() if self.prototypes else {}
-        return {name: found[name] for name in self.classes if name in found}
+        pages = sorted(self.rows, key=lambda number: (len(number), number))
+        rows = Rows.joined([self.rows[number]() for number in pages])
+        return Statistics(dict(self.classes), rows, self.folded() if self.folded else {})
 
     def seen_images(self) -> dict[bytes, str]:
         return {digest: label for page in self.index.values() for digest, label in page().items()}

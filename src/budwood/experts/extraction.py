@@ -1,6 +1,6 @@
 """From images and a network to statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
@@ -8,39 +8,29 @@ from operator import add
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
 
 from budwood.backbones import batch_size_for
 from budwood.experts import augmentation, policy
 from budwood.experts.dataset import Dataset
-from budwood.experts.holdout import Rows
 from budwood.experts.network import Network
+from budwood.experts.rows import Rows
 from budwood.experts.statistics import Statistics
 
-# Features are summed this many at a time: adding a few to a large scatter costs as much.
-SUMMED_AT_ONCE = 1024
-
-# A batch's rows, and what augmentation changed in some of its features and routing features.
-Embedded = tuple[Rows, Tensor, Tensor]
 Extract = Callable[[Dataset, Network], Statistics]
 
 
 def extract(dataset: Dataset, network: Network) -> Statistics:
     """The statistics of parts add up to those of the whole, so a cluster can share this out."""
-    size = batch_size_for(network.backbone)
-    batches = dataset.batches(size, "Learning images")
-    embedded = (_embed(dataset, network, digests, pixels) for digests, pixels in batches)
-    groups = iter(lambda: list(islice(embedded, max(1, SUMMED_AT_ONCE // size))), [])
-    return reduce(add, map(_summed, groups))
+    batches = _embedded(dataset, network, "Learning images")
+    # Rows are added many at a time, since each addition copies those that came before.
+    at_once = max(1, policy.VALIDATED // batch_size_for(network.backbone))
+    parts = iter(lambda: list(islice(batches, at_once)), [])
+    return reduce(add, (Statistics.of(Rows.joined(part)) for part in parts))
 
 
 def rows_of(dataset: Dataset, network: Network) -> Rows:
-    """A row for every image, so for small datasets only."""
-    parts = (
-        Rows(digests, [dataset.labels[d] for d in digests], *network.embed(pixels))
-        for digests, pixels in dataset.batches(batch_size_for(network.backbone))
-    )
-    return Rows.joined(list(parts))
+    """A row for every image, however many there are."""
+    return Rows.joined(list(_embedded(dataset, network)))
 
 
 class Extractor:
@@ -48,13 +38,13 @@ class Extractor:
 
     def __init__(self, extract: Extract = extract) -> None:
         self._extract = extract
-        self._known: WeakKeyDictionary[Dataset, dict[str, Statistics]] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Dataset, dict[Hashable, Statistics]] = WeakKeyDictionary()
 
     def statistics(self, dataset: Dataset, network: Network) -> Statistics:
-        known = self._known.setdefault(dataset, {})
-        if network.key not in known:
-            known[network.key] = self._extract(dataset, network)
-        return known[network.key]
+        known, key = self._known.setdefault(dataset, {}), (network.key, network.views)
+        if key not in known:
+            known[key] = self._extract(dataset, network)
+        return known[key]
 
     def joined(self, a: Dataset, b: Dataset) -> Dataset:
         """Two parts of one dataset, with the statistics that both have."""
@@ -64,18 +54,13 @@ class Extractor:
         return both
 
 
-def _embed(dataset: Dataset, network: Network, digests: list[bytes], pixels: Tensor) -> Embedded:
-    again = [row for row, digest in enumerate(digests) if augmentation.is_augmented(digest)]
-    augmented = [augmentation.augment(pixels[row], digests[row])[None] for row in again]
-    features, routing = network.embed(torch.cat([pixels, *augmented]))
-    count, labels = len(digests), [dataset.labels[digest] for digest in digests]
-    return (
-        Rows(digests, labels, features[:count], routing[:count]),
-        policy.AUGMENTED_WEIGHT**0.5 * (features[count:] - features[again]),
-        policy.AUGMENTED_WEIGHT**0.5 * (routing[count:] - routing[again]),
-    )
-
-
-def _summed(group: Sequence[Embedded]) -> Statistics:
-    rows, feature_changes, routing_changes = zip(*group, strict=True)
-    return Statistics.of(Rows.joined(rows), torch.cat(feature_changes), torch.cat(routing_changes))
+def _embedded(dataset: Dataset, network: Network, stage: str | None = None) -> Iterator[Rows]:
+    for digests, pixels in dataset.batches(batch_size_for(network.backbone), stage):
+        again = [row for row, digest in enumerate(digests) if augmentation.is_augmented(digest)]
+        augmented = [augmentation.augment(pixels[row], digests[row])[None] for row in again]
+        features, changes = {}, {}
+        for view, both in network.embed(torch.cat([pixels, *augmented])).items():
+            features[view] = both[: len(digests)]
+            changes[view] = torch.zeros_like(features[view])
+            changes[view][again] = both[len(digests) :] - both[again]
+        yield Rows.of({digest: dataset.labels[digest] for digest in digests}, features, changes)

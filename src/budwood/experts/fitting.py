@@ -1,20 +1,26 @@
 """Experts from statistics, in closed form: after learning, forgetting or a correction."""
 
-from collections import Counter
+import logging
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from torch import Tensor
 
-from budwood.experts import policy, replay
+from budwood.backbones.companion import companion_of
 from budwood.experts.dataset import Dataset
+from budwood.experts.density import Density
 from budwood.experts.expert import Expert, Lazy, in_memory
 from budwood.experts.extraction import rows_of
 from budwood.experts.network import Network
-from budwood.experts.statistics import Statistics, Validation
-from budwood.experts.unknown import UnknownDetector, signals
+from budwood.experts.rows import Rows, Status
+from budwood.experts.solving import Solution, solve
+from budwood.experts.statistics import Statistics
+from budwood.experts.validation import Validation
+from budwood.experts.views import CNN, ROUTING
+from budwood.wording import listed
 
-PAGE = 8192  # entries of the index of seen images
+# An update leaves full pages as they are, so that revisions share their files.
+INDEX_PAGE, ROWS_PAGE = 8192, 128
 
 Index = Mapping[str, Lazy[dict[bytes, str]]]
 
@@ -22,40 +28,33 @@ Index = Mapping[str, Lazy[dict[bytes, str]]]
 def fit(
     name: str,
     network: Network,
-    statistics: Statistics,
+    solution: Solution,
     *,
     tunable: bool,
+    tried: int,
     index: Index,
-    prototypes: Lazy[dict[str, Tensor]] | None,
+    pictures: Mapping[str, Lazy[Tensor]],
 ) -> Expert:
-    """The head and density come from all the images, and their calibration from held-out ones."""
-    whole, validation, classes = statistics.whole(), statistics.validation, statistics.classes
-    head, samples = whole.head(classes), validation.samples
-    if samples:
-        head = head.calibrated(validation.outputs, samples.targets(classes))
-    held_out = signals(
-        samples.features,
-        validation.training.features.over(classes).means,
-        validation.outputs,
-        validation.density.distances(samples.routing),
-    )
-    summed = statistics.compact()
+    statistics = solution.statistics
     return Expert(
         name=name,
         adapter=network.adapter,
         tunable=tunable,
         classes=statistics.counts,
+        views=list(network.views),
+        companion=companion_of(network.backbone).fingerprint if CNN in network.views else None,
+        validated=len(solution.validation.digests),
+        tried=tried,
         backbone=network.backbone,
         base=network.base if network.adapter == "mask-rkr" else None,
         weights=network.weights,
-        head=head,
-        density=whole.density().rounded(),
-        detector=UnknownDetector.fit(whole.features.over(classes).means, held_out),
-        feature_sums=in_memory(summed.features),
-        routing_sums=in_memory(summed.routing),
-        held_out=in_memory(statistics.held),
-        prototypes=prototypes,
+        head=solution.head,
+        density=Density.fit(statistics.sums(ROUTING)),
+        detector=solution.detector,
+        rows=_paged(statistics.rows),
+        folded=in_memory(statistics.folded) if statistics.folded else None,
         index=index,
+        pictures=pictures,
     )
 
 
@@ -63,21 +62,28 @@ def extended(index: Index, labels: Mapping[bytes, str]) -> Index:
     """Only the last page grows, so the cost does not depend on the expert's size."""
     pages = list(index.values())
     entries = list({**(pages.pop()() if pages else {}), **labels}.items())
-    pages += [in_memory(dict(entries[at : at + PAGE])) for at in range(0, len(entries), PAGE)]
+    for start in range(0, len(entries), INDEX_PAGE):
+        pages.append(in_memory(dict(entries[start : start + INDEX_PAGE])))
     return {str(number): page for number, page in enumerate(pages)}
 
 
 def narrowed(expert: Expert, classes: list[str]) -> Expert:
     """Just these classes. With no sums to solve again from, each keeps its outputs."""
     if expert.can_learn:
-        statistics = expert.statistics().only(classes)
-        return _refitted(expert, statistics, expert.seen_images(), expert.class_prototypes())
-    places, head = [list(expert.classes).index(name) for name in classes], expert.head
+        statistics = expert.statistics()
+        if summed := [name for name in statistics.folded_counts() if name not in classes]:
+            logging.getLogger("budwood").warning(
+                f"Images of {listed(summed)} are folded into sums that all classes of "
+                f"'{expert.name}' share, so the others may be less accurate than if it had never "
+                "been learned. `undo`, or learning them again with --refit, avoids that."
+            )
+        return refitted(expert, statistics.only(set(classes)), expert.seen_images())[0]
+    places = [list(expert.classes).index(name) for name in classes]
     return replace(
         expert,
         classes={name: expert.classes[name] for name in classes},
-        head=replace(head, weights=head.weights[:, places], bias=head.bias[places]),
-        detector=replace(expert.detector, directions=expert.detector.directions[places]),
+        head=expert.head.narrowed(places),
+        detector=expert.detector.narrowed(places),
     )
 
 
@@ -85,42 +91,37 @@ def relabelled(
     expert: Expert, moves: Dataset, elsewhere: Container[str]
 ) -> tuple[Expert, Validation] | None:
     """Seen images take new labels. Those of classes `elsewhere` leave; None if nothing is left."""
-    seen, rows = expert.seen_images(), rows_of(moves, expert.network)
-    before = replace(rows, labels=[seen[digest] for digest in rows.digests])
-    statistics = expert.statistics().relabelled(before, moves.labels)
-    counts = {name: n for name, n in statistics.counts.items() if n and name not in elsewhere}
-    if not counts:
+    seen = expert.seen_images()
+    rows = rows_of(moves, expert.network).relabelled(seen)
+    if expert.weights:  # Of a folded image there is no telling whether it was trained on.
+        rows = rows.marked(Status.TRAINED, moves.labels)
+    statistics = expert.statistics().relabelled(rows, moves.labels)
+    if not (staying := {name for name in statistics.counts if name not in elsewhere}):
         return None
-    statistics = statistics.only(list(counts))
-
-    # A prototype is of what most of its class's images were.
-    left = Counter(before.labels)
-    prototypes = {
-        name: prototype
-        for name, prototype in expert.class_prototypes().items()
-        if 2 * left[name] < expert.classes[name]
-    }
-    if expert.tunable and len(counts) <= policy.MOST_PROTOTYPES:
-        renewed = {name for name, n in counts.items() if 2 * moves.counts[name] > n}
-        prototypes |= replay.prototypes_of(moves.of_classes(renewed), expert.backbone)
-    refitted = _refitted(expert, statistics, seen | dict(moves.labels), prototypes)
-    return refitted, statistics.validation
+    return refitted(expert, statistics.only(staying), seen | dict(moves.labels))
 
 
-def _refitted(
-    expert: Expert,
-    statistics: Statistics,
-    seen: Mapping[bytes, str],
-    prototypes: Mapping[str, Tensor],
-) -> Expert:
-    """Solved again after classes have gone or images have moved, under the same adapter."""
-    classes = statistics.counts
-    staying = {name: prototype for name, prototype in prototypes.items() if name in classes}
+def refitted(
+    expert: Expert, statistics: Statistics, seen: Mapping[bytes, str]
+) -> tuple[Expert, Validation]:
+    """Solved again under the same adapter, after classes or images have gone or moved."""
+    seen = {digest: label for digest, label in seen.items() if label in statistics.counts}
+    staying = {digest.hex() for digest in seen} if expert.pictures else set()
+    solution = solve(statistics, expert.network.views)
     return fit(
         expert.name,
         expert.network,
-        statistics,
+        solution,
         tunable=expert.tunable,
-        index=extended({}, {digest: label for digest, label in seen.items() if label in classes}),
-        prototypes=in_memory(staying) if staying else None,
-    )
+        tried=min(expert.tried, len(seen)),
+        index=extended({}, seen),
+        pictures={key: picture for key, picture in expert.pictures.items() if key in staying},
+    ), solution.validation
+
+
+def _paged(rows: Rows) -> dict[str, Lazy[Rows]]:
+    def page(start: int) -> Lazy[Rows]:
+        return lambda: rows[range(start, min(start + ROWS_PAGE, len(rows)))]
+
+    starts = range(0, max(1, len(rows)), ROWS_PAGE)
+    return {str(number): page(start) for number, start in enumerate(starts)}

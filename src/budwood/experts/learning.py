@@ -3,18 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
-from budwood.errors import DataError, ModelError
-from budwood.experts import fitting, growth
+from budwood import config
+from budwood.backbones.companion import companion_of
+from budwood.errors import BackboneError, DataError, ModelError
+from budwood.experts import fitting, growth, views
 from budwood.experts.answers import Outcome
 from budwood.experts.dataset import Dataset
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
 from budwood.experts.extraction import Extract, Extractor, extract
+from budwood.experts.network import Network
+from budwood.experts.pictures import keeping
 from budwood.experts.policy import TrainingOptions
-from budwood.experts.statistics import Validation
 from budwood.experts.update import ExpertUpdate
+from budwood.experts.validation import Validation
 from budwood.results import Decision
 from budwood.wording import listed
 
@@ -44,13 +49,13 @@ class EnsembleUpdate:
     ) -> Outcome:
         """With `in_order`, the images are a chunk of a stream, which may span several domains."""
         consulted = [name for name in self.experts if task in (None, name)]
-        dataset = self._correct_known_images(dataset, consulted)
-        self.outcome.images = len(dataset)
-        if dataset and task is not None:
-            self._update(task, dataset, options, "The task was named.")
-        elif dataset:
-            dataset = self._extend_known_classes(dataset, options)
-            self._place_new_classes(dataset, options, in_order)
+        unseen = self._correct_known_images(dataset, consulted)
+        self.outcome.images = len(unseen)
+        if unseen and task is not None:
+            self._update(task, unseen, options, "The task was named.")
+        elif unseen:
+            self._place_new_classes(self._extend_known_classes(unseen, options), options, in_order)
+        self.keep_pictures(dataset)
         return self.outcome
 
     def refit(self, dataset: Dataset, task: str | None, options: TrainingOptions) -> Outcome:
@@ -71,7 +76,31 @@ class EnsembleUpdate:
             options = replace(options, adapter=expert.adapter)  # type: ignore[arg-type]
         self.outcome.images = len(dataset)
         self._update(expert.name, dataset, options, "A refit was asked for.", afresh=True)
+        self.keep_pictures(dataset)
         return self.outcome
+
+    def keep_pictures(self, offered: Dataset) -> None:
+        for name, expert in self.experts.items():
+            self.experts[name] = keeping(expert, self.ensemble.keep, offered)
+
+    def _plain(self) -> Network:
+        return Network(self.ensemble.backbone, self._views[0], base=self.ensemble.base)
+
+    @cached_property
+    def _views(self) -> tuple[tuple[str, ...], str]:
+        """Those of a new expert, and why it goes without the companion, if it does."""
+        backbone = self.ensemble.backbone
+        if backbone.name == config.PATCHES:
+            return (views.FINAL,), ""
+        if backbone.name != config.DEFAULT_BACKBONE:
+            return views.WITHOUT_COMPANION, "Only the default backbone has a small CNN beside it."
+        try:
+            companion_of(backbone)
+        except BackboneError as error:
+            return views.WITHOUT_COMPANION, (
+                f"It goes without the small CNN, and is less accurate, until a --refit. {error}"
+            )
+        return views.WITH_COMPANION, ""
 
     def _learners(self) -> list[Expert]:
         """Those that may be given images that name no task."""
@@ -139,8 +168,8 @@ class EnsembleUpdate:
     ) -> None:
         if not dataset:
             return
-        plain, extractor = self.ensemble.plain, self.extractor
-        for part in growth.domains(dataset, plain, extractor) if in_order else [dataset]:
+        extractor = self.extractor
+        for part in growth.domains(dataset, self._plain, extractor) if in_order else [dataset]:
             host, reason = growth.place(part, self._learners(), extractor, in_order)
             unused = (name for n in count(1) if (name := f"expert-{n}") not in self.experts)
             self._update(host.name if host else next(unused), part, options, reason)
@@ -150,18 +179,26 @@ class EnsembleUpdate:
     ) -> None:
         grew = name not in self.experts
         expert = None if afresh else self.experts.get(name)
-        network = expert.network if expert else self.ensemble.plain
+        network = expert.network if expert else self._plain()
         update = ExpertUpdate(expert, network, dataset, options, self.extractor)
         self.experts[name], validation = update.run(name)
         self.ensemble.base = self.ensemble.base or self.experts[name].base
-        self._record(name, dataset, grew, " ".join([why, *update.remarks]), validation)
+        remarks = [why, *update.remarks, "" if expert else self._views[1]]
+        self._record(name, dataset, grew, " ".join(filter(None, remarks)), validation)
+        self.outcome.notes[name] = _refit_advice(name, self.ensemble.keep) * update.lacks_pictures
 
     def _record(
         self, name: str, dataset: Dataset, grew: bool, reason: str, validation: Validation
     ) -> None:
-        adapter = self.experts[name].adapter
-        classes = list(dataset.counts)
-        decision = Decision(name, grew, len(dataset), classes, adapter, reason, validation.accuracy)
+        adapter, classes = self.experts[name].adapter, list(dataset.counts)
+        held_out = validation.accuracy, len(validation.digests), validation.interval
+        decision = Decision(name, grew, len(dataset), classes, adapter, reason, *held_out)
         self.outcome.decisions.append(decision)
-        is_measured = validation.accuracy is not None
-        self.outcome.per_class[name] = validation.per_class() if is_measured else {}
+        self.outcome.per_class[name] = validation.per_class
+
+
+def _refit_advice(name: str, keep: int) -> str:
+    return (
+        f"A refit would probably help '{name}', which lacks the pictures to try an adapter on. "
+        f"Learn them all again with --refit, or with {'a larger' if keep else 'the option'} --keep."
+    )

@@ -1,7 +1,7 @@
-"""The backbone under one adapter."""
+"""The backbone under one adapter, and the views that an expert reads from it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from budwood.adapters import ADAPTERS, Adapter
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
+from budwood.experts.views import FINAL, Features, frozen_features
 
 PLAIN = "head"
 
@@ -20,17 +21,18 @@ class Network:
     """It always runs the adapter as packed, so an answer is the same before and after a reload."""
 
     backbone: Backbone
+    views: tuple[str, ...]
     adapter: str = PLAIN
     weights: Packed | None = None
     base: Packed | None = None  # Mask-RKR's
 
-    @classmethod
-    def of(cls, backbone: Backbone, adapter: Adapter, base: Packed | None = None) -> Self:
-        return cls(backbone, adapter.name, adapter.pack(), adapter.new_base() or base)
+    def under(self, adapter: Adapter) -> Self:
+        base = adapter.new_base() or self.base
+        return replace(self, adapter=adapter.name, weights=adapter.pack(), base=base)
 
     @cached_property
     def key(self) -> str:
-        """Equal for two networks of one model that compute the same."""
+        """Equal for two networks of one model that compute the same final features."""
         digest = hashlib.sha256(self.adapter.encode())
         for _, tensor in sorted((self.weights or {}).items()):
             digest.update(tensor.numpy().data)
@@ -54,7 +56,8 @@ class Network:
         return adapter.entry(view)(inputs).cpu()
 
     @torch.no_grad()
-    def embed(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Features for the head, and routing features for the density."""
+    def embed(self, pixels: Tensor) -> Features:
+        """Its views, and the routing features."""
         hidden = self.backbone.shared(pixels)
-        return self.features(hidden, pixels), self.backbone.summary(hidden).cpu()
+        frozen = frozen_features(self.backbone, pixels, hidden, self.views)
+        return {FINAL: self.features(hidden, pixels), **frozen}

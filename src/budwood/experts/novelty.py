@@ -1,48 +1,80 @@
-"""Whether two lots of images are of one domain, by how they look and by what they show."""
+"""Whether two lots of images are of one domain.
 
+Hold out a whole class. If the lots are one domain, its images lie as near to the other lot's
+classes as to the rest of their own. Novelty is the log of how much nearer their own are, on average.
+"""
+
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.experts import policy
-from budwood.experts.router import Density
-from budwood.experts.statistics import Validation
+from budwood.experts.rows import Rows
+from budwood.experts.unknown import CONTENT, remoteness
+from budwood.experts.validation import is_gain
+from budwood.experts.views import FINAL, ROUTING
 
 
-def novelty(a: Validation, b: Validation) -> float:
-    """How much better each side's held-out images fit its own density than the other's.
-
-    One direction would not do: a broad domain finds a narrow one ordinary.
-    """
-    return _likelihood_gap(a, b) + _likelihood_gap(b, a)
+class Novelty(NamedTuple):
+    amount: float
+    is_new_domain: bool
 
 
-def are_different_domains(a: Validation, b: Validation) -> bool:
-    """For two validations under one network."""
-    distance = novelty(a, b)
-    if min(len(a.classes), len(b.classes)) == 1:
-        return distance >= policy.ALIEN_ALONE
-    return distance >= policy.ALIEN or (
-        distance > policy.FAMILIAR and (_is_far(a, b) or _is_far(b, a))
-    )
+class Lot(NamedTuple):
+    """In one view."""
+
+    features: Tensor
+    targets: Tensor
+    means: Tensor
+
+    @classmethod
+    def of(cls, rows: Rows, view: str) -> "Lot":
+        classes = dict.fromkeys(rows.labels)
+        features, targets = rows.features[view].values(), rows.targets(classes)
+        totals = torch.zeros(len(classes), features.shape[1]).index_add_(0, targets, features)
+        return cls(features, targets, totals / targets.bincount()[:, None])
+
+    @property
+    def variances(self) -> Tensor:
+        return (self.features - self.means[self.targets]).square().mean(dim=0)
 
 
-def _likelihood_gap(home: Validation, away: Validation) -> float:
-    routing = home.samples.routing
-    theirs, ours = (side.density.negative_log_likelihood(routing) for side in (away, home))
-    return float((theirs - ours).median())
+def novelty(a: Rows, b: Rows) -> Novelty:
+    """For rows under one network. Both ways, since a broad domain finds a narrow one ordinary."""
+    a, b = sorted((_sample(a), _sample(b)), key=lambda rows: len(set(rows.labels)))
+    if not a or len(set(b.labels)) == 1:
+        return Novelty(0, False)
+    views = [view for view in (*CONTENT, ROUTING) if view in a.features]
+    pairs = [_distances(Lot.of(a, view), Lot.of(b, view), view) for view in views]
+    a_home, a_away, b_home, b_away = (torch.stack(x).mean(dim=0) for x in zip(*pairs, strict=True))
+    if len(set(a.labels)) == 1:  # It has no other class, so the other lot shows what is usual.
+        sides, margin = {"a": a_away - b_home.mean()}, policy.NOVEL_ALONE
+    else:
+        sides, margin = {"a": a_away - a_home, "b": b_away - b_home}, policy.NOVEL
+    beyond = {side: (advantages - margin).tolist() for side, advantages in sides.items()}
+    return Novelty(margin + fmean(map(fmean, beyond.values())), is_gain(beyond))
 
 
-def _is_far(home: Validation, away: Validation) -> bool:
-    """Whether the other side lies too far off for new classes or a new camera to explain."""
-    ours, theirs = home.samples, away.samples
-    in_looks = _distance_ratio(home.density, ours.routing, theirs.routing)
-    in_content = _distance_ratio(home.feature_density, ours.features, theirs.features)
-    # A few classes are unlike even the rest of their domain.
-    narrowness = max(1, policy.BROAD_CLASSES / len(home.classes))
-    # A camera changes an image's looks nearly as much as its final features.
-    far_in_content = max(policy.FAR_IN_CONTENT * narrowness, policy.CONTENT_OVER_LOOKS * in_looks)
-    return in_looks > policy.FAR_IN_LOOKS * narrowness or in_content > far_in_content
+def _sample(rows: Rows) -> Rows:
+    usable = rows[rows.have(FINAL).nonzero()[:, 0].tolist()]
+    order = sorted((rank, digest) for digest, rank in usable.ranks().items())
+    return usable.split({digest for _, digest in order[: policy.VALIDATED]})[0]
 
 
-def _distance_ratio(density: Density, own: Tensor, others: Tensor) -> float:
-    """How many times further off the others lie than its own held-out images."""
-    return float(density.distances(others).median() / density.distances(own).median())
+def _distances(a: Lot, b: Lot, view: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each image's mean log distance to the other classes at home, and to those away."""
+    variances = a.variances + b.variances
+    scale = (variances + 0.1 * variances.mean() + 1e-12).sqrt()
+
+    def to(means: Tensor, lot: Lot) -> Tensor:
+        if view == ROUTING:
+            return (torch.cdist(lot.features / scale, means / scale).square() + 1e-6).log()
+        return remoteness(F.normalize(lot.features) @ F.normalize(means).T)
+
+    def home(lot: Lot) -> Tensor:
+        return to(lot.means, lot).scatter_(1, lot.targets[:, None], torch.nan).nanmean(dim=1)
+
+    return home(a), to(b.means, a).mean(dim=1), home(b), to(a.means, b).mean(dim=1)

@@ -1,4 +1,4 @@
-"""The user's training options, and every threshold for growth and training."""
+"""The user's training options, and every threshold for heads, growth and training."""
 
 from dataclasses import dataclass
 
@@ -6,48 +6,35 @@ from budwood.adapters import ADAPTERS
 from budwood.config import AdapterName
 from budwood.errors import BudwoodError
 
-# Validation
-HELD_OUT = 400  # images of an expert
-MOST_HELD_OUT_PER_CLASS = 100
-VALIDATED_ONE_IN = 5  # of a class's images, at most
+# Statistics and heads
+MOST_ROWS = 5120  # of an expert. Past it, all but `VALIDATED` are folded into sums.
+VALIDATED = 1024  # images of an expert
+AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
+# The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.
+PRIOR, LEAST_RIDGE = 0.15, 1e-3
+# The share of the noise in a mean of few images that is made up for. The whole of it would give
+# rare classes more of the others' images than of their own.
+RARE_CLASS_ALLOWANCE = 0.75
 
-# Growth
+# The paired test, for growth and adapters alike
+SIGNIFICANT = 1.28  # standard errors
+
+# Growth. Novelty is the log of how much nearer images lie to their own side's other classes.
 FEWEST_TO_GROW = 20
-IMAGES_TO_FIND_NEAREST = 64
-# Novelty is in nats a dimension. Between these two it cannot tell a new domain from new classes
-# or a new camera, and the thresholds below decide.
-FAMILIAR, ALIEN = 0.15, 0.6
-ALIEN_ALONE = 0.9  # for one class, which is unlike even the rest of its domain
-WELL_SERVED = 0.95  # the accuracy from which an expert's features will do for new classes
-# How many times further off than a domain's own images another's lie, by routing features (looks)
-# and by final features (content).
-FAR_IN_LOOKS, FAR_IN_CONTENT, CONTENT_OVER_LOOKS = 1.9, 3, 2.3
-BROAD_CLASSES = 4  # with fewer, those distances must be larger in proportion
+NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
 
-# Whether to train an adapter, and to keep it
+# When to try an adapter
 TUNABLE: AdapterName = "sign-rkr"
 FEWEST_TO_TRAIN = 120
-LARGE_UPDATE = 0.5  # of the expert's images. Trying only then bounds what trials cost in all.
-# The held-out error that leaves room for a gain: more for a first adapter, which is a gamble.
-ROOM_FOR_FIRST, ROOM_FOR_MORE = 0.1, 0.04
-SIGNIFICANT = 1.64  # McNemar's z
+ROOM_TO_GAIN = 0.05  # held-out error
+REGROWN = 1.5  # times the images at the last trial, so all trials cost at most three of the last
+HELD_OUT_ONE_IN = 5  # of a class's pictures, which the adapter is trained without
 
 # Training
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 6, 40, 320
 BATCH = 32
 POOL_BYTES, POOL_IMAGES = 400_000_000, 2560  # of the shared blocks' output, cached at a time
 HIGHEST_RANK = 1024
-AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
-
-# Pseudo-replay
-REPLAYED = 14  # of each batch
-# A mean of fewer images would be too like a picture to keep, and too unlike its class.
-FEWEST_FOR_PROTOTYPE, MOST_FOR_PROTOTYPE = 5, 24
-MOST_PROTOTYPES = 128  # With more classes an expert keeps none, and its adapter stays as it is.
-PROTOTYPE_COVERAGE = 0.75  # of the old classes that an update lacks
-# How often prototypes must be recognised: at the least, and as a share of how often images are.
-LEAST_PROTOTYPE_ACCURACY, RELATIVE_PROTOTYPE_ACCURACY = 0.3, 0.8
-DRIFT_BATCHES, DRIFT_RIDGE = 16, 0.3
 
 
 @dataclass(frozen=True)
@@ -75,3 +62,8 @@ class TrainingOptions:
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**63:
         raise BudwoodError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
+
+
+def check_keep(keep: int | None) -> None:
+    if keep is not None and keep < 0:
+        raise BudwoodError(f"Keep 0 or more pictures of each class, not {keep}.")

@@ -1,65 +1,57 @@
-"""Which expert an image belongs to, by the density of each one's routing features."""
+"""Which experts an image may belong to, told before any of them has run its later blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from budwood.experts.sums import eigh
+from budwood.experts.density import Density
+from budwood.experts.expert import Expert
+from budwood.experts.unknown import remoteness
+from budwood.experts.views import CNN, ROUTING, Features
 
-RANK = 32
-# A fit to n images explains new ones worse by about 1.6/√n nats a dimension. Half of that is
-# given back, or a broad expert would take the images of every small one.
-SMALL_SAMPLE_CREDIT = 0.8
-
-
-@dataclass(frozen=True)
-class Density:
-    """Probabilistic PCA: a linear autoencoder with a likelihood."""
-
-    mean: Tensor  # (width,)
-    scale: Tensor  # (width,): in these units, the variance off the axes is 1
-    axes: Tensor  # (rank, width), orthonormal
-    variances: Tensor  # (rank,), at least 1
-    images: int
-
-    @classmethod
-    def fit(cls, mean: Tensor, scatter: Tensor, images: int) -> Self:
-        width = len(mean)
-        # The floor stands in for the variation that a handful of images cannot show.
-        floor = (0.01 * mean.var() + 1e-8) / images**2
-        covariance = scatter / max(images - 1, 1) + floor * torch.eye(width)
-        scale = (covariance.diagonal() + 0.1 * covariance.diagonal().mean()).sqrt()
-        variances, axes = eigh(covariance / scale / scale[:, None])
-
-        rank = min(RANK, images // 4, width // 4)
-        # The axes were chosen to fit these images, so new ones lie further from them.
-        optimism = ((images + 1) / max(images - 1 - rank, 1)) ** 2
-        noise = (optimism * variances[: width - rank].mean()).clamp(min=1e-4)
-        relative = (variances[width - rank :] / noise).clamp(min=1)
-        return cls(mean, scale * noise.sqrt(), axes.T[width - rank :], relative, images)
-
-    def rounded(self) -> Self:
-        """As it is stored, so that an answer is the same before and after a reload."""
-        return replace(self, axes=self.axes.half().contiguous().float())
-
-    def distances(self, routing: Tensor) -> Tensor:
-        """Squared Mahalanobis distance per dimension: about 1 for the expert's own images."""
-        deviations = (routing - self.mean) / self.scale
-        explained = (deviations @ self.axes.T).square() @ (1 - 1 / self.variances)
-        return ((deviations.square().sum(dim=1) - explained) / len(self.mean)).clamp(min=1e-6)
-
-    def negative_log_likelihood(self, routing: Tensor) -> Tensor:
-        """Nats per dimension under a heavy-tailed density, which one odd image cannot sway."""
-        volume = self.scale.log().mean() + self.variances.log().sum() / (2 * len(self.mean))
-        credit = SMALL_SAMPLE_CREDIT / max(self.images, 8) ** 0.5
-        return self.distances(routing).log() / 2 + volume - credit
+CANDIDATES = 3
+LOOKS = 4  # what a nat a dimension of the density counts for, beside a class's remoteness
+RULED_OUT = 1e9
 
 
-def route(densities: Sequence[Density], routing: Tensor) -> Tensor:
-    """For each image, the index of the density under which it is likeliest."""
-    return torch.stack([density.negative_log_likelihood(routing) for density in densities]).argmin(
-        dim=0
-    )
+class Router:
+    """An expert's cost is low if the image looks like its own, and is near one of its classes.
+
+    Each candidate's `doubt` is then added to its cost, so their heads settle close calls. Only
+    those on the likeliest one's network take part, so an image still passes through it once.
+    """
+
+    def __init__(self, experts: Sequence[Expert]) -> None:
+        self.density = Density.stacked([expert.density for expert in experts])
+        keys = {expert.network.key: place for place, expert in enumerate(experts)}
+        self.networks = torch.tensor([keys[expert.network.key] for expert in experts])
+        # An expert of format 1 has no doubt to compare, so beside one the density decides alone.
+        has_rivals = len(keys) < len(experts) and all(expert.views for expert in experts)
+        self.candidates = min(CANDIDATES, len(experts)) if has_rivals else 1
+        self.directions = self.classes = None
+        if len(experts) > 1 and all(CNN in expert.views for expert in experts):
+            means = [expert.detector.classes[CNN].means for expert in experts]
+            self.directions = F.normalize(torch.cat(means)).T
+            counts = torch.tensor([len(each) for each in means])[:, None]
+            # Each expert's columns of `directions`, its last repeated to fill the row.
+            starts = counts.cumsum(dim=0) - counts
+            self.classes = starts + torch.arange(int(counts.max())).minimum(counts - 1)
+
+    def costs(self, features: Features) -> Tensor:
+        costs = LOOKS * self.density.negative_log_likelihood(features[ROUTING][:, None])
+        if self.directions is not None:
+            cosines = F.normalize(features[CNN]) @ self.directions
+            costs = costs + remoteness(cosines[:, self.classes].amax(dim=2))
+        return costs
+
+    def shortlist(self, features: Features) -> tuple[Tensor, Tensor]:
+        """Each image's candidates, the likeliest first, and their costs."""
+        costs = self.costs(features)
+        leaders = costs.argmin(dim=1, keepdim=True)  # Of equals it takes the first; topk may not.
+        if self.candidates == 1:
+            return leaders, costs.gather(1, leaders)
+        costs = torch.where(self.networks == self.networks[leaders], costs, RULED_OUT)
+        least, candidates = costs.topk(self.candidates, largest=False)
+        return candidates, least

@@ -11,7 +11,6 @@ from budwood.adapters import Adapter
 from budwood.backbones import Backbone, batch_size_for, mixed_precision
 from budwood.experts import augmentation, policy
 from budwood.experts.dataset import Dataset
-from budwood.experts.replay import PseudoReplay
 
 
 class BatchSampler:
@@ -23,13 +22,11 @@ class BatchSampler:
         classes: Sequence[str],
         backbone: Backbone,
         adapter: Adapter,
-        replay: PseudoReplay | None,
         generator: torch.Generator,
     ) -> None:
         self.places = {name: place for place, name in enumerate(classes)}
         self.backbone, self.from_pixels = backbone, adapter.reach == "all"
-        self.replay, self.generator = replay, generator
-        self.fresh = policy.BATCH - policy.REPLAYED if replay else policy.BATCH
+        self.generator = generator
 
         blank = torch.zeros(1, 3, backbone.image_size, backbone.image_size, dtype=torch.uint8)
         capacity = max(
@@ -46,33 +43,12 @@ class BatchSampler:
             if part is not self.part:
                 self._fill(part)
             order = torch.randperm(len(part), generator=self.generator)
-            for rows in order.tensor_split(math.ceil(len(part) / self.fresh)):
-                inputs, targets = self._batch(rows.expand(max(2, len(rows))))  # for BatchNorm
+            for rows in order.tensor_split(math.ceil(len(part) / policy.BATCH)):
+                rows = rows.expand(max(2, len(rows)))  # for BatchNorm
+                inputs, targets = self.inputs[rows].float(), self.targets[rows]
                 if not self.from_pixels:
                     inputs = self.backbone.thin(inputs, self.generator)
                 yield inputs, targets
-
-    def probes(self, batches: int) -> Iterator[Tensor]:
-        """Whole inputs, replayed ones first, on which to compare two adapters."""
-        for _ in range(batches if self.replay else 0):
-            yield self._replayed(policy.BATCH)[0]
-        rows = torch.randperm(len(self.part), generator=self.generator)[
-            : batches * policy.BATCH // 2
-        ]
-        yield from (self.inputs[few].float() for few in rows.split(policy.BATCH))
-
-    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, targets = self.inputs[rows].float(), self.targets[rows]
-        if self.replay is None:
-            return inputs, targets
-        old_inputs, old_targets = self._replayed(policy.REPLAYED)
-        return torch.cat([inputs, old_inputs]), torch.cat([targets, old_targets])
-
-    def _replayed(self, count: int) -> tuple[Tensor, Tensor]:
-        assert self.replay
-        rows = torch.randint(len(self.part), (count,), generator=self.generator)
-        means = torch.stack([self.means[target] for target in self.targets[rows].tolist()])
-        return self.replay.draw(self.inputs[rows].float() - means)
 
     def _fill(self, part: Dataset, stage: str | None = None) -> None:
         self.part, filled = part, 0
@@ -88,10 +64,6 @@ class BatchSampler:
                 self.inputs = inputs.new_empty(len(part), *inputs.shape[1:])
             self.inputs[filled : filled + len(inputs)] = inputs
             filled += len(inputs)
-        self.means = {
-            target: self.inputs[self.targets == target].mean(dim=0)
-            for target in (self.targets.unique().tolist() if self.replay else [])
-        }
 
     @torch.no_grad()
     def _inputs(self, pixels: Tensor) -> Tensor:

@@ -1,156 +1,116 @@
-"""All that is remembered of some images under one adapter. Two lots simply add up."""
+"""All that an expert remembers of its images. Two lots simply add up, in any order."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
-from torch import Tensor
 
-from budwood.experts import holdout
-from budwood.experts.head import RidgeHead
-from budwood.experts.holdout import Rows
-from budwood.experts.router import Density
+from budwood.experts import policy
+from budwood.experts.rows import Block, Quantised, Rows, Status
 from budwood.experts.sums import Sums
+from budwood.experts.views import FINAL, ROUTING
 
-DOMAIN = ""  # the one class that all routing features are summed under
 
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Each image is a row or, once there are too many of those, is folded into the sums."""
 
-@dataclass(frozen=True)
-class SufficientStatistics:
-    """The sums of features by class, for the head, and of routing features, for the density."""
-
-    features: Sums
-    routing: Sums
+    counts: dict[str, int]  # images of each class
+    rows: Rows
+    folded: Mapping[str, Sums] = field(default_factory=dict)  # by view; empty if none is
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        domain = [DOMAIN] * len(rows)
-        return cls(Sums.of(rows.features, rows.labels), Sums.of(rows.routing, domain))
+        return cls(dict(Counter(rows.labels)), rows)._bounded()
 
-    def __add__(self, other: Self) -> "SufficientStatistics":
-        return SufficientStatistics(self.features + other.features, self.routing + other.routing)
+    def __add__(self, other: Self) -> Self:
+        counts = dict(Counter(self.counts) + Counter(other.counts))
+        rows = Rows.joined([self.rows, other.rows])
+        return type(self)(counts, rows, _added(self.folded, other.folded))._bounded()
 
-    def head(self, classes: Sequence[str]) -> RidgeHead:
-        return RidgeHead.solve(self.features.over(classes))
+    def sums(self, view: str) -> Sums:
+        """The sufficient statistics of all the images, in the order of `counts`."""
+        sums = self.rows.sums(view) + self.folded[view] if self.folded else self.rows.sums(view)
+        return sums if view == ROUTING else sums.over(list(self.counts))
 
-    def density(self) -> Density:
-        return Density.fit(self.routing.means[0], self.routing.scatter, self.routing.rows)
+    def folded_counts(self) -> Counter[str]:
+        return Counter(self.counts) - Counter(self.rows.labels)
 
-
-@dataclass(frozen=True)
-class Statistics:
-    """Most images are only in `summed`. The `held` ones join them whenever a head is solved."""
-
-    classes: tuple[str, ...]
-    summed: SufficientStatistics
-    held: Rows
-
-    @classmethod
-    def of(cls, rows: Rows, feature_changes: Tensor, routing_changes: Tensor) -> Self:
-        """The changes are what augmentation did to the rows of some of these images."""
-        held, rest = rows.split(holdout.kept(rows.labelled, Counter(rows.labels)))
-        sums = SufficientStatistics.of(rest)
-        summed = SufficientStatistics(
-            sums.features.widened(feature_changes), sums.routing.widened(routing_changes)
-        )
-        return cls(tuple(dict.fromkeys(rows.labels)), summed, held)
-
-    def __add__(self, other: Self) -> "Statistics":
-        classes = tuple(dict.fromkeys(self.classes + other.classes))
-        return Statistics(classes, self.summed + other.summed, self.held + other.held)._trimmed()
-
-    def _trimmed(self) -> "Statistics":
-        held, released = self.held.split(holdout.kept(self.held.labelled, self.counts))
-        return Statistics(self.classes, self.summed + SufficientStatistics.of(released), held)
-
-    @cached_property
-    def counts(self) -> dict[str, int]:
-        summed = self.summed.features.over(self.classes).counts.tolist()
-        held = Counter(self.held.labels)
-        return {name: int(n) + held[name] for name, n in zip(self.classes, summed, strict=True)}
-
-    @cached_property
-    def validation(self) -> "Validation":
-        samples, spare = self.held.split(holdout.validated(self.held.labelled, self.counts))
-        return Validation(self.classes, self.summed + SufficientStatistics.of(spare), samples)
-
-    def whole(self) -> SufficientStatistics:
-        return self.summed + SufficientStatistics.of(self.held)
-
-    def relabelled(self, before: Rows, labels: Mapping[bytes, str]) -> "Statistics":
-        """With learned images, given under their old labels, moved to these. A class may empty."""
-        _, summed = before.split(set(self.held.digests))
-        held = self.held + summed
-        held = replace(held, labels=[labels.get(d, old) for d, old in held.labelled.items()])
-        classes = tuple(dict.fromkeys([*self.classes, *labels.values()]))
-        taken = SufficientStatistics.of(summed)
-        rest = SufficientStatistics(
-            self.summed.features - taken.features, self.summed.routing - taken.routing
-        )
-        return Statistics(classes, rest, held)._trimmed()
-
-    def only(self, classes: Sequence[str]) -> "Statistics":
-        """Without the other classes' sums and counts. What they added to the scatter stays."""
-        wanted = set(classes)
-        held, gone = self.held.split(
-            {d for d, name in self.held.labelled.items() if name in wanted}
-        )
-        summed = self.summed + SufficientStatistics.of(gone)
-        return Statistics(
-            tuple(classes), replace(summed, features=summed.features.over(classes)), held
+    def is_consistent(self) -> bool:
+        """Whether the rows and sums hold the images that are counted, or some of them."""
+        folded, rows = self.folded_counts(), Counter(self.rows.labels)
+        summed = [sums.counted() for view, sums in self.folded.items() if view != ROUTING]
+        is_whole = all(each <= folded for each in summed) and bool(summed) >= bool(folded)
+        return (
+            is_whole and rows <= Counter(self.counts) and len(self.rows.labelled) == len(self.rows)
         )
 
-    def compact(self) -> "SufficientStatistics":
-        """The sums as they are stored, so that learning goes on alike with or without a reload."""
-        features, routing = self.summed.features.over(self.classes), self.summed.routing
-        return SufficientStatistics(features.symmetric(), routing.over([DOMAIN]).symmetric())
+    def only(self, classes: Collection[str]) -> Self:
+        """Without the other classes. What their folded images added to a scatter stays."""
+        rows, _ = self.rows.split({d for d, name in self.rows.labelled.items() if name in classes})
+        counts = {name: count for name, count in self.counts.items() if name in classes}
+        folded = {
+            view: sums if view == ROUTING else sums.over([c for c in sums.classes if c in counts])
+            for view, sums in self.folded.items()
+        }
+        has_folded = sum(counts.values()) > len(rows)
+        return type(self)(counts, rows, folded if has_folded else {})
+
+    def without(self, images: Rows) -> Self:
+        """Less these learned images, given under their learned labels. A class may go."""
+        _, summed = images.split(set(self.rows.digests))
+        _, rows = self.rows.split(set(images.digests))
+        folded = dict(self.folded)
+        for view, sums in self.folded.items() if summed else ():
+            # An adapter that came after a class's pictures had gone left no final sums of them.
+            lacking = self.folded_counts() - sums.counted() if view == FINAL else Counter()
+            part, _ = summed.split({d for d, name in summed.labelled.items() if not lacking[name]})
+            folded[view] = sums - part.sums(view)
+        counts = dict(Counter(self.counts) - Counter(images.labels))
+        return type(self)(counts, rows, folded).only(counts)
+
+    def relabelled(self, images: Rows, labels: Mapping[bytes, str]) -> Self:
+        """With learned images, given under their learned labels, moved to these."""
+        stored, _ = self.rows.split(set(images.digests))
+        _, summed = images.split(set(stored.digests))
+        return self.without(images) + type(self).of(
+            Rows.joined([stored, summed]).relabelled(labels)
+        )
+
+    def with_final(self, rows: Rows, summed: Sums | None) -> Self:
+        """Under a new adapter, which gave these rows, and this sum for some folded images."""
+        places = {digest: place for place, digest in enumerate(rows.digests)}
+        # -1 is the row of zeros that `renewed` adds, for the images that are now stale.
+        index = torch.tensor([places.get(d, -1) for d in self.rows.digests], dtype=torch.long)
+
+        def renewed(old: Block, new: Block) -> Block:
+            padded = (torch.cat([x, x.new_zeros(1, *x.shape[1:])]) for x in new[FINAL])
+            return {**old, FINAL: Quantised(*(x[index] for x in padded))}
+
+        adapted = replace(
+            self.rows,
+            statuses=torch.where(index < 0, Status.STALE, Status.UNSEEN).byte(),
+            features=renewed(self.rows.features, rows.features),
+            changes=renewed(self.rows.changes, rows.changes),
+        )
+        folded = {**self.folded, FINAL: summed or rows[[]].sums(FINAL)} if self.folded else {}
+        return type(self)(self.counts, adapted, folded)
+
+    def _bounded(self) -> Self:
+        """The rows that stay are each class's share of those that can validate."""
+        if len(self.rows) <= policy.MOST_ROWS:
+            return self
+        is_unseen = (self.rows.statuses == Status.UNSEEN).tolist()
+        parts = self.rows.split(
+            {d for d, ok in zip(self.rows.digests, is_unseen, strict=True) if ok}
+        )
+        order = [d for part in parts for _, d in sorted((r, d) for d, r in part.ranks().items())]
+        staying, leaving = self.rows.split(set(order[: policy.VALIDATED]))
+        sums = {view: leaving.sums(view) for view in leaving.features}
+        return type(self)(self.counts, staying, _added(self.folded, sums))
 
 
-@dataclass(frozen=True)
-class Validation:
-    """Held-out images, with a head and a density made from everything else."""
-
-    classes: tuple[str, ...]
-    training: SufficientStatistics
-    samples: Rows
-
-    @cached_property
-    def density(self) -> Density:
-        return self.training.density()
-
-    @cached_property
-    def feature_density(self) -> Density:
-        sums = self.training.features
-        mean = sums.totals.sum(dim=0) / sums.counts.sum()
-        between_classes = (sums.means - mean) * sums.counts.sqrt()[:, None]
-        return Density.fit(mean, sums.widened(between_classes).scatter, sums.rows)
-
-    @cached_property
-    def outputs(self) -> Tensor:
-        return self.training.head(self.classes).outputs(self.samples.features)
-
-    @cached_property
-    def correct(self) -> dict[bytes, bool]:
-        """Whether each image was labelled right."""
-        right = torch.eq(self.outputs.argmax(dim=1), self.samples.targets(self.classes))
-        return dict(zip(self.samples.digests, right.tolist(), strict=True))
-
-    @property
-    def accuracy(self) -> float | None:
-        if not self.samples or len(self.classes) < 2:
-            return None
-        return sum(self.correct.values()) / len(self.correct)
-
-    def per_class(self) -> dict[str, float]:
-        held = Counter(self.samples.labels)
-        right = Counter(name for d, name in self.samples.labelled.items() if self.correct[d])
-        return {name: right[name] / held[name] for name in self.classes if held[name]}
-
-    def lead_over(self, rival: "Validation") -> float:
-        """McNemar's z on the images that both hold out: above 1.64, luck is unlikely."""
-        pairs = [(ours, rival.correct[d]) for d, ours in self.correct.items() if d in rival.correct]
-        wins, losses = pairs.count((True, False)), pairs.count((False, True))
-        return (wins - losses) / max(wins + losses, 1) ** 0.5
+def _added(a: Mapping[str, Sums], b: Mapping[str, Sums]) -> Mapping[str, Sums]:
+    return {view: a[view] + b[view] for view in a} if a and b else a or b

@@ -1,5 +1,6 @@
 """All that a linear head needs to know of the images it was taught."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,6 +8,8 @@ from typing import Self
 
 import torch
 from torch import Tensor
+
+from budwood.backbones.linear import linear
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,14 @@ class Sums:
         counts = targets.bincount().float()
         totals = features.new_zeros(len(places), features.shape[1]).index_add_(0, targets, features)
         deviations = features - (totals / counts[:, None])[targets]
-        return cls(tuple(places), counts, totals, deviations.T @ deviations, len(labels))
+        return cls(tuple(places), counts, totals, _outer_sum(deviations), len(labels))
 
     @property
     def means(self) -> Tensor:
         return self.totals / self.counts.clamp(min=1)[:, None]
+
+    def counted(self) -> Counter[str]:
+        return Counter(dict(zip(self.classes, map(int, self.counts.tolist()), strict=True)))
 
     def __add__(self, other: Self) -> "Sums":
         classes = tuple(dict.fromkeys(self.classes + other.classes))
@@ -45,8 +51,8 @@ class Sums:
         totals = (self.totals - part.totals) * (counts > 0)[:, None]
         rest = Sums(self.classes, counts, totals, self.scatter, self.rows - part.rows)
         gaps = _gaps(rest, part)
-        # Once an adapter has moved on, the part is only close to what was added, and taking it
-        # out can leave a negative variance.
+        # The part is computed afresh, so it is only close to what was added, and taking it out
+        # can leave a negative variance.
         variances, axes = eigh(self.scatter - part.scatter - gaps.T @ gaps)
         return replace(rest, scatter=axes * variances.clamp(min=0) @ axes.T)
 
@@ -60,12 +66,7 @@ class Sums:
 
     def widened(self, differences: Tensor) -> Self:
         """With these directions counted as variation within a class, which a head then ignores."""
-        return replace(self, scatter=self.scatter.addmm(differences.T, differences))
-
-    def symmetric(self) -> Self:
-        """Exactly so, as it is when stored by its upper triangle."""
-        upper = self.scatter.triu()
-        return replace(self, scatter=upper + upper.triu(1).T)
+        return replace(self, scatter=_outer_sum(differences).add_(self.scatter))
 
 
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,3 +88,8 @@ def _gaps(a: Sums, b: Sums) -> Tensor:
     both = (a.counts > 0) & (b.counts > 0)
     weights = (a.counts * b.counts / (a.counts + b.counts))[both].sqrt()
     return weights[:, None] * (a.means - b.means)[both]
+
+
+def _outer_sum(rows: Tensor) -> Tensor:
+    columns = rows.T.contiguous()
+    return linear(columns, columns, None)

@@ -1,53 +1,93 @@
 """How much stranger an image is than the held-out ones that an expert was taught."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-FEWEST_HELD_OUT = 5
+from budwood.config import FEWEST_FOR_UNKNOWN
+from budwood.experts.sums import Sums
+from budwood.experts.views import CNN, FINAL, Features
+
+# The views that show what an image is of, and how much the distance in each counts.
+CONTENT = {FINAL: 1.0, CNN: 2.0}
 LEAST_SPREAD = 0.02  # of a signal: one that never varies must not make every image strange
+TAIL = 2  # deviations beyond the strangest held-out image, at which the level reaches 1
 
 
-def signals(features: Tensor, means: Tensor, outputs: Tensor, distances: Tensor) -> Tensor:
-    """Three signs of a stranger, a column each. No one of them is enough on every domain."""
-    nearest_class = (F.normalize(features) @ F.normalize(means).T).amax(dim=1)
-    from_class = (1 - nearest_class).clamp(min=1e-6).log()
-    from_one_hot = (outputs.square().sum(dim=1) - 2 * outputs.amax(dim=1) + 1).clamp(min=0).sqrt()
-    return torch.stack([from_class, from_one_hot, distances.log()], dim=1)
+@dataclass(frozen=True)
+class ClassMeans:
+    """In one view, with each feature's deviation within a class."""
+
+    means: Tensor  # (classes, width), rounded to float16
+    deviations: Tensor
+
+    @classmethod
+    def of(cls, sums: Sums) -> Self:
+        variances = sums.scatter.diagonal() / max(1, sums.rows)
+        floor = 0.1 * variances.mean() + 1e-6 * sums.means.square().mean() + 1e-12
+        return cls(sums.means.half().float(), (variances + floor).sqrt())
+
+    def distances(self, features: Tensor) -> Tensor:
+        """Squared and per dimension, to each mean."""
+        centre = self.means.mean(dim=0)
+        x, means = (features - centre) / self.deviations, (self.means - centre) / self.deviations
+        squares = x.square().sum(dim=1, keepdim=True) + means.square().sum(dim=1)
+        return (squares - 2 * x @ means.T) / len(centre)
+
+    def remoteness(self, features: Tensor) -> Tensor:
+        """By the angle to the nearest mean, which means the same in every expert."""
+        return remoteness((F.normalize(features) @ F.normalize(self.means).T).amax(dim=1))
+
+
+def remoteness(cosines: Tensor) -> Tensor:
+    return (1 - cosines).clamp(min=1e-4).log()
+
+
+def signals(distances: Sequence[Tensor], logits: Tensor) -> Tensor:
+    """Signs of a stranger, a column each: it is far from every class, and speaks for none."""
+    nearest = [each.amin(dim=1).clamp(min=1e-3).log() for each in distances]
+    return torch.stack([*nearest, -logits.amax(dim=1)], dim=1)
 
 
 @dataclass(frozen=True)
 class UnknownDetector:
-    directions: Tensor  # (classes, width): the class means, of unit length, rounded to float16
-    usual: Tensor  # each signal's mean on held-out images, then that of their sum
-    spread: Tensor  # their deviations likewise; infinite when there was too little to measure
+    """The level is a conformal rank, which assumes no shape for the taught images' strangeness."""
+
+    classes: Mapping[str, ClassMeans]  # by view, in the order of `CONTENT`
+    usual: Tensor  # each signal's mean on held-out images
+    spread: Tensor
+    knots: Tensor  # their strangeness, rising, with one more at each end; empty if too few
 
     @classmethod
-    def fit(cls, means: Tensor, held_out: Tensor) -> Self:
-        """`held_out` holds the `signals` of images that the head and density had not seen."""
-        directions, images = F.normalize(means).half().float(), len(held_out)
-        if images < FEWEST_HELD_OUT:
-            return cls(directions, torch.zeros(4), torch.full((4,), math.inf))
+    def fit(cls, classes: Mapping[str, ClassMeans], held_out: Tensor) -> Self:
+        """`held_out` has the `signals` of images that the means and the head were made without."""
+        if len(held_out) < FEWEST_FOR_UNKNOWN:
+            ones = torch.ones(len(classes) + 1)
+            return cls(classes, torch.zeros_like(ones), ones, torch.empty(0))
         usual, spread = held_out.mean(dim=0), held_out.std(dim=0).clamp(min=LEAST_SPREAD)
-        strangeness = _combined((held_out - usual) / spread)
-        # A few images understate the spread of the next one; this is Student's allowance.
-        allowance = math.sqrt((images + 1) / (images - 3))
-        total_spread = allowance * strangeness.std(dim=0, keepdim=True).clamp(min=1)
-        usual = torch.cat([usual, strangeness.mean(dim=0, keepdim=True)])
-        return cls(directions, usual, torch.cat([spread, total_spread]))
+        detector = cls(classes, usual, spread, torch.empty(0))
+        ranked = detector._strangeness(held_out).sort().values
+        tail = TAIL * ranked.std().clamp(min=1)
+        return replace(detector, knots=torch.cat([ranked[:1] - tail, ranked, ranked[-1:] + tail]))
 
-    def levels(self, features: Tensor, outputs: Tensor, distances: Tensor) -> Tensor:
+    def levels(self, features: Features, logits: Tensor) -> Tensor:
         """About the share of taught images that look more familiar; 0 if that is not known."""
-        found = signals(features, self.directions, outputs, distances)
-        strangeness = _combined((found - self.usual[:-1]) / self.spread[:-1])
-        levels = torch.special.ndtr((strangeness - self.usual[-1]) / self.spread[-1])
-        return levels * self.spread[-1].isfinite()
+        if not len(self.knots):
+            return torch.zeros_like(logits[:, 0])
+        distances = [means.distances(features[view]) for view, means in self.classes.items()]
+        beyond = self._strangeness(signals(distances, logits))[:, None] - self.knots[:-1]
+        gaps = (self.knots[1:] - self.knots[:-1]).clamp(min=1e-4)
+        return (beyond / gaps).clamp(0, 1).mean(dim=1)
 
+    def narrowed(self, places: Sequence[int]) -> Self:
+        classes = {v: replace(each, means=each.means[places]) for v, each in self.classes.items()}
+        return replace(self, classes=classes)
 
-def _combined(standard: Tensor) -> Tensor:
-    # A broad density finds a narrow domain ordinary, so being close to it is no evidence.
-    return standard[:, 0] + standard[:, 1] + standard[:, 2].clamp(min=0)
+    def _strangeness(self, found: Tensor) -> Tensor:
+        # Far enough out, a linear head is sure of anything, which must not outweigh the distance.
+        standard = ((found - self.usual) / self.spread).clamp(min=-2)
+        return standard @ torch.tensor([*(CONTENT[view] for view in self.classes), 1.0])

@@ -1,17 +1,15 @@
-"""One expert takes one dataset: by addition, and by training its adapter where that pays."""
+"""One expert takes one dataset: by addition, and by training an adapter where that pays."""
 
-from statistics import fmean
-
-from torch import Tensor
-
-from budwood.experts import fitting, policy, replay
+from budwood.experts import fitting, policy
 from budwood.experts.dataset import Dataset
-from budwood.experts.expert import Expert, Lazy, in_memory
+from budwood.experts.expert import Expert
 from budwood.experts.extraction import Extractor
 from budwood.experts.network import PLAIN, Network
+from budwood.experts.pictures import kept_pictures
 from budwood.experts.policy import TUNABLE, TrainingOptions
-from budwood.experts.statistics import Statistics, Validation
+from budwood.experts.solving import Solution, solve
 from budwood.experts.trainer import Trainer
+from budwood.experts.validation import Validation, is_gain
 
 
 class ExpertUpdate:
@@ -27,97 +25,70 @@ class ExpertUpdate:
     ) -> None:
         self.expert, self.network = expert, network
         self.dataset, self.options, self.extractor = dataset, options, extractor
-        self.before = expert.statistics() if expert else None
-        self.known = self.before.counts if self.before else {}
-        self.prototypes = expert.class_prototypes() if expert else {}
-        self.trainer = Trainer(network, self.before, dataset, options)
         wanted = expert.tunable if expert else options.adapter in (None, TUNABLE)
         self.tunable = wanted and bool(network.backbone.layers("later"))
+        self.tried = expert.tried if expert else 0
         self.remarks: list[str] = []
+        self.lacks_pictures = False  # for an adapter that would be worth trying
 
     def run(self, name: str) -> tuple[Expert, Validation]:
         named = self.options.adapter
         if self.expert is None and named is not None and named != PLAIN:
-            network, _ = self.trainer.train(self.trainer.fresh_adapter(named), {})
-            statistics = self._added(network, None)
-        else:
-            network, statistics = self.network, self._added(self.network, self.before)
-            if self._has_room_to_gain(statistics):
-                network, statistics = self._tried(statistics)
-            elif self.expert is None and self.tunable:
-                self.remarks.append("Too few images or mistakes to try an adapter.")
-        if self.expert and named not in (None, network.adapter):
-            self.remarks.append(f"It keeps its {network.adapter} adapter; --refit changes it.")
+            trainer = Trainer(named, self.network, self.dataset, self.options)
+            self.network, solution = self._trained(trainer, self._added())
+        elif self._has_room_to_gain(solution := self._added()):
+            self.network, solution = self._tried(solution)
+        elif self.expert is None and self.tunable:
+            self.remarks.append("Too few images or mistakes to try an adapter.")
+        if self.expert and named not in (None, self.network.adapter):
+            self.remarks.append(f"It keeps its {self.network.adapter} adapter; --refit changes it.")
 
         expert = fitting.fit(
             name,
-            network,
-            statistics,
+            self.network,
+            solution,
             tunable=self.tunable,
+            tried=self.tried,
             index=fitting.extended(self.expert.index if self.expert else {}, self.dataset.labels),
-            prototypes=self._prototypes(statistics.classes),
+            pictures=self.expert.pictures if self.expert else {},
         )
-        return expert, statistics.validation
+        return expert, solution.validation
 
-    def _added(self, network: Network, before: Statistics | None) -> Statistics:
-        statistics = self.extractor.statistics(self.dataset, network)
-        return before + statistics if before else statistics
+    def _added(self) -> Solution:
+        before = self.expert.statistics() if self.expert else None
+        statistics = self.extractor.statistics(self.dataset, self.network)
+        return solve(before + statistics if before else statistics, self.network.views)
 
-    def _has_room_to_gain(self, statistics: Statistics) -> bool:
-        if not self.tunable or self.options.adapter not in (None, TUNABLE):
-            return False
-        dataset, absent = self.dataset, self._absent()
-        if len(absent & self.prototypes.keys()) < policy.PROTOTYPE_COVERAGE * len(absent):
-            return False
-        if len(dataset) < policy.FEWEST_TO_TRAIN or len(dataset.counts) < 2:
-            return False
-        is_large = len(dataset) >= policy.LARGE_UPDATE * sum(self.known.values())
-        if self.network.weights is None:
-            accuracy = self._added(self.network, None).validation.accuracy
-            return is_large and accuracy is not None and 1 - accuracy > policy.ROOM_FOR_FIRST
-        correct = [ok for d, ok in statistics.validation.correct.items() if d in dataset.labels]
-        is_news = is_large or not dataset.counts.keys() <= self.known.keys()
-        if not is_news or correct.count(False) <= policy.ROOM_FOR_MORE * len(correct):
-            return False
-        return not absent or self._recognises_prototypes(statistics, fmean(correct))
+    def _has_room_to_gain(self, current: Solution) -> bool:
+        images, accuracy = sum(current.statistics.counts.values()), current.validation.accuracy
+        return (
+            self.tunable
+            and self.options.adapter in (None, TUNABLE)
+            and images >= max(policy.FEWEST_TO_TRAIN, policy.REGROWN * self.tried)
+            and accuracy is not None
+            and accuracy < 1 - policy.ROOM_TO_GAIN
+        )
 
-    def _absent(self) -> set[str]:
-        """The old classes that the dataset has too few images of to keep in the training."""
-        given, enough = self.dataset.counts, policy.FEWEST_FOR_PROTOTYPE
-        return {name for name, count in self.known.items() if given[name] < min(count, enough)}
-
-    def _recognises_prototypes(self, statistics: Statistics, accuracy: float) -> bool:
-        """If not, each training loses old classes, and drift compensation hides the loss."""
-        needed = max(policy.LEAST_PROTOTYPE_ACCURACY, policy.RELATIVE_PROTOTYPE_ACCURACY * accuracy)
-        if replay.prototype_accuracy(self.dataset, self.network, statistics) >= needed:
-            return True
+    def _tried(self, current: Solution) -> tuple[Network, Solution]:
+        """The better, on held-out images, of the network as it is and under a new adapter."""
+        pictures = self.dataset | kept_pictures(self.expert) if self.expert else self.dataset
+        lacking = current.statistics.counts.keys() - pictures.counts.keys()
+        if lacking or len(pictures) < policy.FEWEST_TO_TRAIN:
+            self.lacks_pictures = True
+            return self.network, current
+        trainer = Trainer(TUNABLE, self.network, pictures, self.options)
+        network, trained = self._trained(trainer, current)
+        new = trained.validation.on(current.validation.digests)
+        old, gains = current.validation.on(new.digests), is_gain(new.gains_over(current.validation))
         self.remarks.append(
-            "Its adapter stays: the images are too few or vary too much to rehearse old classes."
+            f"{'A new' if self.network.weights else 'An'} adapter took accuracy on "
+            f"{len(new.digests):,} held-out images from {old.accuracy or 0:.1%} to "
+            f"{new.accuracy or 0:.1%}. Its scores were "
+            + ("clearly better, so it was kept." if gains else "no clear gain, so it was dropped.")
         )
-        return False
+        return (network, trained) if gains else (self.network, current)
 
-    def _tried(self, current: Statistics) -> tuple[Network, Statistics]:
-        """The better, on held-out images, of the adapter as it is and after training."""
-        is_first = self.network.weights is None
-        adapter = self.trainer.fresh_adapter(TUNABLE) if is_first else self.network.unpack()
-        network, compensated = self.trainer.train(adapter, self.prototypes, current)
-        statistics = self._added(network, compensated)
-        old, new = current.validation, statistics.validation
-        # Drift compensation understates the old classes, so further training has only not to lose.
-        lead = new.lead_over(old)
-        gains = lead > (policy.SIGNIFICANT if is_first else -policy.SIGNIFICANT)
-        kept = "and was kept" if lead > 0 else "which is within noise, and was kept"
-        self.remarks.append(
-            f"{'An adapter' if is_first else 'Training its adapter further'} took held-out "
-            f"accuracy from {old.accuracy:.1%} to {new.accuracy:.1%}, "
-            + (f"{kept}." if gains else "which is not enough, so it was dropped.")
-        )
-        return (network, statistics) if gains else (self.network, current)
-
-    def _prototypes(self, classes: tuple[str, ...]) -> Lazy[dict[str, Tensor]] | None:
-        if not self.tunable or len(classes) > policy.MOST_PROTOTYPES:
-            return None
-        lacking = self.dataset.of_classes(classes - self.prototypes.keys())
-        if fresh := replay.prototypes_of(lacking, self.network.backbone):
-            return in_memory(self.prototypes | fresh)
-        return self.expert.prototypes if self.expert else None
+    def _trained(self, trainer: Trainer, current: Solution) -> tuple[Network, Solution]:
+        self.tried = sum(current.statistics.counts.values())
+        network, statistics = trainer.train(current, self.extractor)
+        return network, solve(statistics, network.views)

@@ -1,21 +1,24 @@
-"""The graph: for each image, the shared blocks and the router, then the chosen expert alone.
+"""The graph: for each image, the frozen views and the router, one network, then a few heads.
 
 Every piece is traced from the code that `predict` runs, for one image. A Scan takes the batch.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
-from torch import Tensor
+from torch import Tensor, nn
 
+from budwood.backbones import Backbone
+from budwood.backbones.companion import companion_of
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts.expert import Expert
-from budwood.experts.router import route
+from budwood.experts.router import Router
+from budwood.experts.views import CNN, FINAL, ROUTING, frozen_features
 from budwood.export.tracing import OPSET, Tracer, Value
 from budwood.progress import Progress, track
 
@@ -48,46 +51,75 @@ def build(experts: Sequence[Expert], progress: Progress) -> ModelProto:
 def _one_image(
     tracer: Tracer, experts: Sequence[Expert], image: Value, progress: Progress
 ) -> Branch:
-    nodes, (pixels, hidden, routing, task) = tracer.trace(
-        partial(_routed, experts), [image], [experts[0].backbone]
+    router, backbone = Router(experts), experts[0].backbone
+    views = sorted({ROUTING, *(view for expert in experts for view in expert.views)} - {FINAL})
+    networks = nn.ModuleList([backbone, *([companion_of(backbone)] if CNN in views else [])])
+    nodes, (pixels, hidden, leader, candidates, costs, *frozen) = tracer.trace(
+        partial(_routed, backbone, router, views), [image], [networks]
     )
 
     def look_up(table: list[int]) -> str:
         name = tracer.name()
         nodes.append(
-            helper.make_node("Gather", [tracer.constant(np.int64(table)), task.name], [name])  # type: ignore[arg-type]
+            helper.make_node("Gather", [tracer.constant(np.int64(table)), leader.name], [name])  # type: ignore[arg-type]
         )
         return name
 
     groups = _groups(experts)
     places = {e.name: (g, m) for g, group in enumerate(groups) for m, e in enumerate(group)}
     group, member = (look_up([places[e.name][column] for e in experts]) for column in (0, 1))
-    networks = [
+    adapted = [
         _features(tracer, alike, pixels, hidden, member)
         for alike in track(groups, "Tracing adapters", len(groups), progress)
     ]
-    later_nodes, (features,) = _choose(tracer, group, networks)
+    later_nodes, (final,) = _choose(tracer, group, adapted)
 
     most = max(len(expert.classes) for expert in experts)
     heads = [
-        tracer.trace(partial(_answered, expert, most), [features, routing])
+        tracer.trace(partial(_answered, expert, most, [FINAL, *views]), [final, *frozen])
         for expert in track(experts, "Tracing heads", len(experts), progress)
     ]
-    head_nodes, answers = _choose(tracer, task.name, heads)
-    return [*nodes, *later_nodes, *head_nodes], [task, *answers]
+    scan, offers = _for_each(tracer, candidates, lambda one: _choose(tracer, one.name, heads))
+    last_nodes, answers = tracer.trace(_settled, [candidates, costs, *offers])
+    return [*nodes, *later_nodes, scan, *last_nodes], answers
 
 
-def _routed(experts: Sequence[Expert], image: Tensor) -> tuple[Tensor, ...]:
-    backbone, pixels = experts[0].backbone, image.permute(2, 0, 1)[None]
+def _routed(
+    backbone: Backbone, router: Router, views: Sequence[str], image: Tensor
+) -> tuple[Tensor, ...]:
+    pixels = image.permute(2, 0, 1)[None]
     hidden = backbone.shared(pixels)
-    routing = backbone.summary(hidden)
-    return pixels, hidden, routing, route([expert.density for expert in experts], routing)[0]
+    frozen = frozen_features(backbone, pixels, hidden, views)
+    candidates, costs = (each[0] for each in router.shortlist(frozen))
+    return pixels, hidden, candidates[0], candidates, costs, *(frozen[view] for view in views)
 
 
-def _answered(expert: Expert, most: int, features: Tensor, routing: Tensor) -> tuple[Tensor, ...]:
-    scores, level = (result[0] for result in expert.answer(features, routing))
-    padded = F.pad(scores, (0, most - len(expert.classes)))
-    return scores.argmax(dim=0), padded, level > 1 - DEFAULT_UNKNOWN_RATE, level
+def _answered(
+    expert: Expert, most: int, views: Sequence[str], *features: Tensor
+) -> tuple[Tensor, ...]:
+    verdict = expert.answer(dict(zip(views, features, strict=True)))
+    scores, level = verdict.probabilities[0], verdict.unknown_level[0]
+    return verdict.doubt[0], F.pad(scores, (0, most - len(expert.classes))), level
+
+
+def _settled(
+    candidates: Tensor, costs: Tensor, doubts: Tensor, *answers: Tensor
+) -> tuple[Tensor, ...]:
+    best = (costs + doubts).argmin(dim=0, keepdim=True)
+    task, scores, level = (each.index_select(0, best)[0] for each in (candidates, *answers))
+    return task, scores.argmax(dim=0), scores, level > 1 - DEFAULT_UNKNOWN_RATE, level
+
+
+def _for_each(
+    tracer: Tracer, items: Value, branch: Callable[[Value], Branch]
+) -> tuple[NodeProto, list[Value]]:
+    """A Scan along the first axis, which stacks the branch's outputs."""
+    item = Value(tracer.name(), items.example[0])
+    nodes, results = branch(item)
+    outputs = [Value(tracer.name(), torch.stack([r.example] * len(items.example))) for r in results]
+    body = _subgraph(tracer, nodes, results, [_declare(item)])
+    names = [output.name for output in outputs]
+    return helper.make_node("Scan", [items.name], names, body=body, num_scan_inputs=1), outputs
 
 
 def _groups(experts: Sequence[Expert]) -> list[list[Expert]]:

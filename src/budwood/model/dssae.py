@@ -34,6 +34,7 @@ class DSSAEMethod(Method):
         "teach": "A {method} model learns from streams only. Leave out --teach.",
         "share": "A {method} model's experts are no tasks, so it has no task files.",
         "export": "Only a model of the experts method can be exported, not a {method} one.",
+        "keep": "A {method} model keeps pictures in its buffer alone. Leave out --keep.",
     }
     batch_size = 256
 

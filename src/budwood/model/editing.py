@@ -20,6 +20,7 @@ def rename(repository: Repository, old: str, new: str, task: str | None) -> int:
 
 def forget(repository: Repository, label: str | None, task: str | None) -> int:
     with repository.transaction() as transaction:
+        transaction.purges = True
         if label is not None:
             transaction.method.forget(label, _holder(transaction, label, task).name)
             transaction.save(f"forgot the class '{label}'")

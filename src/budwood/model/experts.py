@@ -103,6 +103,10 @@ class ExpertsMethod(Method):
     def seen_images(self) -> set[bytes]:
         return {digest for e in self.ensemble.experts.values() for digest in e.seen_images()}
 
+    def keep_pictures(self, most: int) -> None:
+        self.ensemble.keep = most
+        learning.EnsembleUpdate(self.ensemble).keep_pictures(Dataset.of([], []))
+
     def check_stream(self, task: str | None) -> None:
         if task is not None and task in self.ensemble.experts:
             self.ensemble.experts[task].require_sums()

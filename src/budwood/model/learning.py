@@ -33,6 +33,7 @@ def learn(
     *,
     skip_bad: bool,
     refit: bool,
+    keep: int | None,
     value_range: Range | None,
     ray: str | None,
 ) -> Update:
@@ -55,6 +56,8 @@ def learn(
     dataset = Dataset(found.labels, read, repository.progress)
     start = Start(first_images, preprocessing, options.seed)
     with repository.transaction(start) as transaction:
+        if keep is not None:
+            transaction.method.keep_pictures(keep)
         ensemble = transaction.method.stored_ensemble("learn").ensemble
         update = EnsembleUpdate(ensemble, extract if ray is None else _extract_on(ray, transaction))
         outcome = (update.refit if refit else update.learn)(dataset, task, options)

@@ -19,7 +19,7 @@ from budwood.store import BackboneRecord, Contents, Manifest
 from budwood.store.ensemble import StoredEnsemble
 
 # What only a method with a `StoredEnsemble` can do.
-Ability = Literal["learn", "teach", "share", "export"]
+Ability = Literal["learn", "teach", "share", "export", "keep"]
 
 
 class Start(NamedTuple):
@@ -99,6 +99,10 @@ class Method(ABC):
 
     def fix_threshold(self, threshold: float) -> None:  # noqa: B027
         """Grow at this threshold, for a method that has one."""
+
+    def keep_pictures(self, most: int) -> None:
+        """From now on keep this many of each class."""
+        self.require("keep")
 
     def finish(self) -> None:  # noqa: B027
         """No more is coming for now, so be ready to answer for all that came."""

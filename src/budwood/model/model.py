@@ -25,7 +25,7 @@ from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
 from budwood.data.splits import is_training
 from budwood.errors import BudwoodError, DataError
-from budwood.experts.policy import TrainingOptions
+from budwood.experts.policy import TrainingOptions, check_keep
 from budwood.model import editing, evaluation, learning, sharding, sharing, watching
 from budwood.model.prediction import PredictionOptions, Predictor
 from budwood.model.repository import Repository
@@ -73,6 +73,7 @@ class Model:
         seed: int = 0,
         skip_bad: bool = False,
         refit: bool = False,
+        keep: int | None = None,
         range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
@@ -85,8 +86,10 @@ class Model:
         `data` is a folder, archive, table or torch data set, or else a sequence of paths, PIL
         images or arrays that goes with `labels`. `images` is the folder of a table's images,
         `range` the values that deep images are scaled from, and `ray` a cluster's address.
+        From `keep` on, the model keeps that many pictures of each class, to train adapters on.
         """
         self.flush()
+        check_keep(keep)
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
         source, columns = data, columns.given(images, encoding)
         if not isinstance(source, Source):  # as the server's uploads are
@@ -101,6 +104,7 @@ class Model:
                 options,
                 skip_bad=skip_bad,
                 refit=refit,
+                keep=keep,
                 value_range=range,
                 ray=ray,
             )
@@ -114,6 +118,7 @@ class Model:
         seed: int = 0,
         skip_bad: bool = False,
         threshold: float | None = None,
+        keep: int | None = None,
         range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
@@ -127,7 +132,7 @@ class Model:
         self.flush()
         columns = columns.given(images, encoding)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
-        stream = Stream(self._repository, _task_name(task), seed, threshold)
+        stream = Stream(self._repository, _task_name(task), seed, threshold, keep)
         return stream.run(source, skip_bad, range)
 
     def watch(
@@ -137,6 +142,7 @@ class Model:
         task: str | None = None,
         seed: int = 0,
         threshold: float | None = None,
+        keep: int | None = None,
         range: Range | None = None,
         stop: threading.Event | None = None,
     ) -> Iterator[Update]:
@@ -144,7 +150,7 @@ class Model:
         self.flush()
         stop = stop or threading.Event()
         return watching.watch(
-            self._repository, folder, _task_name(task), seed, threshold, range, stop
+            self._repository, folder, _task_name(task), seed, threshold, keep, range, stop
         )
 
     def observe(
@@ -154,6 +160,7 @@ class Model:
         *,
         task: str | None = None,
         seed: int = 0,
+        keep: int | None = None,
         range: Range | None = None,
     ) -> list[Update]:
         """Take the next images of a stream, and return the updates that they set off, often none.
@@ -244,7 +251,7 @@ class Model:
             PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate)
         )
         source = open_unlabelled(inputs, columns=columns.given(images, encoding))
-        for note in source.notes:
+        for note in [*source.notes, *predictor.notes()]:
             logging.getLogger("budwood").info(note)
         decoded = decode(source, self._repository.preprocessing(predictor.opened.manifest))
         records = (
@@ -306,11 +313,20 @@ class Model:
         self.flush()
         return self._repository.folder.undo(checksum, self._repository.progress).revision
 
-    def pack(self, file: str | os.PathLike[str], *, task: str, with_sums: bool = False) -> None:
+    def pack(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        task: str,
+        with_sums: bool = False,
+        with_pictures: bool = False,
+    ) -> None:
         """Write one task as one file. Only with its sums can it learn more in another model."""
         self.flush()
         path, name = expanded(file), _task_name(task)
-        self._repository.folder.reading(lambda model: sharing.pack(model, path, name, with_sums))
+        self._repository.folder.reading(
+            lambda model: sharing.pack(model, path, name, with_sums, with_pictures)
+        )
 
     def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
         """Take in a packed task, under the name `task` if given, and return the revision.

@@ -1,6 +1,6 @@
 """Decoded images to predictions, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -47,6 +47,10 @@ class Predictor:
     def batch_size(self) -> int:
         return self.options.batch_size or self.opened.method.batch_size
 
+    def notes(self) -> Iterator[str]:
+        task = self.options.task
+        return unknown_notes(self.opened.manifest, None if task is None else [task])
+
     def predict(
         self, images: Iterable[Decoded]
     ) -> Iterator[tuple[Decoded, Prediction | Unreadable]]:
@@ -79,8 +83,16 @@ class Predictor:
             answer.expert,
             unknown,
             top,
+            answer.unknown_level,
             notes=list(image.notes),
         )
+
+
+def unknown_notes(manifest: Manifest, tasks: Container[str] | None = None) -> Iterator[str]:
+    experts = manifest.contents.experts if manifest.backbone else []
+    asked = (expert for expert in experts if tasks is None or expert.name in tasks)
+    if off := [expert.name for expert in asked if not expert.marks_unknown]:
+        yield f"`unknown` is off for {listed(off)}, with too few images to tell a stranger by."
 
 
 def require_classes(manifest: Manifest, task: str | None) -> None:

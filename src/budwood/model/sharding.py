@@ -48,7 +48,9 @@ def extract_on(address: str, model: Manifest, dataset: Dataset, network: Network
         ({digest: dataset.labels[digest] for digest in digests}, pixels.numpy())
         for digests, pixels in dataset.batches(length)
     )
-    work = partial(shard_statistics, model, network.adapter, network.weights, network.base)
+    work = partial(
+        shard_statistics, model, network.views, network.adapter, network.weights, network.base
+    )
 
     def parts() -> Iterator[Statistics]:
         stage, done = "Learning images on the cluster", 0
@@ -78,13 +80,18 @@ def portable(manifest: Manifest, method: Method) -> Manifest:
 
 
 def shard_statistics(
-    model: Manifest, adapter: str, weights: Packed | None, base: Packed | None, shard: Shard
+    model: Manifest,
+    views: tuple[str, ...],
+    adapter: str,
+    weights: Packed | None,
+    base: Packed | None,
+    shard: Shard,
 ) -> Statistics:
     backbone, (labels, pixels) = restored(model).backbone, shard
     assert backbone is not None
     images = dict(zip(labels, torch.tensor(pixels), strict=True))
     dataset = Dataset.held_in_memory(images, labels, silent)
-    return extract(dataset, Network(backbone, adapter, weights, base))
+    return extract(dataset, Network(backbone, views, adapter, weights, base))
 
 
 def shard_predictions(

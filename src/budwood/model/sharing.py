@@ -13,6 +13,10 @@ from budwood.backbones import Backbone
 from budwood.config import PATCHES
 from budwood.data.pixels import SIXTEEN_BITS
 from budwood.errors import BackboneError, DataError, ModelError
+from budwood.experts.density import Density
+from budwood.experts.router import Router
+from budwood.experts.solving import solve
+from budwood.experts.views import ROUTING
 from budwood.extras import require_extra
 from budwood.model.method import Method
 from budwood.model.prediction import require_classes, require_task
@@ -37,12 +41,15 @@ def export(repository: Repository, folder: Path, task: str | None) -> None:
     write(chosen, repository.preprocessing(manifest), folder, repository.progress)
 
 
-def pack(manifest: Manifest, path: Path, task: str | None, with_sums: bool) -> None:
+def pack(
+    manifest: Manifest, path: Path, task: str | None, with_sums: bool, with_pictures: bool
+) -> None:
     METHODS[manifest.method].require("share")
     if task is None:
         raise ModelError("Name the task to pack.")
     require_task(manifest, task)
     record = next(expert for expert in manifest.contents.experts if expert.name == task)
+    record, with_sums = record if with_pictures else record.keeping(()), with_sums or with_pictures
     if with_sums and not record.learning:
         raise ModelError(f"The task '{task}' was added without its sums, so it has none to pack.")
     if path.exists() and not (path.is_file() and is_task_file(path)):
@@ -85,7 +92,9 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
             _check_fit(host, guest)  # again, as another writer may have come between
             experts = [*host.contents.experts, *guest.contents.experts]
             shared = guest.contents.shared | host.contents.shared
-            contents = host.contents.model_copy(update={"experts": experts, "shared": shared})
+            keep = host.contents.keep or guest.contents.keep
+            update = {"experts": experts, "shared": shared, "keep": keep}
+            contents = host.contents.model_copy(update=update)
             fields: dict[str, object] = {
                 "revision": host.revision + 1,
                 "summary": guest.summary,
@@ -121,15 +130,15 @@ def _try_out(guest: Manifest, backbone: Backbone) -> None:
     stored = StoredEnsemble(backbone, guest.contents)
     stored.check_files()
     (expert,) = stored.ensemble.experts.values()
-    features, routing = expert.network.embed(probe(backbone))
-    results = [*expert.answer(features, routing), expert.density.negative_log_likelihood(routing)]
+    features = expert.network.embed(probe(backbone))
+    results = [*expert.answer(features), Router([expert]).costs(features)]
     if expert.can_learn:
         statistics = expert.statistics()
-        if statistics.counts != expert.classes:
+        if not statistics.is_consistent():
             raise ModelError("its sums do not count the images that its header does")
-        whole = statistics.whole()
-        head, density = whole.head(statistics.classes), whole.density()
-        results += [head.bias, density.negative_log_likelihood(routing)]
+        head = solve(statistics, expert.network.views).head
+        density = Density.fit(statistics.sums(ROUTING))
+        results += [head.logits(features), density.negative_log_likelihood(features[ROUTING])]
     if not all(result.isfinite().all() for result in results):
         raise ModelError("its answers are not finite")
 

@@ -11,7 +11,7 @@ from budwood.data import Decoded, Preprocessing, Range, Source, chunk_length, de
 from budwood.data.surveying import class_notes
 from budwood.errors import DataError
 from budwood.experts.answers import Outcome
-from budwood.experts.policy import check_seed
+from budwood.experts.policy import check_keep, check_seed
 from budwood.model.bookmarks import RowReader
 from budwood.model.method import Start, batch_of
 from budwood.model.repository import Repository
@@ -31,6 +31,7 @@ class Stream:
     task: str | None
     seed: int
     threshold: float | None = None
+    keep: int | None = None
     outcome: Outcome = field(default_factory=Outcome)
     skipped: int = 0
     image_notes: ImageNotes = field(default_factory=ImageNotes, compare=False)
@@ -40,7 +41,10 @@ class Stream:
     def __post_init__(self) -> None:
         """Refuses now what does not depend on the images."""
         check_seed(self.seed)
+        check_keep(self.keep)
         self.repository.check()
+        if self.keep is not None:
+            self.repository.method_type().require("keep")
         if not self.repository.method_type().has_tasks:
             self.task = None
         if self.repository.folder.exists():
@@ -59,7 +63,7 @@ class Stream:
         start = Start(first_images, preprocessing, self.seed)
         with self.repository.transaction(start) as transaction:
             reader = self._resumed(transaction, source, preprocessing)
-            self._fix_threshold(transaction)
+            self._apply_settings(transaction)
             while True:
                 rows = reader.rows
                 chunk, fault = reader.take(length, skip_bad)
@@ -86,7 +90,7 @@ class Stream:
         usable = [image for image in images if not image.error]
         start = Start(lambda: batch_of(usable), preprocessing, self.seed)
         with self.repository.transaction(start) as transaction:
-            self._fix_threshold(transaction)
+            self._apply_settings(transaction)
             new = transaction.method.unwatched(images) if watched else images
             self.outcome.already_learned += len(images) - len(new)
             self._take(transaction, new)
@@ -115,9 +119,11 @@ class Stream:
         )
         return RowReader(images, self.task)
 
-    def _fix_threshold(self, transaction: Transaction) -> None:
+    def _apply_settings(self, transaction: Transaction) -> None:
         if self.threshold is not None:
             transaction.method.fix_threshold(self.threshold)
+        if self.keep is not None:
+            transaction.method.keep_pictures(self.keep)
 
     def _take(self, transaction: Transaction, chunk: Sequence[Decoded]) -> None:
         for image in chunk:

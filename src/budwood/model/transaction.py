@@ -11,6 +11,7 @@ class Transaction:
         self.folder, self.method = folder, method
         self.basis = basis  # revision 0 before a model's first
         self.saved = basis
+        self.purges = False  # whether earlier revisions lose the pictures that this one drops
         self._amendments: dict[str, Any] = {}
 
     def amend(self, **fields: Any) -> None:
@@ -27,5 +28,6 @@ class Transaction:
         if not is_empty_start and (is_mended or changed.checksum != self.saved.checksum):
             place = {"revision": self.basis.revision + 1, "summary": summary, "bookmark": bookmark}
             manifest = Manifest.model_validate(dict(changed) | place)  # as it will be when read
-            self.folder.commit(manifest)
+            keeps_fewer = manifest.contents.keep < self.basis.contents.keep
+            self.folder.commit(manifest, purge=self.purges or keeps_fewer)
             self.saved = manifest

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from budwood.experts.answers import Outcome
+from budwood.model.prediction import unknown_notes
 from budwood.model.transaction import Transaction
 from budwood.results import Update
 from budwood.store import Contents
@@ -29,13 +30,14 @@ def report(
         taken[decision.expert] += decision.images
     only = names[0] if len(names) == 1 else task
     expert = taken.most_common(1)[0][0] if taken else only
-    accuracies = {decision.expert: decision.holdout_accuracy for decision in outcome.decisions}
+    last = {decision.expert: decision for decision in outcome.decisions}.get(expert or "")
     known = set(before.contents.classes(task))
     if after.value_range and (not before.revision or not before.value_range):
         scale = f"The model scales images of more than 8 bits from {spanned(after.value_range)}."
         notes = [*notes, scale]
     if after is not before:
-        notes = [*notes, *_warnings(before.contents, after.contents)]
+        notes = [*notes, *filter(None, outcome.notes.values()), *unknown_notes(after, taken)]
+        notes += _warnings(before.contents, after.contents)
     return Update(
         revision=after.revision,
         expert=expert,
@@ -45,10 +47,14 @@ def report(
         relabelled=outcome.relabelled,
         classes_added=[name for name in after.contents.classes(task) if name not in known],
         skipped=skipped,
-        holdout_accuracy=accuracies.get(expert or ""),
+        holdout_accuracy=last.holdout_accuracy if last else None,
         holdout_per_class=outcome.per_class.get(expert or "", {}),
         events=outcome.decisions,
         notes=list(notes),
+        holdout_images=last.holdout_images if last else 0,
+        holdout_interval=last.holdout_interval if last else None,
+        kept=sum(len(each.pictures()) for each in after.contents.experts),
+        saved=after is not before,
     )
 
 

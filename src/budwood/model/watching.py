@@ -18,11 +18,12 @@ def watch(
     task: str | None,
     seed: int,
     threshold: float | None,
+    keep: int | None,
     value_range: Range | None,
     stop: threading.Event,
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
-    Stream(repository, task, seed, threshold)  # refuses bad settings now
+    Stream(repository, task, seed, threshold, keep)  # refuses bad settings now
     if value_range is not None:
         Preprocessing(1).with_range(value_range)
     polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
@@ -38,7 +39,7 @@ def watch(
                 return
             images = list(decode(waiting[:length], preprocessing))
             del waiting[:length]
-            stream = Stream(repository, task, seed, threshold)
+            stream = Stream(repository, task, seed, threshold, keep)
             yield stream.run_once(images, preprocessing, watched=True)
 
     def updates() -> Iterator[Update]:

@@ -3,6 +3,7 @@
 Files name a class by its index, so that renaming one rewrites none of them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +12,13 @@ import torch
 from torch import Tensor
 
 from budwood.config import DIGEST_BYTES
-from budwood.experts.head import RidgeHead
-from budwood.experts.holdout import Rows
-from budwood.experts.router import Density
-from budwood.experts.statistics import DOMAIN
+from budwood.experts.density import Density
+from budwood.experts.format_one import HeldImages, NormalDetector, RidgeHead
+from budwood.experts.head import Head
+from budwood.experts.rows import DOMAIN, Quantised, Rows
 from budwood.experts.sums import Sums
-from budwood.experts.unknown import UnknownDetector
+from budwood.experts.unknown import CONTENT, ClassMeans, UnknownDetector
+from budwood.experts.views import FINAL, ROUTING
 
 Tensors = Mapping[str, Tensor]
 Classes = Sequence[str]
@@ -34,34 +36,98 @@ def _as_they_are(tensors: Tensors, _: Classes) -> Tensors:
     return tensors
 
 
-def _encode_head(head: RidgeHead, _: Classes) -> Tensors:
-    factors = torch.tensor([head.unit, head.inverse_temperature])
-    return {"weights": head.weights.half(), "bias": head.bias, "factors": factors}
+def _flat(by_view: Mapping[str, Tensors]) -> dict[str, Tensor]:
+    return {f"{view}.{name}": x for view, own in by_view.items() for name, x in own.items()}
 
 
-def _decode_head(tensors: Tensors, _: Classes) -> RidgeHead:
-    unit, inverse_temperature = tensors["factors"].tolist()
-    return RidgeHead(tensors["weights"].float(), unit, tensors["bias"], inverse_temperature)
+def _by_view(tensors: Tensors) -> dict[str, dict[str, Tensor]]:
+    """In the order of their names, since a file's own order may vary."""
+    views: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for view, dot, name in (path.partition(".") for path in sorted(tensors)):
+        if dot:
+            views[view][name] = tensors[f"{view}.{name}"]
+    return views
+
+
+def _encode_head(head: Head, _: Classes) -> Tensors:
+    views = {
+        view: {"centre": centre, "weights": head.weights[view].half(), "unit": head.units[view]}
+        for view, centre in head.centres.items()
+    }
+    return _flat(views) | {"bias": head.bias}
+
+
+def _decode_head(tensors: Tensors, _: Classes) -> Head:
+    views = _by_view(tensors).items()
+    parts = ({v: own[name].float() for v, own in views} for name in ("centre", "weights", "unit"))
+    centres, weights, units = parts
+    return Head(centres, weights, units, tensors["bias"])
 
 
 def _encode_density(density: Density, _: Classes) -> Tensors:
-    return vars(density) | {"axes": density.axes.half(), "images": torch.tensor(density.images)}
+    return vars(density) | {"axes": density.axes.half()}
 
 
 def _decode_density(tensors: Tensors, _: Classes) -> Density:
-    mean, scale, variances = tensors["mean"], tensors["scale"], tensors["variances"]
-    return Density(mean, scale, tensors["axes"].float(), variances, int(tensors["images"]))
+    return Density(**{**tensors, "axes": tensors["axes"].float()})
 
 
 def _encode_detector(detector: UnknownDetector, _: Classes) -> Tensors:
-    return vars(detector) | {"directions": detector.directions.half()}
+    views = {v: vars(own) | {"means": own.means.half()} for v, own in detector.classes.items()}
+    return _flat(views) | {name: getattr(detector, name) for name in ("usual", "spread", "knots")}
 
 
 def _decode_detector(tensors: Tensors, _: Classes) -> UnknownDetector:
-    return UnknownDetector(tensors["directions"].float(), tensors["usual"], tensors["spread"])
+    views = _by_view(tensors)
+    classes = {
+        view: ClassMeans(views[view]["means"].float(), views[view]["deviations"])
+        for view in CONTENT
+        if view in views
+    }
+    return UnknownDetector(classes, tensors["usual"], tensors["spread"], tensors["knots"])
 
 
-def _encode_sums(sums: Sums, _: Classes) -> Tensors:
+def _encode_rows(rows: Rows, classes: Classes) -> Tensors:
+    changed = sum(steps for _, steps in rows.changes.values()).nonzero()[:, 0]  # type: ignore[union-attr]
+    views = {
+        view: own._asdict()
+        | {f"change_{name}": x[changed] for name, x in rows.changes[view]._asdict().items()}
+        for view, own in rows.features.items()
+    }
+    labels = _encode_labels(rows.labelled, classes)
+    return {**labels, **_flat(views), "statuses": rows.statuses, "changed": changed.int()}
+
+
+def _decode_rows(tensors: Tensors, classes: Classes) -> Rows:
+    features, changes = {}, {}
+    for view, own in _by_view(tensors).items():
+        features[view] = Quantised(own["codes"], own["steps"])
+        changes[view] = Quantised(*map(torch.zeros_like, features[view]))
+        changes[view].codes[tensors["changed"]] = own["change_codes"]
+        changes[view].steps[tensors["changed"]] = own["change_steps"]
+    return Rows(*_digests_and_labels(tensors, classes), tensors["statuses"], features, changes)
+
+
+def _encode_folded(folded: Mapping[str, Sums], classes: Classes) -> Tensors:
+    views = {ROUTING: _encode_sums(folded[ROUTING].over([DOMAIN]))}
+    for view in folded.keys() - {ROUTING}:
+        counts = folded[view].counted()
+        places = [place for place, name in enumerate(classes) if counts[name] > 0]
+        views[view] = _encode_sums(folded[view].over([classes[place] for place in places]))
+        views[view]["targets"] = torch.tensor(places, dtype=torch.int32)
+    return _flat(views)
+
+
+def _decode_folded(tensors: Tensors, classes: Classes) -> Mapping[str, Sums]:
+    def names(view: str) -> Classes:
+        if view == ROUTING:
+            return [DOMAIN]
+        return [classes[place] for place in tensors[f"{view}.targets"].tolist()]
+
+    return {view: _decode_sums(own, names(view)) for view, own in _by_view(tensors).items()}
+
+
+def _encode_sums(sums: Sums) -> dict[str, Tensor]:
     scatter, rows = sums.scatter[_upper(len(sums.scatter))], torch.tensor(sums.rows)
     return {"counts": sums.counts, "totals": sums.totals, "scatter": scatter, "rows": rows}
 
@@ -72,29 +138,38 @@ def _decode_sums(tensors: Tensors, classes: Classes) -> Sums:
     return Sums(tuple(classes), counts, totals, upper + upper.triu(1).T, int(tensors["rows"]))
 
 
-def _encode_rows(rows: Rows, classes: Classes) -> Tensors:
-    labels = _encode_labels(rows.labelled, classes, torch.int64)
-    return {**labels, "features": rows.features, "summaries": rows.routing}
+def _encode_ridge_head(head: RidgeHead, _: Classes) -> Tensors:
+    factors = torch.tensor([head.unit, head.inverse_temperature])
+    return {"weights": head.weights.half(), "bias": head.bias, "factors": factors}
 
 
-def _decode_rows(tensors: Tensors, classes: Classes) -> Rows:
-    return Rows(*_digests_and_labels(tensors, classes), tensors["features"], tensors["summaries"])
+def _decode_ridge_head(tensors: Tensors, _: Classes) -> RidgeHead:
+    unit, inverse_temperature = tensors["factors"].tolist()
+    return RidgeHead(tensors["weights"].float(), unit, tensors["bias"], inverse_temperature)
 
 
-def _encode_prototypes(prototypes: Tensors, classes: Classes) -> Tensors:
-    return {str(at): prototypes[name] for at, name in enumerate(classes) if name in prototypes}
+def _encode_normal_detector(detector: NormalDetector, _: Classes) -> Tensors:
+    return vars(detector) | {"directions": detector.directions.half()}
 
 
-def _decode_prototypes(tensors: Tensors, classes: Classes) -> Tensors:
-    return {classes[int(at)]: prototype for at, prototype in tensors.items()}
+def _decode_normal_detector(tensors: Tensors, _: Classes) -> NormalDetector:
+    return NormalDetector(tensors["directions"].float(), tensors["usual"], tensors["spread"])
 
 
-def _encode_labels(
-    labels: Mapping[bytes, str], classes: Classes, dtype: torch.dtype = torch.int32
-) -> Tensors:
+def _decode_held(tensors: Tensors, classes: Classes) -> HeldImages:
+    digests, labels = _digests_and_labels(tensors, classes)
+    features = {FINAL: tensors["features"], ROUTING: tensors["summaries"]}
+    return HeldImages(digests, labels, features)
+
+
+def _never_written(part: object, _: Classes) -> Tensors:
+    raise AssertionError("An expert of format 1 that learns is saved in format 2.")
+
+
+def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
     places = {name: place for place, name in enumerate(classes)}
     digests = np.frombuffer(b"".join(labels), np.uint8).reshape(-1, DIGEST_BYTES)
-    targets = torch.tensor([places[label] for label in labels.values()], dtype=dtype)
+    targets = torch.tensor([places[label] for label in labels.values()], dtype=torch.int32)
     return {"digests": torch.tensor(digests), "targets": targets}
 
 
@@ -114,15 +189,21 @@ def _upper(width: int) -> Tensor:
 
 # By the path of each role in roles.py.
 CODECS = {
-    "inference/head": Codec("head", _encode_head, _decode_head),
+    "inference/heads": Codec("head", _encode_head, _decode_head),
+    "inference/detector": Codec("detector", _encode_detector, _decode_detector),
     "inference/descriptor": Codec("density", _encode_density, _decode_density),
-    "inference/unknown": Codec("detector", _encode_detector, _decode_detector),
     "inference/adapter": Codec("weights", _as_they_are, _as_they_are),
-    "learning/features": Codec("feature_sums", _encode_sums, _decode_sums),
-    "learning/summaries": Codec(
-        "routing_sums", _encode_sums, lambda tensors, _: _decode_sums(tensors, [DOMAIN])
-    ),
-    "learning/held": Codec("held_out", _encode_rows, _decode_rows),
-    "learning/sketches": Codec("prototypes", _encode_prototypes, _decode_prototypes),
+    "learning/rows": Codec("rows", _encode_rows, _decode_rows),
+    "learning/folded": Codec("folded", _encode_folded, _decode_folded),
+    "learning/picture": Codec("pictures", lambda x, _: {"jpeg": x}, lambda x, _: x["jpeg"]),
     "ledger/": Codec("index", _encode_labels, _decode_labels),
+    # Only in format 1.
+    "inference/head": Codec("head", _encode_ridge_head, _decode_ridge_head),
+    "inference/unknown": Codec("detector", _encode_normal_detector, _decode_normal_detector),
+    "learning/features": Codec("feature_sums", _never_written, _decode_sums),
+    "learning/summaries": Codec(
+        "routing_sums", _never_written, lambda tensors, _: _decode_sums(tensors, [DOMAIN])
+    ),
+    "learning/held": Codec("held", _never_written, _decode_held),
+    "learning/sketches": Codec("prototypes", _never_written, _as_they_are),
 }

@@ -28,6 +28,7 @@ def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
         experts=[_describe_expert(expert) for expert in current.contents.experts],
         shared_bytes=sum(file.size for file in current.contents.shared.values()),
         revisions=[RevisionInfo(each.revision, each.summary, each.checksum) for each in revisions],
+        keep=current.contents.keep,
     )
 
 
@@ -41,4 +42,6 @@ def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
         adapter_bytes=adapter.size if adapter else 0,
         inference_bytes=sum(file.size for file in expert.inference.values()),
         learning_bytes=sum(file.size for file in (*expert.learning.values(), *expert.ledger)),
+        views=list(expert.views),
+        kept=len(expert.pictures()),
     )

@@ -10,17 +10,21 @@ import torch
 from torch import Tensor
 
 from budwood.backbones import Backbone, patches
-from budwood.errors import ModelError
+from budwood.backbones.companion import companion_of
+from budwood.config import COMPANION, PATCHES
+from budwood.errors import BackboneError, ModelError
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
+from budwood.experts.format_one import FormatOneExpert
+from budwood.experts.views import FINAL, ROUTING, frozen_features
 from budwood.store import roles
-from budwood.store.codecs import CODECS, Classes, Tensors
+from budwood.store.codecs import CODECS, Tensors
 from budwood.store.manifest import Contents, ExpertFields, ExpertRecord
 from budwood.store.roles import Role
-from budwood.store.schema import Sizes, check
+from budwood.store.schema import check
 from budwood.store.tensors import TensorFile
 
-_sizes: WeakKeyDictionary[Backbone, Sizes] = WeakKeyDictionary()
+_sizes: WeakKeyDictionary[Backbone, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Stored(NamedTuple):
@@ -45,7 +49,7 @@ class StoredEnsemble:
         """What `earlier` has read already, for the same backbone, is not read again."""
         self._contents = contents = contents or Contents()
         base = load_shared(contents, "base") if "base" in contents.shared else None
-        self.ensemble = Ensemble(backbone, base=base)
+        self.ensemble = Ensemble(backbone, base=base, keep=contents.keep)
         self._stored: dict[str, Stored] = {}
         known = earlier._stored if earlier and earlier.ensemble.backbone is backbone else {}
         for record in contents.experts:
@@ -61,7 +65,8 @@ class StoredEnsemble:
                 self._put(_encode(expert, last), last)
         self._stored = {name: self._stored[name] for name in experts}
         records = [stored.record for stored in self._stored.values()]
-        self._contents = self._contents.model_copy(update={"experts": records, "shared": shared})
+        update = {"experts": records, "shared": shared, "keep": self.ensemble.keep}
+        self._contents = self._contents.model_copy(update=update)
         return self._contents
 
     def amend(self, name: str, **changes: Any) -> None:
@@ -84,13 +89,14 @@ class StoredEnsemble:
     def _decode(self, record: ExpertRecord, last: Stored | None) -> Stored:
         """What prediction needs is read at once, and the rest whenever learning asks for it."""
         backbone, own = self.ensemble.backbone, roles.of_expert("experts", record)
+        _require_views(record, backbone)
         attributes = {name: value for name, value in record.fields().items() if _has(name)}
         known = _reusable(last, record.classes)
         parts: dict[str, Any] = {}
         for path, file in record.files().items():
             role = roles.role_of(path, own)
             assert role is not None
-            read = partial(_read, role, file, list(record.classes), backbone)
+            read = partial(_read, role, file, record, backbone)
             if role.group in roles.LEARNING:
                 parts[path] = read
             elif last and path in known and known[path].sha256 == file.sha256:
@@ -103,7 +109,8 @@ class StoredEnsemble:
             else:
                 attributes[attribute] = parts[path]
         base = self.ensemble.base if record.adapter == "mask-rkr" else None  # others outlive it
-        return Stored(record, Expert(backbone=backbone, base=base, **attributes), parts)
+        kind = Expert if record.views else FormatOneExpert
+        return Stored(record, kind(backbone=backbone, base=base, **attributes), parts)
 
 
 def contents_of(ensemble: Ensemble) -> Contents:
@@ -115,9 +122,9 @@ def contents_of(ensemble: Ensemble) -> Contents:
 
 def load_shared(contents: Contents, name: str) -> dict[str, Tensor]:
     role = roles.role_of(f"shared/{name}")
-    assert role is not None and role.schema is not None
+    assert role is not None
     sizes = {"filters": patches.FILTERS, "side": patches.SIDE}
-    return contents.shared[name].load(partial(check, schema=role.schema, sizes=sizes))
+    return contents.shared[name].load(partial(check, schema=role.schema_for(), sizes=sizes))
 
 
 def probe(backbone: Backbone) -> Tensor:
@@ -155,7 +162,7 @@ def _reusable(last: Stored | None, classes: Iterable[str]) -> dict[str, TensorFi
 def _write(role: Role, part: Any, expert: Expert) -> TensorFile:
     tensors = CODECS[role.path()].encode(part, list(expert.classes))
     try:
-        _check(role, len(expert.classes), expert.backbone, tensors)
+        _check(role, expert, expert.backbone, tensors)
     except ValueError as error:
         raise ModelError(
             f"The expert '{expert.name}' came out unusable, and was not saved: "
@@ -164,19 +171,29 @@ def _write(role: Role, part: Any, expert: Expert) -> TensorFile:
     return TensorFile.of(tensors)
 
 
-def _read(role: Role, file: TensorFile, classes: Classes, backbone: Backbone) -> Any:
-    tensors = file.load(partial(_check, role, len(classes), backbone))
-    return CODECS[role.path()].decode(tensors, classes)
+def _read(role: Role, file: TensorFile, record: ExpertRecord, backbone: Backbone) -> Any:
+    tensors = file.load(partial(_check, role, record, backbone))
+    return CODECS[role.path()].decode(tensors, list(record.classes))
 
 
 @torch.no_grad()
-def _check(role: Role, classes: int, backbone: Backbone, tensors: Tensors) -> None:
-    if backbone not in _sizes:
-        hidden = backbone.shared(probe(backbone))
-        routing = backbone.summary(hidden).shape[1]
-        _sizes[backbone] = {"hidden": hidden.shape[1:], "routing": routing, "width": backbone.width}
-    assert role.schema is not None
-    check(tensors, role.schema, {**_sizes[backbone], "classes": classes})
+def _check(role: Role, expert: Expert | ExpertFields, backbone: Backbone, tensors: Tensors) -> None:
+    sizes = _sizes.setdefault(backbone, {FINAL: backbone.width})
+    if not sizes.keys() >= {*expert.views, ROUTING}:
+        hidden = backbone.shared(pixels := probe(backbone))
+        features = frozen_features(backbone, pixels, hidden, expert.views)
+        sizes |= {"hidden": hidden.shape[1:]} | {view: x.shape[1] for view, x in features.items()}
+    check(tensors, role.schema_for(expert.views), {**sizes, "classes": len(expert.classes)})
+
+
+def _require_views(record: ExpertRecord, backbone: Backbone) -> None:
+    if backbone.name == PATCHES and len(record.views) > 1:
+        raise ModelError(f"The model is damaged: '{record.name}' has views that {PATCHES} lacks.")
+    if record.companion is not None and record.companion != companion_of(backbone).fingerprint:
+        raise BackboneError(
+            f"The weights of {COMPANION} have changed since '{record.name}' was taught. "
+            "Put the earlier ones back in the Hugging Face cache."
+        )
 
 
 def _has(attribute: str) -> bool:

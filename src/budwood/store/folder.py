@@ -111,8 +111,11 @@ class Folder:
         finally:
             lock.release()
 
-    def commit(self, manifest: Manifest) -> None:
-        """Make this the current revision. With the current one's number, it takes its place."""
+    def commit(self, manifest: Manifest, *, purge: bool = False) -> None:
+        """Make this the current revision. With the current one's number, it takes its place.
+
+        With `purge`, the earlier revisions lose every picture that this one does not keep.
+        """
         with self._reporting_faults():
             try:
                 for file in manifest.files():
@@ -120,6 +123,8 @@ class Folder:
                 if self.exists() and (revision := self.current().revision) < manifest.revision:
                     self.revisions.mkdir(exist_ok=True)
                     atomic.write(self._past_path(revision), self.manifest.read_bytes())
+                if purge:  # First, so that a command that is stopped can be run again.
+                    self._purge(manifest)
                 atomic.write(self.manifest, manifest.to_bytes())
                 self.committed = manifest
             finally:
@@ -143,6 +148,12 @@ class Folder:
                 atomic.move(target, self.manifest)
                 self._prune()
             return self.current()
+
+    def _purge(self, manifest: Manifest) -> None:
+        pictures = manifest.contents.pictures()
+        for past in self.past(manifest.revision):
+            if (purged := past.keeping(pictures)).checksum != past.checksum:
+                atomic.write(self._past_path(past.revision), purged.to_bytes())
 
     def _undo_target(self) -> Path:
         earlier, faults = self._kept_revisions(), []

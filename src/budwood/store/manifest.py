@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -11,18 +11,20 @@ from pydantic import (
     Field,
     FiniteFloat,
     JsonValue,
+    NonNegativeInt,
     PositiveInt,
     ValidationError,
     model_validator,
 )
 
-from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
+from budwood.config import FEWEST_FOR_UNKNOWN, LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.store import roles
 from budwood.store.records import Record, Since, first_fault, require_readable, require_within
 from budwood.store.tensors import TensorFile
 
 Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger/0"
+View = Literal["final", "layout", "cnn", "cnn_layout", "colour"]
 
 
 def _ascending(values: tuple[float, float]) -> tuple[float, float]:
@@ -55,6 +57,25 @@ class ExpertFields(Record, frozen=True):
     adapter: str
     tunable: bool = False  # whether a later update may train the adapter
     classes: dict[str, PositiveInt] = Field(min_length=1)  # images of each, in the head's order
+    views: Annotated[list[View], Since(2)] = []  # none in an expert of format 1
+    companion: Annotated[str | None, Since(2)] = None  # its fingerprint
+    validated: Annotated[NonNegativeInt, Since(2)] = 0  # held-out images
+    tried: Annotated[NonNegativeInt, Since(2)] = 0  # its images when an adapter was last trained
+
+    @model_validator(mode="after")
+    def _has_whole_views(self) -> Self:
+        views = set(self.views)
+        if len(views) < len(self.views) or (views and "final" not in views):
+            raise ValueError("its views are repeated, or lack the final one")
+        if not ("cnn" in views) == ("cnn_layout" in views) == (self.companion is not None):
+            raise ValueError("its views do not go with its companion")
+        return self
+
+    @property
+    def marks_unknown(self) -> bool:
+        """Format 1 held out a fifth of each class, and at least one of two images."""
+        fifths = (min(max(1, images // 5), images - 1) for images in self.classes.values())
+        return (self.validated if self.views else sum(fifths)) >= FEWEST_FOR_UNKNOWN
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ExpertFields.model_fields}
@@ -82,6 +103,14 @@ class ExpertRecord(ExpertFields, frozen=True):
             files |= {f"ledger/{number}": page for number, page in enumerate(self.ledger)}
         return files
 
+    def pictures(self) -> dict[str, TensorFile]:
+        return {path: file for path, file in self.files().items() if roles.PICTURES.key(path)}
+
+    def keeping(self, pictures: Container[str]) -> Self:
+        """Without the kept pictures but those whose paths are given."""
+        dropped = {path for path in self.pictures() if path not in pictures}
+        return self.of(self.fields(), {p: f for p, f in self.files().items() if p not in dropped})
+
 
 class Contents(Record, frozen=True):
     """All that a method has learned."""
@@ -89,6 +118,7 @@ class Contents(Record, frozen=True):
     experts: list[ExpertRecord] = []
     shared: dict[str, TensorFile] = {}
     state: dict[str, JsonValue] = {}
+    keep: Annotated[NonNegativeInt, Since(2)] = 0  # pictures of each class
 
     def shared_files(self) -> dict[str, TensorFile]:
         return {f"shared/{name}": file for name, file in self.shared.items()}
@@ -101,6 +131,12 @@ class Contents(Record, frozen=True):
     def classes(self, task: str | None = None) -> list[str]:
         experts = (expert for expert in self.experts if task in (None, expert.name))
         return list(dict.fromkeys(name for expert in experts for name in expert.classes))
+
+    def pictures(self) -> set[str]:
+        return {path for expert in self.experts for path in expert.pictures()}
+
+    def keeping(self, pictures: Container[str]) -> Self:
+        return self.model_copy(update={"experts": [e.keeping(pictures) for e in self.experts]})
 
     def same_as(self, other: "Contents") -> bool:
         return self.model_dump_json() == other.model_dump_json()
@@ -167,6 +203,15 @@ class Manifest(Record, frozen=True):
 
     def holding(self, contents: Contents) -> Self:
         return self.model_copy(update={"contents": contents})
+
+    def keeping(self, pictures: Container[str]) -> Self:
+        """Without the other kept pictures, in a stream's place to go back to as well."""
+        bookmark = self.bookmark
+        if bookmark and (rewind := bookmark.rewind):
+            rewind = rewind.model_copy(update={"contents": rewind.contents.keeping(pictures)})
+            bookmark = bookmark.model_copy(update={"rewind": rewind})
+        update = {"contents": self.contents.keeping(pictures), "bookmark": bookmark}
+        return self.model_copy(update=update)
 
     def portable(self) -> Self:
         """What prediction needs, with the files in memory, to be sent to another machine."""

@@ -8,7 +8,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
 from budwood.config import DIGEST_BYTES, PATCHES
-from budwood.store.schema import BF16, EACH_CLASS, F16, F32, I32, I64, U8, Schema, Spec, triangle
+from budwood.store.schema import (
+    BF16,
+    EACH_CLASS,
+    F16,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    Schema,
+    Spec,
+    triangle,
+)
 
 if TYPE_CHECKING:
     from budwood.store.manifest import ExpertFields
@@ -24,7 +37,8 @@ class Role:
 
     group: Group
     name: str
-    schema: Schema | None  # None if its reader works it out
+    # It may depend on the expert's views, and is None if its reader works it out.
+    schema: Schema | Callable[[Sequence[str]], Schema] | None
     _: KW_ONLY
     methods: tuple[str, ...] = ("experts",)
     when: "Callable[[ExpertFields], bool] | None" = None  # the experts that have it, or need it
@@ -36,6 +50,10 @@ class Role:
 
     def path(self, key: str = "") -> str:
         return f"{self.group}/{'.'.join(filter(None, (self.name, key)))}"
+
+    def schema_for(self, views: Sequence[str] = ()) -> Schema:
+        assert self.schema is not None
+        return self.schema(views) if callable(self.schema) else self.schema
 
     def key(self, path: str) -> str | None:
         """Which of this role's files the path names, if any. The only one's key is ""."""
@@ -52,15 +70,66 @@ def _sums(rows: int | str, width: str) -> Schema:
     }
 
 
-# The sizes "classes", "width", "routing" and "hidden" are given by the expert and its backbone.
+def _by_view(views: Sequence[str], schema: Callable[[str], Schema]) -> dict[str, Spec]:
+    return {f"{view}.{name}": spec for view in views for name, spec in schema(view).items()}
+
+
+def _head(views: Sequence[str]) -> Schema:
+    def own(view: str) -> Schema:
+        weights = Spec(F16, (view, "classes"))
+        return {"centre": Spec(F32, (view,)), "weights": weights, "unit": Spec(F32, (), 0)}
+
+    return _by_view(views, own) | {"bias": Spec(F32, ("classes",))}
+
+
+def _detector(views: Sequence[str]) -> Schema:
+    def own(view: str) -> Schema:
+        return {"means": Spec(F16, ("classes", view)), "deviations": Spec(F32, (view,), TINY)}
+
+    content = [view for view in views if view in ("final", "cnn")]
+    return _by_view(content, own) | {
+        "usual": Spec(F32, (len(content) + 1,)),
+        "spread": Spec(F32, (len(content) + 1,), TINY),
+        "knots": Spec(F32, ("knots",)),
+    }
+
+
+def _rows(views: Sequence[str]) -> Schema:
+    def own(view: str) -> Schema:
+        codes = I16 if view == "routing" else I8
+        return {
+            "codes": Spec(codes, ("images", view)),
+            "steps": Spec(F32, ("images",), 0),
+            "change_codes": Spec(codes, ("changed", view)),
+            "change_steps": Spec(F32, ("changed",), 0),
+        }
+
+    return {
+        **_INDEX,
+        "statuses": Spec(U8, ("images",), 0, 3),
+        "changed": Spec(I32, ("changed",), 0, "images"),
+        **_by_view([*views, "routing"], own),
+    }
+
+
+def _folded(views: Sequence[str]) -> Schema:
+    def own(view: str) -> Schema:
+        """Only the classes that have folded images, so that a new one leaves the file as it is."""
+        size = f"classes in {view}"
+        return {**_sums(size, view), "targets": Spec(I32, (size,), 0, "classes")}
+
+    return _by_view(views, own) | _by_view(["routing"], lambda view: _sums(1, view))
+
+
+# The sizes "classes" and "hidden", and each view's width, are given by the expert and its backbone.
 # Only an adapter knows how many values its layers need, and says so when it is unpacked.
 _ADAPTER = {
     "bits": Spec(U8, ("bytes",), required=False),
     "floats": Spec(F32, ("floats",), required=False),
     "rank": Spec(I32, (1,), 1, required=False),
 }
-_HEAD = {
-    "weights": Spec(F16, ("width", "classes")),
+_RIDGE_HEAD = {
+    "weights": Spec(F16, ("final", "classes")),
     "bias": Spec(F32, ("classes",)),
     "factors": Spec(F32, (2,), TINY),
 }
@@ -71,8 +140,8 @@ _DENSITY = {
     "variances": Spec(F32, ("rank",), 1),
     "images": Spec(I64, (), 1),
 }
-_DETECTOR = {
-    "directions": Spec(F16, ("classes", "width")),
+_NORMAL_DETECTOR = {
+    "directions": Spec(F16, ("classes", "final")),
     "usual": Spec(F32, (4,)),
     # Infinite in an expert that had too few images to tell strangers by.
     "spread": Spec(F32, (4,), TINY, infinite=True),
@@ -80,7 +149,7 @@ _DETECTOR = {
 _HELD_OUT = {
     "digests": Spec(U8, ("images", DIGEST_BYTES)),
     "targets": Spec(I64, ("images",), 0, "classes"),
-    "features": Spec(F32, ("images", "width")),
+    "features": Spec(F32, ("images", "final")),
     "summaries": Spec(F32, ("images", "routing")),
 }
 _PROTOTYPES = {EACH_CLASS: Spec(BF16, "hidden", required=False)}
@@ -89,15 +158,37 @@ _FILTERS = {"filters": Spec(F32, ("filters", 3, "side", "side")), "bias": Spec(F
 WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}
 _DSSAE = ("dssae", "dscnne")
 
+
+def _has_views(expert: "ExpertFields") -> bool:
+    return bool(expert.views)
+
+
+def _is_of_format_one(expert: "ExpertFields") -> bool:
+    return not expert.views
+
+
+PICTURES = Role(
+    "learning",
+    "picture",
+    {"jpeg": Spec(U8, ("bytes",))},
+    optional=True,
+    several=True,
+    since=2,
+)
 ROLES = (
-    Role("inference", "head", _HEAD),
+    Role("inference", "heads", _head, when=_has_views, since=2),
+    Role("inference", "detector", _detector, when=_has_views, since=2),
+    Role("inference", "head", _RIDGE_HEAD, when=_is_of_format_one),
     Role("inference", "descriptor", _DENSITY),
-    Role("inference", "unknown", _DETECTOR),
+    Role("inference", "unknown", _NORMAL_DETECTOR, when=_is_of_format_one),
     Role("inference", "adapter", _ADAPTER, when=lambda expert: expert.adapter != "head"),
-    Role("learning", "features", _sums("classes", "width")),
-    Role("learning", "summaries", _sums(1, "routing")),
-    Role("learning", "held", _HELD_OUT),
-    Role("learning", "sketches", _PROTOTYPES, optional=True),
+    Role("learning", "rows", _rows, when=_has_views, several=True, since=2),
+    Role("learning", "folded", _folded, when=_has_views, optional=True, since=2),
+    Role("learning", "features", _sums("classes", "final"), when=_is_of_format_one),
+    Role("learning", "summaries", _sums(1, "routing"), when=_is_of_format_one),
+    Role("learning", "held", _HELD_OUT, when=_is_of_format_one),
+    Role("learning", "sketches", _PROTOTYPES, when=_is_of_format_one, optional=True),
+    PICTURES,
     Role("ledger", "", _INDEX, several=True),
     Role("shared", PATCHES, _FILTERS, backbone=PATCHES),
     Role("shared", "base", _ADAPTER, when=lambda expert: expert.adapter == "mask-rkr"),

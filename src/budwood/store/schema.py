@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 F16, BF16, F32 = "float16", "bfloat16", "float32"
-BOOL, U8, I32, I64 = "bool", "uint8", "int32", "int64"
+BOOL, U8, I8, I16, I32, I64 = "bool", "uint8", "int8", "int16", "int32", "int64"
 EACH_CLASS = "*"  # in place of a tensor's name: one for each class, named by its index
 
 # Sizes by name. A name that is not given stands for a size that agrees throughout its file.

@@ -62,6 +62,7 @@ class Header(ExpertFields, Origin, frozen=True):
     classes: dict[Name, Annotated[int, Field(ge=1, lt=2**63)]] = Field(
         min_length=1, max_length=limits.CLASSES.most
     )
+    keep: Annotated[int, Since(2), Field(ge=0)] = 0  # its model's, if it comes with its pictures
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class TaskFile:
     @classmethod
     def of(cls, manifest: Manifest, expert: ExpertRecord, with_sums: bool) -> Self:
         origin = {name: getattr(manifest, name) for name in Origin.model_fields}
-        header = Header(**origin, **expert.fields())
+        keep = manifest.contents.keep if expert.pictures() else 0
+        header = Header(**origin, **expert.fields(), keep=keep)
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
         return cls(header, {p: file.load() for p, file in files.items() if roles.role_of(p, own)})
@@ -88,7 +90,9 @@ class TaskFile:
         origin = {field: getattr(self.header, field) for field in Origin.model_fields}
         if filters := files.get(f"shared/{PATCHES}"):
             origin["backbone"] = BackboneRecord(name=PATCHES, fingerprint=filters.sha256)
-        contents = Contents(experts=[expert], shared=in_group("shared", files))
+        contents = Contents(
+            experts=[expert], shared=in_group("shared", files), keep=self.header.keep
+        )
         summary = f"added the task '{name}'"
         return Manifest(revision=1, summary=summary, method="experts", contents=contents, **origin)
 

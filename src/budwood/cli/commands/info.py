@@ -35,6 +35,9 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
     yield f"Method: {model.method}"
     if model.shared_bytes:
         yield f"Shared by the experts: {sized(model.shared_bytes)}"
+    if model.keep:
+        kept = counted(sum(expert.kept for expert in model.experts), "picture")
+        yield f"Keeps {kept}, at most {model.keep:,} a class"
     if verified:
         yield "Every stored file matches its hash."
     if model.experts:

@@ -28,6 +28,7 @@ def learn(
     refit: Annotated[
         bool, Option("--refit", help="Rebuild the expert from these images alone.")
     ] = False,
+    keep: options.Keep = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
@@ -61,6 +62,7 @@ def learn(
             adapter=adapter,
             rank=rank,
             epochs=epochs,
+            keep=keep,
             seed=seed,
             skip_bad=skip_bad,
             refit=refit,

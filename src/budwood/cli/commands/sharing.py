@@ -18,15 +18,18 @@ def pack(
     with_sums: Annotated[
         bool, Option("--with-sums", help="Include what the task needs to go on learning.")
     ] = False,
+    with_pictures: Annotated[
+        bool, Option("--with-pictures", help="Include its kept pictures, and its sums.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write one task as one file, for `add` to put into another model."""
     from budwood import Model
 
-    Model(folder).pack(file, task=task, with_sums=with_sums)
+    Model(folder).pack(file, task=task, with_sums=with_sums, with_pictures=with_pictures)
     size = file.stat().st_size
     lines = [f"Packed the task '{task}' into {file} ({sized(size)})."]
-    if not with_sums:
+    if not (with_sums or with_pictures):
         lines.append("It can predict anywhere, but not learn more. --with-sums allows that too.")
     show({"file": str(file), "task": task, "bytes": size}, lines, as_json=as_json)
 

@@ -28,6 +28,7 @@ def stream(
             help="The threshold at which dssae and dscnne grow. Default: set from the stream.",
         ),
     ] = None,
+    keep: options.Keep = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
@@ -71,6 +72,7 @@ def stream(
                 task=task,
                 seed=seed,
                 threshold=threshold,
+                keep=keep,
                 range=options.parse_range(value_range),
             ):
                 progress.close()
@@ -79,6 +81,7 @@ def stream(
         update = model.stream(
             data,
             task=task,
+            keep=keep,
             seed=seed,
             skip_bad=skip_bad,
             threshold=threshold,

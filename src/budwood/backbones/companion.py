@@ -1,0 +1,46 @@
+"""A small frozen CNN beside the backbone. It keeps colour and fine detail, which DINOv2 lets go."""
+
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from budwood import config
+from budwood.backbones.base import Backbone
+from budwood.backbones.checkpoint import Checkpoint, read_checkpoint
+
+SMALLEST_INPUT = 112  # Smaller images are enlarged, or the last maps would be a few cells wide.
+
+_loaded: WeakKeyDictionary[Backbone, "Companion"] = WeakKeyDictionary()
+
+
+class Companion(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        network = checkpoint.network.to(memory_format=torch.channels_last)
+        self.fingerprint = checkpoint.fingerprint
+        self.mean = nn.Buffer(255 * torch.tensor(checkpoint.mean).view(3, 1, 1))
+        self.std = nn.Buffer(255 * torch.tensor(checkpoint.std).view(3, 1, 1))
+        self.stem, self.stages = nn.Sequential(network.conv_stem, network.bn1), network.blocks
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        """The maps of its last five stages, for NCHW pixels in 0..255 on any device."""
+        x = pixels.to(self.mean.device).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        x = (x.float() - self.mean) / self.std
+        if x.shape[-1] < SMALLEST_INPUT:
+            x = F.interpolate(x, size=SMALLEST_INPUT, mode="bilinear")
+        x, maps = self.stem(x), []
+        for stage in self.stages:
+            maps.append(x := stage(x))
+        return maps[-5:]
+
+
+def companion_of(backbone: Backbone) -> Companion:
+    """Loaded on first use. A `BackboneError` says why it cannot be had."""
+    if backbone not in _loaded:
+        # MPS has faults in convolutions over channels-last maps.
+        device = "cpu" if backbone.device.type == "mps" else backbone.device
+        companion = Companion(read_checkpoint(config.COMPANION))
+        _loaded[backbone] = companion.eval().requires_grad_(False).to(device)
+    return _loaded[backbone]

@@ -1,0 +1,74 @@
+"""Near-duplicates, such as frames of one scene. Held out one at a time, they flatter a head.
+
+Images of a class are a group while they are nearer to each other, on average, than to the nearest
+image of another class. That needs no threshold, and the order of learning has no say in it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.backbones.linear import linear
+from budwood.experts.rows import Rows, Status
+from budwood.experts.views import CNN, FINAL, LAYOUT
+
+LARGEST_GROUP = 32
+ROWS_AT_ONCE = 512
+
+
+def groups_by_class(rows: Rows, counts: Mapping[str, int]) -> dict[str, list[list[int]]]:
+    """Places in `rows`, in the order of their hashes. An adapter's training images are in none."""
+    # An adapter draws each class together, so a frozen view comes first.
+    view = next(view for view in (CNN, LAYOUT, FINAL) if view in rows.features)
+    features = rows.features[view].values()
+    features -= features.mean(dim=0)
+    reach = _distances_to_other_classes(features, rows.targets(counts))
+
+    members = defaultdict(list)
+    statuses = rows.statuses.tolist()
+    for place in sorted(range(len(rows)), key=rows.digests.__getitem__):
+        if statuses[place] != Status.TRAINED:
+            members[rows.labels[place]].append(place)
+    groups = {}
+    for name, places in members.items():
+        own = features[places]
+        relative = 2 * _distances(own, own) / (reach[places] + reach[places, None] + 1e-9)
+        largest = min(LARGEST_GROUP, 2 * counts[name] // 3)  # so that the class keeps a mean
+        groups[name] = [[places[i] for i in group] for group in _average_linkage(relative, largest)]
+    return groups
+
+
+def _distances_to_other_classes(features: Tensor, targets: Tensor) -> Tensor:
+    """With no other class, so large that only their order decides which images are grouped."""
+    parts = zip(features.split(ROWS_AT_ONCE), targets.split(ROWS_AT_ONCE), strict=True)
+    nearest = [
+        _distances(few, features).masked_fill_(own[:, None] == targets, 1e9).amin(dim=1)
+        for few, own in parts
+    ]
+    return torch.cat(nearest) if len(features) else torch.empty(0)
+
+
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    squares = a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1)
+    return squares.sub_(linear(a, b, None), alpha=2).clamp_(min=0).sqrt_()
+
+
+def _average_linkage(distances: Tensor, largest: int) -> list[list[int]]:
+    """Joins groups that are each other's nearest, while their mean distance is under 1."""
+    owners, sizes = torch.arange(len(distances)), torch.ones(len(distances))
+    totals = distances + distances.T
+    while True:
+        means = totals / (2 * sizes * sizes[:, None])
+        means = means.masked_fill(sizes + sizes[:, None] > largest, 1).fill_diagonal_(1)
+        (least, nearest), own = means.min(dim=1), torch.arange(len(sizes))
+        joins = (least < 1) & (nearest[nearest] == own) & (nearest < own)
+        if not joins.any():
+            return [group.nonzero()[:, 0].tolist() for group in F.one_hot(owners).T]
+        into = torch.where(joins, nearest, own).unique(return_inverse=True)[1]
+        owners, count = into[owners], int(into.max()) + 1
+        sizes = sizes.new_zeros(count).index_add_(0, into, sizes)
+        totals = totals.new_zeros(count, len(into)).index_add_(0, into, totals)
+        totals = totals.new_zeros(count, count).index_add_(1, into, totals)

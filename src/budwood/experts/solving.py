@@ -1,0 +1,133 @@
+"""From statistics to a head and a detector, in closed form, and their validation."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from budwood.experts import policy
+from budwood.experts.discriminant import Discriminant
+from budwood.experts.grouping import groups_by_class
+from budwood.experts.head import Head
+from budwood.experts.rows import Rows, Status
+from budwood.experts.stacking import view_weights
+from budwood.experts.statistics import Statistics
+from budwood.experts.sums import Sums
+from budwood.experts.unknown import CONTENT, ClassMeans, UnknownDetector, signals
+from budwood.experts.validation import Validation
+from budwood.experts.views import FINAL
+
+Groups = Sequence[Sequence[int]]
+
+
+class Solution(NamedTuple):
+    statistics: Statistics
+    head: Head
+    detector: UnknownDetector
+    validation: Validation
+
+
+class ViewHead(NamedTuple):
+    centre: Tensor
+    weights: Tensor
+    bias: Tensor
+    held_out: Tensor  # logits shaped (2, images, classes): as they are, then as augmented
+
+
+def solve(
+    statistics: Statistics, views: Sequence[str], validated: int = policy.VALIDATED
+) -> Solution:
+    """The head comes from all the images, and its weights from about `validated` held-out ones."""
+    rows, groups = _held_out(statistics, validated)
+    targets = rows.targets(statistics.counts)
+    judged = rows.statuses == Status.UNSEEN
+    # Views are weighed on augmented images too, or one that follows the camera would look best.
+    queries = torch.stack([judged, judged & (rows.changes[FINAL].steps > 0)])
+
+    heads, means, distances = {}, {}, []
+    for view in views:
+        sums = statistics.sums(view)
+        heads[view] = _view_head(sums, rows, view, targets, groups, queries)
+        if view in CONTENT:
+            means[view] = ClassMeans.of(sums)
+            distances.append(_held_out_distances(means[view], sums, rows, view, targets, groups))
+
+    stacked = torch.stack([head.held_out[queries] for head in heads.values()])
+    fitted = view_weights(stacked, targets.expand(2, -1)[queries], len(groups))
+    weights = dict(zip(views, fitted, strict=True))
+    head = Head.of(
+        {view: heads[view].centre for view in views},
+        {view: weights[view] * heads[view].weights for view in views},
+        torch.stack([weights[view] * heads[view].bias for view in views]).sum(dim=0),
+    )
+    logits = torch.einsum("v,vnc->nc", fitted, stacked[:, : int(judged.sum())])
+    detector = UnknownDetector.fit(means, signals([each[judged] for each in distances], logits))
+    validation = Validation(
+        list(statistics.counts),
+        [rows.digests[place] for place in judged.nonzero()[:, 0].tolist()],
+        [[rows.digests[place] for place in group] for group in groups],
+        targets[judged],
+        logits,
+    )
+    return Solution(statistics, head, detector, validation)
+
+
+def _held_out(statistics: Statistics, most: int) -> tuple[Rows, Groups]:
+    """Whole groups, each class's first before any class's second, and their places in the rows."""
+    rows = statistics.rows
+    statuses, final_counts = rows.statuses.tolist(), _final_counts(statistics)
+    ranked = []
+    for name, own in groups_by_class(rows, statistics.counts).items():
+        unseen = (sum(statuses[place] == Status.UNSEEN for place in group) for group in own)
+        usable = (g for g, count in zip(own, unseen, strict=True) if 0 < count < final_counts[name])
+        ranked += [(rank, rows.digests[group[0]], group) for rank, group in enumerate(usable)]
+    places: list[int] = []
+    groups = []
+    for *_, group in sorted(ranked):
+        if len(places) < most:
+            groups.append(list(range(len(places), len(places) + len(group))))
+            places += group
+    return rows[places], groups
+
+
+def _final_counts(statistics: Statistics) -> Mapping[str, int]:
+    counts = statistics.folded[FINAL].counted() if statistics.folded else {}
+    in_rows = statistics.rows.targets(statistics.counts)[statistics.rows.have(FINAL)]
+    pairs = zip(statistics.counts, in_rows.bincount(minlength=len(statistics.counts)), strict=True)
+    return {name: int(count) + counts.get(name, 0) for name, count in pairs}
+
+
+def _view_head(
+    sums: Sums, rows: Rows, view: str, targets: Tensor, groups: Groups, queries: Tensor
+) -> ViewHead:
+    """Its logits are in units of an image's usual distance from its class, so views compare."""
+    discriminant = Discriminant(sums)
+    outputs, distances, left = discriminant.held_out(rows, view, targets, groups)
+    between = -2 * discriminant.bias().mean()
+    noise = (distances / (1 + 1 / left))[queries].mean() if queries.any() else torch.zeros(())
+    unit = (noise + 0.01 * between if queries.any() else between).clamp(min=1e-12)
+
+    # The noise in a mean of n images puts it further from every image, by `noise` / n.
+    allowance = policy.RARE_CLASS_ALLOWANCE * noise / 2
+    outputs += allowance / discriminant.counts
+    outputs[:, torch.arange(len(rows)), targets] += allowance * (
+        1 / left - 1 / discriminant.counts[targets]
+    )
+    bias = discriminant.bias() + allowance / discriminant.counts
+    return ViewHead(discriminant.centre, discriminant.weights() / unit, bias / unit, outputs / unit)
+
+
+def _held_out_distances(
+    means: ClassMeans, sums: Sums, rows: Rows, view: str, targets: Tensor, groups: Groups
+) -> Tensor:
+    """To each class's mean, where that of its own is without its group."""
+    features, have = rows.features[view].values(), rows.have(view).float()[:, None]
+    owners = torch.tensor([g for g, group in enumerate(groups) for _ in group], dtype=torch.long)
+    both = torch.cat([features * have, have], dim=1)
+    in_group = both.new_zeros(len(groups), both.shape[1]).index_add_(0, owners, both)[owners]
+    own = (sums.totals[targets] - in_group[:, :-1]) / (
+        sums.counts[targets, None] - in_group[:, -1:]
+    )
+    to_own = ((features - own) / means.deviations).square().mean(dim=1, keepdim=True)
+    return means.distances(features).scatter_(1, targets[:, None], to_own)
