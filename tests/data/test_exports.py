@@ -269,6 +269,7 @@ def test_a_folder_of_tar_shards_is_read_by_split(write, tmp_path):
         (["images"], "coco.json", '{"images": [{"file_name": "0.jpg"}], "annotations": []}'),
         (["images"], "pets.xlsx", "damaged"),
         (["images"], "labels/0.txt", "0 0.5 0.5 0.1 0.1"),
+        (["images", "masks"], "data.csv", "id,breed\n0,manx"),
         (["jpg"], "imagelabels.mat", "\0"),
         (["holiday"], "list.csv", "0.jpg,cat"),
         (["batch1", "batch2"], "list.csv", "file,breed\n0.jpg,manx"),
@@ -303,6 +304,12 @@ def test_a_label_file_that_cannot_be_read_stops_the_folder(write, folders, name,
 def test_other_files_leave_class_folders_as_they_are(write, name, content):
     root = write({name: content, "cat/0.jpg": None, "dog/1.jpg": None})
     assert results(learn(root)) == results(open_labelled(root, purpose="evaluate")) == PETS
+
+
+@pytest.mark.parametrize("classes", [["grade1", "grade2"], ["photo", "sketch"], ["good"]])
+def test_unrelated_files_cast_no_doubt_on_classes_with_plain_names(write, classes):
+    files = {"settings.json": '{"gain": 2}', "log.csv": "epoch,loss\n1,1.5"}
+    assert results(learn(write(files | {f"{name}/0.jpg": None for name in classes}))) == classes
 
 
 def test_a_table_that_half_agrees_with_folders_or_another_table_is_refused(write):

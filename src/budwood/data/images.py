@@ -50,7 +50,8 @@ def opened(
         else:
             with _as_file(content) as file:
                 picture = _sized(_identified(file, version, notes))
-                with PIXEL_BUDGET.share(math.prod(picture.size)):
+                nbytes = picture.nbytes if isinstance(picture, Bands) else 0
+                with PIXEL_BUDGET.share(max(math.prod(picture.size), nbytes // 4)):
                     yield picture, notes
     except DataError:
         raise

@@ -111,11 +111,10 @@ def _sidecar_table(tree: Tree, sidecars: dict[Parts, File], columns: Columns) ->
     def label(image: Parts) -> object:
         for suffix in ".cls", ".json":
             if file := sidecars.get((*image[:-1], stem(image[-1]) + suffix)):
-                text, _ = read_text(file.read(), file.name, columns.encoding, ["utf_8"])
                 if suffix == ".cls":
-                    return text
+                    return read_text(file.read(), file.name, columns.encoding, ["utf_8"])[0]
                 with suppress(ValueError, TypeError, RecursionError):
-                    record = json.loads(text)
+                    record = json.loads(file.read())
                     return next((record[k] for k in ("label", "cls", "class") if k in record), None)
         return None
 
@@ -157,10 +156,8 @@ def _overrule(entries: list[Entry], by_folder: Source, tree: Tree) -> bool:
     if not folders or has_splits or not (pairs or split):
         return True
     names, labels = {name for name, _ in pairs}, {label for _, label in pairs}
-    only_numbers_them = all(map(str.isdigit, labels)) and 1 < len(names) == len(labels) == len(
-        pairs
-    )
-    return bool(differing) and (not only_numbers_them or _are_containers(names))
+    is_one_to_one = 1 < len(names) == len(labels) == len(pairs)
+    return bool(differing) and not (is_one_to_one and all(map(str.isdigit, labels)))
 
 
 def _from_tables(
@@ -213,14 +210,17 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
     """
     names = {parts[-1] for parts, _ in tree.image_paths()} if unread else set()
     stems = set(map(stem, names))
-    names |= {name for name in stems if not name.isdigit()}
-    are_containers = not classes or _are_containers(classes)
+    all_containers = all(map(_is_container, classes))
+    has_container = all_containers or any(map(_is_container, classes))
+    is_series = len({re.sub(r"(?<=\D)\d+", "", name) for name in classes}) == 1  # batch1, batch2
+    # Any log has numbers in it, so they are weak evidence against folders that look like classes.
+    names |= {name for name in stems if has_container or not name.isdigit()}
     for parts, (file, reason) in unread.items():
         is_binary, text = has_suffix(file.name, BINARY), ""
         with suppress(DataError):
             text = "" if is_binary else file.read()[:1_000_000].decode(errors="ignore")
         cells = {cell.strip() for cell in re.split(r"""[\n,;\t"'<>]""", text.replace("\0", ""))}
-        if not are_containers and classes <= cells:  # It names the same classes.
+        if not all_containers and classes <= cells:  # It names the same classes.
             continue
         tokens = {token for cell in cells for token in re.split(r"[\s/\\]", cell)}
         lists_images = stem(parts[-1]) in stems or not names.isdisjoint(tokens)
@@ -229,8 +229,8 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
         title = "/".join(parts) + text[:200].partition("\n")[0] * has_header
         signs = (
             lists_images or is_binary,
-            bool(SPEAKS_OF_LABELS.search(title)) or (are_containers and not is_prose),
-            are_containers or (len(classes) == len(parts) == 1 and lists_images),
+            bool(SPEAKS_OF_LABELS.search(title)) or (all_containers and not is_prose),
+            has_container or (is_series and lists_images and len(parts) == 1),
         )
         if sum(signs) > 1 and (classes or lists_images or not is_prose):
             way_out = " If the folders' names are the labels, move that file out." * bool(classes)
@@ -242,12 +242,10 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
             yield f"The labels are the folders' names, not from {file.name}, which lists images."
 
 
-def _are_containers(names: set[str]) -> bool:
-    """As 'images' and 'train_images' are, or 'batch1' beside 'batch2'."""
-    named = ([word for word in words(name) if not is_split(word)] for name in names)
-    series = {re.sub(r"\d+", "", name) for name in names}
-    is_series = len(names) > 1 == len(series) and series != {""}
-    return is_series or any(rest and all(map(CONTAINERS.fullmatch, rest)) for rest in named)
+def _is_container(name: str) -> bool:
+    """As 'images' and 'train_images' are."""
+    rest = [word for word in words(name) if not is_split(word)]
+    return bool(rest) and all(map(CONTAINERS.fullmatch, rest))
 
 
 def _key(name: str) -> str:
