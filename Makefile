@@ -11,7 +11,7 @@ TORCH_INDEX ?=
 install: .venv/installed
 
 $(BIN)/pip:
-	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('budwood needs Python 3.11 or newer. Try: make PYTHON=python3.11')"
+	@$(PYTHON) -c "import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit('The versions in constraints.txt need Python 3.11 to 3.14. Try: make PYTHON=python3.11')"
 	$(PYTHON) -m venv .venv
 
 define install_with

@@ -94,6 +94,11 @@ EXPORTS = {
         "trainLabels.csv": "image_id,cat,dog\na,1,0\nb,0,1",
         **dict.fromkeys(["part_1/a.jpg", "part_2/b.png"]),
     },
+    "kaggle, with the test's answers": {
+        "train.csv": "id,label\n1,cat\n2,dog",
+        "solution.csv": "id,label\n3,owl",
+        **dict.fromkeys(["train/1.jpg", "train/2.jpg", "test/3.jpg"]),
+    },
     "hugging face": {
         "metadata.csv": "file_name,label\ntrain/a.jpg,cat\ntest/c.jpg,owl\ntrain/b.jpg,dog",
         **dict.fromkeys(["train/a.jpg", "train/b.jpg", "test/c.jpg"]),
@@ -115,6 +120,11 @@ EXPORTS = {
             [label_studio_task("a%201.jpg", "cat", "cat"), label_studio_task("b.jpg", "dog")]
         ),
         **dict.fromkeys(["images/a 1.jpg", "images/b.jpg"]),
+    },
+    "label studio, beside the originals": {
+        "export.csv": "choice,image\ncat,/data/upload/3/0a1b2c3d-a.jpg\n"
+        "dog,/data/upload/3/99ff99ff-b.jpg",
+        **dict.fromkeys(["photos/a.jpg", "photos/b.jpg"]),
     },
     "roboflow": {
         "README.roboflow.txt": "Exported with love.",
@@ -156,7 +166,7 @@ EXPORTS = {
         "pets.json": '{"a.jpg": "cat", "b.jpg": "dog"}',
         **dict.fromkeys(["monday/a.jpg", "tuesday/b.jpg"]),
     },
-    "webdataset": {"a.cls": "cat\n", "a.jpg": None, "b.json": '{"label": "dog"}', "b.png": None},
+    "webdataset": {"a.cls": "cat\n", "a.l.jpg": None, "b.json": '{"label": "dog"}', "b.png": None},
     "class folders, with a table of splits": {
         "list.csv": "path,label,split\ncat/a.jpg,cat,train\n"
         "dog/b.jpg,dog,train\ndog/c.jpg,dog,test",
@@ -242,6 +252,16 @@ def test_the_images_folder_settles_where_they_are(write, tmp_path):
     assert (found, missing) == (["cat"] * 4, f"no such file under {root / 'photos'}")
     with pytest.raises(DataError, match="--images must name a folder"):
         learn(root / "list.csv", images=root / "nowhere")
+
+
+def test_a_refusal_names_the_table_and_the_option_that_would_serve(write):
+    root = write(EXPORTS["kaggle"] | {"train.csv": "id,breed\n1,cat\n2,dog"})
+    with pytest.raises(DataError, match=r"train\.csv line 1 has no label column.*--label-column"):
+        learn(root)
+    assert results(learn(root, label="breed")) == PETS
+    (root / "train.csv").write_text("image,label\ns3://bucket/2.jpg,dog")
+    with pytest.raises(DataError, match=r"train\.csv names no image that is here.*--images"):
+        learn(root)
 
 
 def test_people_who_disagree_make_a_bad_row(write):

@@ -71,6 +71,7 @@ def test_encodings(manifest, encoding, named, label):
     [
         ("gbk", "圆形"),
         ("gbk", "狗"),
+        ("gbk", "A类"),
         ("big5", "條紋"),
         ("cp932", "猫"),
         ("cp932", "ねこ"),
@@ -134,7 +135,7 @@ def test_an_unclear_separator_needs_the_option(manifest):
     ("text", "message"),
     [
         ("a.png,cat\nb.png,dog", r"no header.*'path', 'label'.*line 1 has 'a.png', 'cat'"),
-        ("Pets\npath;breed\na.png;cat", r"line 2 has 'path', 'breed'.*--label-column"),
+        ("Pets\npath;breed\na.png;cat", r"line 2 has no label column: found 'path', 'breed'"),
         ("path,label,class\na.png,cat,pet", "rival label columns, 'label', 'class'"),
         ("path,Path,label\na.png,b.png,cat", "rival path columns"),
         ("path,label\n", "no images"),
@@ -149,7 +150,7 @@ def test_unclear_headers_are_refused(manifest, text, message):
 def test_options_name_the_columns(manifest):
     assert labels(manifest("path,label,class\na.png,cat,pet", label="class")) == ["pet"]
     assert labels(manifest("Photo,Breed\na.png,manx", path="photo", label="breed")) == ["manx"]
-    with pytest.raises(DataError, match="'path', 'breed'"):
+    with pytest.raises(DataError, match="expected 'breed'"):
         manifest("path,label\na.png,cat", label="breed")
 
 

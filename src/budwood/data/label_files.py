@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from budwood.data import formats, layout
@@ -65,7 +66,7 @@ def _read_label_files(
 ) -> tuple[list[Entry], list[str], dict[Parts, tuple[File, str]]]:
     """The rows of the tables that list images, their notes, and why other files gave none."""
     files = {parts: file for parts, file in tree.other_paths() if _may_hold_labels(parts)}
-    stems = {stem(parts[-1]) for parts, _ in tree.image_paths()} if files else set()
+    stems = {key for parts, _ in tree.image_paths() for key in _stems(parts)} if files else set()
     sidecars = {
         parts: files.pop(parts)
         for parts in list(files)
@@ -79,7 +80,7 @@ def _read_label_files(
         manifest = Manifest(table, columns, locator, labelled=True)
         rows = list(_entries(manifest, split))
         if not any(entry.file for entry in rows):
-            raise DataError(f"{table.name} names no image that is here.")
+            raise DataError(f"{table.name} names no image that is here.{_first_fault(rows)}")
         entries.extend(rows)
         notes.extend(manifest.notes())
 
@@ -88,7 +89,8 @@ def _read_label_files(
     elif sidecars:
         parts, file = next(iter(sidecars.items()))
         unread[parts] = file, f"{file.name} goes with an image, and has no class that can be read."
-    for parts, file in files.items():
+    # A refusal names the first, and a Kaggle download's test.csv never has labels.
+    for parts, file in sorted(files.items(), key=lambda item: split_in(item[0]) == "test"):
         try:
             if not has_suffix(file.name, formats.TABLES):
                 raise DataError(f"{file.name} is in a format that budwood does not read.")
@@ -100,6 +102,20 @@ def _read_label_files(
     return entries, notes, unread
 
 
+def _first_fault(entries: list[Entry]) -> str:
+    try:
+        for entry in entries[:1]:
+            entry.sample.fetch()
+    except DataError as error:
+        return f" Of its first row: {error}."
+    return ""
+
+
+def _stems(image: Parts) -> tuple[str, str]:
+    """WebDataset ends a name at its first dot, as in 1.left.jpg."""
+    return stem(image[-1]), image[-1].partition(".")[0]
+
+
 def _may_hold_labels(parts: Parts) -> bool:
     """A Kaggle download's sample_submission.csv has a made-up label for each test image."""
     return has_suffix(parts[-1], MAY_HOLD_LABELS) and "submission" not in parts[-1].casefold()
@@ -109,8 +125,8 @@ def _sidecar_table(tree: Tree, sidecars: dict[Parts, File], columns: Columns) ->
     """WebDataset keeps the class of 1.jpg in 1.cls, or in 1.json."""
 
     def label(image: Parts) -> object:
-        for suffix in ".cls", ".json":
-            if file := sidecars.get((*image[:-1], stem(image[-1]) + suffix)):
+        for name, suffix in product(_stems(image), (".cls", ".json")):
+            if file := sidecars.get((*image[:-1], name + suffix)):
                 if suffix == ".cls":
                     return read_text(file.read(), file.name, columns.encoding, ["utf_8"])[0]
                 with suppress(ValueError, TypeError, RecursionError):
@@ -171,13 +187,15 @@ def _from_tables(
         notes.append(f"Skipped {counted(unlisted, 'image')} that no table lists.")
 
     homes = [split_in(paths[entry.file][:-1]) for entry in entries if entry.file in paths]
-    if all(homes) and len(set(homes)) > 1 and not any(entry.split for entry in entries):
-        homed = ((entry, paths.get(entry.file or "", ())) for entry in entries)
-        entries = [replace(entry, split=split_in(path[:-1])) for entry, path in homed]
     split = None
-    if any(entry.split for entry in entries):  # What no split claims is for training.
+    if any(entry.split for entry in entries) or (all(homes) and len(set(homes)) > 1):
         claimed = {entry.file for entry in entries if entry.split} - {None}
-        entries = [entry for entry in entries if entry.split or entry.file not in claimed]
+        # What no table gives a split takes its folder's, or else is for training.
+        entries = [
+            replace(entry, split=entry.split or split_in(paths.get(entry.file or "", ())[:-1]))
+            for entry in entries
+            if entry.split or entry.file not in claimed
+        ]
         splits = sorted({entry.split or "train" for entry in entries})
         split = request.choose(splits, tree.name)
         entries = [entry for entry in entries if (entry.split or "train") == split]
@@ -223,7 +241,8 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
         if not all_containers and classes <= cells:  # It names the same classes.
             continue
         tokens = {token for cell in cells for token in re.split(r"[\s/\\]", cell)}
-        lists_images = stem(parts[-1]) in stems or not names.isdisjoint(tokens)
+        is_sidecar = stem(parts[-1]) in stems
+        lists_images = is_sidecar or not names.isdisjoint(tokens)
         is_prose = has_suffix(file.name, (".txt",))
         has_header = has_suffix(file.name, (".csv", ".tsv"))
         title = "/".join(parts) + text[:200].partition("\n")[0] * has_header
@@ -238,7 +257,7 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
                 f"The labels of {tree.name} seem to be in a file that cannot be used. "
                 f"{reason}{way_out}"
             )
-        if lists_images and not is_prose:
+        if is_sidecar or (lists_images and not is_prose):
             yield f"The labels are the folders' names, not from {file.name}, which lists images."
 
 

@@ -20,6 +20,7 @@ from budwood.wording import listed
 
 URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/\d+/|local-files/\?d=)(.+)")
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio adds to the user's own name
 
 
 def reference_in(cell: object) -> str | None:
@@ -127,8 +128,10 @@ class Locator:
         parts = normal([part for part in path.split("/") if part != "."] or [""])
         # Only a path from another machine may lose its first folders: cat/1.jpg is not dog/1.jpg.
         is_foreign = served or (self.is_named and re.match(r"/|[^/]+:/", path))
-        for start in range(len(parts) if is_foreign else 1):
-            if found := self._of_this_table(self.index, self.index.ending_in(parts[start:])):
+        endings = [parts[start:] for start in range(len(parts) if is_foreign else 1)]
+        endings += [(UPLOAD_PREFIX.sub("", parts[-1]),)] if served else []
+        for ending in endings:
+            if found := self._of_this_table(self.index, self.index.ending_in(ending)):
                 return found
         # The first folders may be those that --images itself ends in.
         tail = self.folder.absolute().parts if self.folder and self.is_named else ()

@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from budwood.data import formats, limits
-from budwood.data.columns import Columns, class_columns, is_header
+from budwood.data.columns import Columns, class_columns, find_label, is_header
 from budwood.data.parquet import parquet_table
 from budwood.data.splits import is_split
 from budwood.data.tables import TOP_ROWS, Row, Table
@@ -152,6 +152,9 @@ def _no_header(readings: Iterable[Rows], name: str, columns: Columns, labelled: 
     top = [row for rows in readings for row in islice(rows(), TOP_ROWS)]
     if not top:
         return DataError(f"{name} is empty.")
+    for row in top if labelled else []:
+        if len(row.cells) > 1 and is_header(columns, row.cells, labelled=False):
+            find_label(columns, row.cells, f"{name} line {row.number}")  # which refuses it
     likeliest = max(top, key=lambda row: (len(row.cells), -row.number))
     expected = [columns.path or "path"] + ([columns.label or "label"] if labelled else [])
     return DataError(

@@ -13,12 +13,12 @@ NAMES = {"utf_16": "UTF-16", "cp1252": "Windows-1252", "cp437": "code page 437"}
 ADVICE = "Name its encoding with --encoding (such as gbk, cp932, cp1251 or cp1252), or use UTF-8."
 
 # Any bytes are valid in a Western code page, so it is the names that show a wrong guess:
-# other scripts come out as runs of accents, or as words with signs in them.
+# other scripts come out as runs of accents, or as words with signs or capitals inside them.
 _WIDE, _LETTER = r"[^\0-\x7f]", "[A-Za-zÀ-ÿ]"
 _SIGN = r"[^\0-\x7fÀ-ÏÑ-Üß-ïñ-üœŒ‘’“”«»–—…°µ€®™²ºª\xa0]"
 GARBLED = re.compile(
     rf"{_WIDE}{{3}}|(?<![A-Za-z0-9]){_WIDE}{{2}}(?![A-Za-z0-9])"
-    rf"|(?:{_SIGN}|”){_LETTER}|{_LETTER}{_SIGN}"
+    rf"|(?:{_SIGN}|”){_LETTER}|{_LETTER}{_SIGN}|[a-zà-ÿ][À-Þ]|{_LETTER}[À-Þ][a-zà-ÿ]"
 )
 
 
