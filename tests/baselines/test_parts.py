@@ -3,8 +3,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from budwood.baselines.parts.augmentation import Augmentation
-from budwood.baselines.parts.balanced import BalancedMemory
 from budwood.baselines.parts.latent import Gaussian
+from budwood.baselines.parts.memories import BalancedMemory
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import torch
 from budwood.baselines.base import Setting
 from budwood.baselines.er import ExperienceReplay
 from budwood.baselines.finetune import Finetune
-from budwood.baselines.parts.classifier import protocol_network
-from budwood.baselines.parts.head import GrowingHead
-from budwood.baselines.parts.reservoir import Reservoir
+from budwood.baselines.parts.classifier import GrowingHead, protocol_network
+from budwood.baselines.parts.memories import Reservoir
 
 
 def reservoir_of(stream_length, capacity, generator):

@@ -11,8 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 from budwood.baselines.base import Setting
 from budwood.baselines.cope import CoPE, CoPECE, proxy_loss
-from budwood.baselines.er import ExperienceReplay
-from budwood.baselines.er_augmented import AugmentedReplay
+from budwood.baselines.er import AugmentedReplay, ExperienceReplay
 from budwood.baselines.finetune import Finetune
 from budwood.baselines.gem import GEM, nonnegative_minimum
 from budwood.baselines.gmed import GMED, MIRGMED, AugmentedGMED

@@ -7,14 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import Stepwise
 from budwood.baselines.finetune import Finetune
-from budwood.baselines.parts.balanced import BalancedMemory
 from budwood.baselines.parts.classifier import protocol_network
-from budwood.baselines.parts.dense import start_by_xavier
-from budwood.baselines.parts.modules import bytes_of, evaluating
-from budwood.baselines.parts.pile import joined
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.stepwise import Stepwise
+from budwood.baselines.parts.memories import BalancedMemory, joined
+from budwood.baselines.parts.modules import bytes_of, evaluating, weights_from
+from budwood.baselines.parts.networks import start_by_xavier
 
 
 class CoPE(Stepwise):

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from budwood.backbones.linear import linear
 from budwood.baselines.base import Needs, Setting
-from budwood.baselines.parts.dense import perceptron
+from budwood.baselines.built_in import TaskByTask
 from budwood.baselines.parts.latent import Gaussian, bernoulli_error
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.task_by_task import TaskByTask
+from budwood.baselines.parts.modules import bytes_of, weights_from
+from budwood.baselines.parts.networks import perceptron
 
 
 class MixtureVAE(nn.Module):

@@ -7,13 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import Stepwise
 from budwood.baselines.parts.classifier import Classifier
-from budwood.baselines.parts.dense import perceptron
 from budwood.baselines.parts.latent import Gaussian, bernoulli_error
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.pile import Pile, joined
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.stepwise import Stepwise
+from budwood.baselines.parts.memories import Pile, joined
+from budwood.baselines.parts.modules import bytes_of, weights_from
+from budwood.baselines.parts.networks import perceptron
 
 KERNEL_WIDTH = 10
 MOST_COMPONENTS = 30

@@ -4,10 +4,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.baselines.base import Setting
+from budwood.baselines.built_in import Stepwise
 from budwood.baselines.parts.classifier import Classifier
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.stepwise import Stepwise
+from budwood.baselines.parts.modules import bytes_of, weights_from
 
 
 class Finetune(Stepwise):

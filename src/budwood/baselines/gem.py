@@ -4,7 +4,7 @@ from torch import Tensor
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.finetune import Finetune
 from budwood.baselines.parts.gradients import descend_along, gradients
-from budwood.baselines.parts.pile import Pile
+from budwood.baselines.parts.memories import Pile
 
 
 class GEM(Finetune):

@@ -9,7 +9,7 @@ from budwood.baselines.base import Setting
 from budwood.baselines.er import ExperienceReplay
 from budwood.baselines.mir import most_interfered
 from budwood.baselines.parts.augmentation import Augmentation
-from budwood.baselines.parts.lookahead import Lookahead
+from budwood.baselines.parts.gradients import Lookahead
 
 
 class GMED(ExperienceReplay):

@@ -6,8 +6,8 @@ from torch import Tensor
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.finetune import Finetune
 from budwood.baselines.parts.gradients import gradients
+from budwood.baselines.parts.memories import Reservoir
 from budwood.baselines.parts.modules import evaluating
-from budwood.baselines.parts.reservoir import Reservoir
 
 FIRST_SCORE = 0.1  # of images that arrive with nothing to be compared with
 

@@ -4,8 +4,7 @@ from torch import Tensor
 
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.finetune import Finetune
-from budwood.baselines.parts.exemplars import Exemplars
-from budwood.baselines.parts.pile import Pile
+from budwood.baselines.parts.memories import Exemplars, Pile
 
 
 class ICaRL(Finetune):

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from budwood.backbones import Backbone, batch_size_for, mixed_precision
 from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import TaskByTask
 from budwood.baselines.parts.class_token import published_features, published_width, require_vit
-from budwood.baselines.parts.head import GrowingHead
+from budwood.baselines.parts.classifier import GrowingHead
 from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.task_by_task import TaskByTask
 
 PULL = 0.1  # of the chosen keys towards their queries
 

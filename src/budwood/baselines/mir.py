@@ -3,7 +3,7 @@ from torch import Tensor
 
 from budwood.baselines.base import Setting
 from budwood.baselines.er import ExperienceReplay
-from budwood.baselines.parts.lookahead import Lookahead
+from budwood.baselines.parts.gradients import Lookahead
 
 
 class MIR(ExperienceReplay):

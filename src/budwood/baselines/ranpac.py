@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from budwood.backbones import Backbone, batch_size_for, mixed_precision
 from budwood.backbones.vit import Block
 from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import TaskByTask
 from budwood.baselines.parts.class_token import published_features, published_width, require_vit
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.task_by_task import TaskByTask
+from budwood.baselines.parts.modules import bytes_of, weights_from
 
 RIDGES = [10.0**power for power in range(-8, 9)]
 BOTTLENECK, BRANCH_SCALE, DROPOUT = 64, 0.1, 0.1

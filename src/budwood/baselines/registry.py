@@ -7,8 +7,7 @@ from budwood.baselines.curl import CURL
 from budwood.baselines.dssae import DSCNNE, DSSAE
 from budwood.baselines.dynamic_ocm import DynamicOCM
 from budwood.baselines.dytox import DyTox
-from budwood.baselines.er import ExperienceReplay
-from budwood.baselines.er_augmented import AugmentedReplay
+from budwood.baselines.er import AugmentedReplay, ExperienceReplay
 from budwood.baselines.finetune import Finetune
 from budwood.baselines.gem import GEM
 from budwood.baselines.gmed import GMED, MIRGMED, AugmentedGMED

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from budwood.baselines.base import Setting
-from budwood.baselines.parts.dense import Dense
-from budwood.baselines.parts.resnet import Residual, convolution, margin
+from budwood.baselines.parts.networks import Dense, Residual, convolution, margin
 
 
 class Width(NamedTuple):

@@ -5,12 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.baselines.base import Needs, Setting
+from budwood.baselines.built_in import Stepwise
 from budwood.baselines.cn_dpm.columns import linked
 from budwood.baselines.cn_dpm.expert import Autoencoder, Expert
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.pile import Pile
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.stepwise import Stepwise
+from budwood.baselines.parts.memories import Pile
+from budwood.baselines.parts.modules import bytes_of, weights_from
 
 TEMPERATURE = 0.01  # of the classifiers, for responsibilities only
 

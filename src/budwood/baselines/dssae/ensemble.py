@@ -7,17 +7,15 @@ from torch import Tensor
 
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import BuiltIn
-from budwood.baselines.dssae.batcher import BATCH_SIZE, Batcher
-from budwood.baselines.dssae.buffer import Buffer
+from budwood.baselines.dssae.buffer import BATCH_SIZE, Batcher, Buffer
 from budwood.baselines.dssae.expert import Expert
 from budwood.baselines.dssae.growth import ExpansionTest, Growth
 from budwood.baselines.dssae.networks import SmallCNN, SmallViT
 from budwood.baselines.dssae.training import Training
 from budwood.baselines.dssae.vae import VAE
 from budwood.baselines.parts.classifier import Classifier
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.resnet import SlimResNet18
-from budwood.baselines.parts.seeding import weights_from
+from budwood.baselines.parts.modules import bytes_of, weights_from
+from budwood.baselines.parts.networks import SlimResNet18
 from budwood.errors import BudwoodError, ModelError
 
 

@@ -1,6 +1,8 @@
+"""How DyTox learns a task."""
+
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import torch
@@ -8,13 +10,36 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.baselines.base import Needs, Setting
-from budwood.baselines.dytox.descent import Descent
+from budwood.baselines.built_in import TaskByTask
 from budwood.baselines.dytox.network import Network
 from budwood.baselines.parts.augmentation import Augmentation
-from budwood.baselines.parts.exemplars import Exemplars, labelled
-from budwood.baselines.parts.modules import bytes_of
-from budwood.baselines.parts.seeding import weights_from
-from budwood.baselines.task_by_task import TaskByTask
+from budwood.baselines.parts.memories import Exemplars, labelled
+from budwood.baselines.parts.modules import bytes_of, weights_from
+
+WARM_UP = 0.01  # of the steps: 5 epochs in 500
+
+
+class Descent:
+    """AdamW on some modules, with a warm-up and a cosine decay. The rest of `network` is frozen."""
+
+    def __init__(
+        self, network: nn.Module, trained: Sequence[nn.Module], rate: float, steps: int
+    ) -> None:
+        network.requires_grad_(False)
+        weights = nn.ModuleList(trained).requires_grad_().parameters()
+        self.optimiser = torch.optim.AdamW(weights, rate, weight_decay=1e-6, fused=True)
+        self.rates = (rate * schedule((step + 0.5) / steps) for step in range(steps))
+
+    def step(self, loss: Tensor) -> None:
+        self.optimiser.param_groups[0]["lr"] = next(self.rates)
+        loss.backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+
+
+def schedule(progress: float) -> float:
+    return min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+
 
 DIVERGENCE_WEIGHT = 0.1
 BALANCING_RATE = 0.1  # as a share of the learning rate

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.baselines.base import Setting
-from budwood.baselines.parts.dense import Dense
+from budwood.baselines.parts.networks import Dense
 
 
 class Block(nn.Module):

@@ -1,7 +1,41 @@
+"""The online protocols' networks, and the layers that they are made of."""
+
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+from budwood.backbones.linear import linear
+
+
+class Dense(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """Dense layers with a ReLU between each two."""
+    layers = [layer for pair in pairwise(widths) for layer in (Dense(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def start_by_xavier(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+
+class MLP(nn.Sequential):
+    """Two hidden layers: 784-400-400 on MNIST, as in the online protocols."""
+
+    def __init__(self, inputs: int, width: int = 400) -> None:
+        super().__init__(
+            nn.Flatten(), Dense(inputs, width), nn.ReLU(), Dense(width, width), nn.ReLU()
+        )
+        self.features = width
+
 
 Norm = Callable[[int], nn.Module]
 
