@@ -133,6 +133,8 @@ def test_predicting_changes_no_state(method, setting, digits, teach):
 
 @on_each_network
 def test_a_label_ignores_batch_mates(method, setting, digits, teach):
+    if method.func.needs.whole_test_tasks:
+        pytest.skip("it declares that it reads them")
     learner = teach(method(setting), *digits("01", 250 if setting.network == "mlp" else 40))
     images, _ = digits("0123", 16, test=True)
     together = learner.predict(images)

@@ -6,6 +6,7 @@ import torch
 from budwood.baselines.base import Setting
 from budwood.baselines.dssae import DSCNNE, DSSAE
 from budwood.baselines.dssae.growth import ExpansionTest
+from budwood.baselines.dssae.leaks import GrownAtBoundaries, RoutedByTask
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.backbones import Backbones
 from budwood.model.dssae import DSSAEMethod
@@ -13,6 +14,7 @@ from budwood.model.repository import METHODS
 from budwood.store import Manifest, TensorFile
 
 SETTING = Setting(image_size=8, channels=1, memory_size=100)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 
 def restored(method, size, contents, learns=True):
@@ -152,6 +154,48 @@ def test_one_image_of_any_size_is_learned(size):
         learner.observe(image, ["grey"])
         learner.finish()
         assert reloaded(learner).predict(image) == ["grey"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_experts_for_photographs_share_a_start_and_route_by_their_own_images(
+    device, digits, teach, accuracy
+):
+    setting = replace(SETTING, device=device)
+    learner = teach(DSSAE(setting, threshold=0, photographs=True), *digits("06", 100))
+    teach(learner, *digits("14", 100))
+    assert accuracy(learner, *digits("0614", test=True)) > 0.85
+
+    images, labels = digits("23", 10)
+    learner.steps_per_batch = 0  # so that the next expert stays as it starts
+    learner.observe(images, labels)
+    fresh = DSSAE(setting, photographs=True)._new_expert()
+    *_, last, newest = learner.experts
+    assert_identical(newest.autoencoder.state_dict(), fresh.autoencoder.state_dict())
+    assert_identical(newest.classifier.network.state_dict(), last.classifier.network.state_dict())
+
+
+@pytest.mark.parametrize("size", [1, 30])
+def test_the_convolutional_autoencoder_takes_any_size(size):
+    image = torch.full((1, 3, size, size), 90, dtype=torch.uint8)
+    learner = DSSAE(Setting(size, memory_size=10), photographs=True)
+    learner.observe(image, ["grey"])
+    learner.finish()
+    assert learner.predict(image) == ["grey"]
+
+
+def test_told_the_boundaries_it_grows_there_and_nowhere_else(digits, teach):
+    learner = GrownAtBoundaries(SETTING, steps_per_batch=1)
+    for task in ("06", "23"):
+        teach(learner, *digits(task, 125)).end_task()
+    assert [sum(expert.images.values()) for expert in learner.experts] == [125, 125]
+
+
+def test_a_whole_test_task_goes_to_one_expert(digits, teach):
+    learner = teach(RoutedByTask(SETTING, threshold=0), *digits("06", 100))
+    teach(learner, *digits("23", 100))
+    images = torch.cat([digits("06", 30, test=True)[0], digits("23", 3, test=True)[0]])
+    assert set(learner.answer(images).experts.tolist()) == {0, 1}
+    assert set(learner.predict(images)) == {"0", "6"}
 
 
 def test_renaming_changes_only_the_name(learner, digits):

@@ -3,6 +3,7 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from budwood.baselines.parts.augmentation import Augmentation
+from budwood.baselines.parts.backward import Backward
 from budwood.baselines.parts.latent import Gaussian
 from budwood.baselines.parts.memories import BalancedMemory
 
@@ -46,3 +47,20 @@ def test_an_outlying_log_variance_leaves_the_bound_and_its_gradient_finite():
     loss.backward()
     assert loss.isfinite().all()
     assert parameters.grad.isfinite().all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+def test_a_cuda_graph_gives_the_gradients_of_each_new_batch():
+    layer = torch.nn.Linear(4, 2, device="cuda")
+    backward = Backward(list(layer.parameters()))
+
+    def loss(rows):
+        return layer(rows).square().mean()
+
+    for count in (5, 5, 3, 5):
+        rows = torch.randn(count, 4)
+        expected = torch.autograd.grad(loss(rows.cuda()), backward.weights)
+        backward(loss, rows)
+        torch.testing.assert_close([weight.grad for weight in backward.weights], expected)
+        layer.zero_grad()
+    assert len(backward.graphs) == 2

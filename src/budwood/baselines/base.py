@@ -18,6 +18,8 @@ class Needs:
     boundaries: bool = False  # told through `Learner.end_task`
     stored_images: bool = False
     pretraining: bool = False
+    # Each call of `predict` holds all the test images of one task, which gives the task away.
+    whole_test_tasks: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Setting:
     learning_rate: float = 0.05
     network: Literal["mlp", "resnet"] = "mlp"
     xavier: bool = False  # whether linear layers start by Xavier's rule, or else by torch's own
+    outputs: int = 0  # that a head has from the start, where the protocol gives the classes' number
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

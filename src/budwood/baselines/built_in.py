@@ -29,6 +29,10 @@ class BuiltIn(Learner):
 
     def accept(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
         """The setting's channels of `images`, on its device. Call it before changing any state."""
+        return self.checked(images, labels).to(self.setting.device)
+
+    def checked(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
+        """The same on the CPU."""
         size = self.setting.image_size
         if images.dtype != torch.uint8 or images.shape[1:] != (3, size, size):
             raise DataError(
@@ -37,7 +41,7 @@ class BuiltIn(Learner):
             )
         if labels is not None and len(labels) != len(images):
             raise DataError(f"Got {len(images)} images but {len(labels)} labels.")
-        return images[:, : self.setting.channels].to(self.setting.device)
+        return images[:, : self.setting.channels].cpu()
 
     def class_indices(self, labels: Sequence[str]) -> Tensor:
         """Each label's place in `classes`, which takes in the names that are new."""

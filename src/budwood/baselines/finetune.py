@@ -20,6 +20,7 @@ class Finetune(Stepwise):
         self.steps = steps
         with weights_from(self.generator):
             self.classifier = Classifier.of_protocol(setting).to(setting.device)
+        self.classifier.head.grow_to(setting.outputs, self.generator)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         for _ in range(self.steps):
@@ -30,7 +31,7 @@ class Finetune(Stepwise):
         self.classifier.descend(loss, self.setting.learning_rate)
 
     def scores(self, pixels: Tensor) -> Tensor:
-        return self.classifier.logits(pixels)
+        return self.classifier.logits(pixels)[:, : len(self.classes)]
 
     def class_indices(self, labels: Sequence[str]) -> Tensor:
         """A new class also gets its row in the head."""

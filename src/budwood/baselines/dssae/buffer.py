@@ -44,7 +44,8 @@ class Buffer(NamedTuple):
     pixels: Tensor
     targets: Tensor  # rows of the expert's head
     held_out: Tensor  # true for the images that its autoencoder must not train on
-    frozen_errors: Tensor  # a column per frozen expert: they never change, so each is scored once
+    # A column per frozen expert. They never change, so an image is scored once, in a full buffer.
+    frozen_errors: Tensor
 
     @property
     def size(self) -> int:

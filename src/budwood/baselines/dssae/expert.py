@@ -8,14 +8,17 @@ from budwood.baselines.parts.classifier import Classifier
 
 
 class Expert(nn.Module):
-    """A classifier over the classes it has met, and the autoencoder that draws images to it."""
+    """A classifier over the classes it has met, and the autoencoder that draws images to it.
+
+    Only the two networks are on the device: its methods take and give tensors on the CPU.
+    """
 
     held_out_errors: Tensor  # sorted; of images in its buffer that the autoencoder never trained on
 
-    def __init__(self, classifier: Classifier, autoencoder: VAE) -> None:
+    def __init__(self, classifier: Classifier, autoencoder: VAE, device: str) -> None:
         super().__init__()
-        self.classifier = classifier
-        self.autoencoder = autoencoder
+        self.classifier, self.autoencoder = classifier.to(device), autoencoder.to(device)
+        self.device = device
         self.images: dict[str, int] = {}  # how many of each class, in the order of the head's rows
         self.register_buffer("held_out_errors", torch.zeros(0))
 
@@ -29,8 +32,7 @@ class Expert(nn.Module):
             self.images[label] = self.images.get(label, 0) + 1
         self.classifier.head.grow_to(len(self.images))
         classes = self.classes
-        rows = [classes.index(label) for label in labels]
-        return torch.tensor(rows, device=self.held_out_errors.device)
+        return torch.tensor([classes.index(label) for label in labels])
 
     def rename(self, old: str, new: str) -> None:
         self.images = {new if name == old else name: count for name, count in self.images.items()}
@@ -42,7 +44,10 @@ class Expert(nn.Module):
 
     @torch.no_grad()
     def errors(self, pixels: Tensor) -> Tensor:
-        return self.autoencoder(pixels)
+        return self.autoencoder.score(pixels.to(self.device)).cpu()
+
+    def probabilities(self, pixels: Tensor) -> Tensor:
+        return self.classifier.logits(pixels.to(self.device)).softmax(dim=1).cpu()
 
     def unknown_level(self, errors: Tensor) -> Tensor:
         """The share of held-out images with a smaller error, counting this image as one more."""

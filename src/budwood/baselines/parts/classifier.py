@@ -30,7 +30,7 @@ class GrowingHead(nn.Module):
 
         Plain SGD needs the draw: a zero row sends the network no gradient, and grows slowly.
         """
-        if missing := classes - len(self.bias):
+        if (missing := classes - len(self.bias)) > 0:
             rows = torch.zeros(missing, self.weight.shape[1] + 1)
             if generator is not None:
                 rows.uniform_(-1, 1, generator=generator)

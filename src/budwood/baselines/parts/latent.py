@@ -17,7 +17,11 @@ class Gaussian:
 
     def sample(self, generator: torch.Generator, *draws: int) -> Tensor:
         noise = torch.randn((*draws, *self.mean.shape), generator=generator)
-        return self.mean + noise.to(self.mean.device) * (self.log_variance / 2).exp()
+        return self.at(noise.to(self.mean.device))
+
+    def at(self, noise: Tensor) -> Tensor:
+        """The samples that this standard normal noise picks."""
+        return self.mean + noise * (self.log_variance / 2).exp()
 
     def divergence(self, prior: "Gaussian | None" = None) -> Tensor:
         """Each row's KL divergence from the prior, by default the standard normal."""
