@@ -15,6 +15,7 @@ from budwood.baselines.parts.class_token import published_features
 from budwood.baselines.ranpac import RIDGES, RanPAC, best_ridge
 from budwood.bench.experts import PretrainedExperts, StreamingExperts
 from budwood.errors import BackboneError
+from budwood.store.ensemble import contents_of
 
 SETTING = Setting(image_size=16, memory_size=100)
 
@@ -36,7 +37,7 @@ def task(learner, images, labels):
 
 
 def learned(learner):
-    return learner.ensemble.contents().model_dump()
+    return contents_of(learner.ensemble).model_dump()
 
 
 def test_published_methods_read_the_last_class_token(vit, digits):

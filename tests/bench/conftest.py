@@ -11,6 +11,7 @@ from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
 from budwood.backbones import patches
+from budwood.bench import resuming
 from budwood.cli import main
 
 DIGITS = "012345"
@@ -56,6 +57,7 @@ def sets(tmp_path_factory, write_parquet):
 @pytest.fixture(autouse=True)
 def local_and_small(sets, monkeypatch, tmp_path):
     monkeypatch.setenv("BUDWOOD_DATA", str(sets))
+    monkeypatch.setattr(resuming, "folder", lambda: tmp_path / "snapshots")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: pytest.fail("Hub"))
     monkeypatch.setattr(patches, "FILTERS", 8)
     monkeypatch.chdir(tmp_path)

@@ -11,7 +11,8 @@ import pictures
 import pytest
 from PIL import Image
 
-from budwood.bench import running, runs
+import budwood
+from budwood.bench import resuming, running, runs
 from budwood.bench.suites import SUITES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -132,10 +133,63 @@ def test_own_data_is_split_into_tasks_and_has_no_published_figure(bench, mine, p
     result = bench("own-classes", "--data", photos, "--methods", MINE, "--json").results[MINE]
     assert [images for images, _ in result["along_stream"]] == [20, 32]
     assert "no test split, so 8 images held out" in result["differences"]
+    assert not any(note.startswith("classes") for note in result["differences"])
     for suite, method in (("own-tasks", "head"), ("split-mnist", "er")):
         options = "--methods", method, "--backbone", resnet, "--tasks", 4, "--json"
         result = bench(suite, "--data", photos, *options).results[method]
         assert (len(result["matrix"]), result["published"]) == (4, None)
+
+
+def test_each_data_set_that_is_named_is_a_domain(bench, photos, sets, resnet):
+    data = "--data", photos, "--data", sets / "gtsrb"
+    options = "--methods", "head", "--backbone", resnet, "--image-size", 16, "--json"
+    assert len(bench("domain-tasks", *data, *options).results["head"]["matrix"]) == 2
+    assert "Give --data once" in bench("split-mnist", *data, code=1).err
+
+
+@pytest.mark.parametrize("method", ["er", "dssae", "mask-lm", MINE])
+def test_a_stopped_run_goes_on_from_its_last_task(method, bench, mine, resnet, monkeypatch):
+    named_tasks = "cifar100-tasks", "--backbone", resnet, "--epochs", 2, "--tasks", 3
+    suite = named_tasks if method == "mask-lm" else ("split-mnist", "--per-class", 5)
+    command = *suite, "--methods", method, "--image-size", 16, "--json"
+    unbroken = bench(*command, "--out", "unbroken").results[method]
+    save, tasks_done = resuming.Snapshot.save, []
+
+    def stopping(snapshot, state):
+        save(snapshot, state)
+        tasks_done.append(len(state[1].matrix))
+        if tasks_done == [1, 2]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(resuming, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(resuming.Snapshot, "save", stopping)
+    bench(*command, code=130)
+    resumed = bench(*command).results[method]
+    assert tasks_done == [1, 2, 3]
+    assert all(resumed[key] == unbroken[key] for key in ("matrix", "along_stream", "stored_bytes"))
+    assert not list(resuming.folder().iterdir())
+
+
+def test_a_snapshot_that_cannot_be_written_or_read_is_done_without(monkeypatch):
+    monkeypatch.setattr(resuming, "LEAST_SECONDS", 0)
+    snapshot = resuming.Snapshot("key")
+    snapshot.save(lambda: "cannot be pickled")
+    assert snapshot.load("fresh") == "fresh"
+    snapshot.save("saved")
+    assert snapshot.load("fresh") == "saved"
+    snapshot.file.write_bytes(snapshot.file.read_bytes()[:200])
+    assert snapshot.load("fresh") == "fresh"
+
+
+def test_an_edit_repeats_the_runs_of_the_methods_that_import_the_file(bench, monkeypatch):
+    source = shutil.copytree(Path(budwood.__file__).parent, "source")
+    monkeypatch.setattr(resuming, "PACKAGE", Path(source))
+    command = "split-mnist", "--methods", "finetune,mir", "--per-class", 2
+    bench(*command)
+    with Path(source, "baselines/er.py").open("a") as file:
+        file.write("EDITED = True\n")
+    bench(*command)
+    assert sorted(name.partition("-")[0] for name in run_files()) == ["finetune", "mir", "mir"]
 
 
 def test_a_stopped_suite_goes_on_and_ends_as_an_unbroken_one(bench, monkeypatch):

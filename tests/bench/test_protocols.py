@@ -15,18 +15,19 @@ from budwood.baselines.cn_dpm import CNDPM
 from budwood.baselines.dssae import DSSAE
 from budwood.baselines.dynamic_ocm import DynamicOCM
 from budwood.baselines.finetune import Finetune
-from budwood.bench import Learner, Needs, Setting, descent, measurement
+from budwood.bench import Learner, Needs, Setting, descent, measurement, streams
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement
 from budwood.bench.methods import FOR_TASKS
 from budwood.bench.planning import Outline, Request
+from budwood.bench.resuming import Snapshot
 from budwood.bench.runs import Inputs, Run, perform
-from budwood.bench.streams import in_order, run_stream
+from budwood.bench.streams import in_order
 from budwood.bench.suites import SUITES
 from budwood.bench.suites.dssae import COPE
-from budwood.bench.suites.mask_rkr import CIFAR, RESNET, SWIN_TINY
-from budwood.bench.variants import LargerSignRKR, ProductMaskRKR, matched_rank
+from budwood.bench.suites.mask_rkr import CIFAR, RESNET, RESNET_A1, SWIN_TINY
+from budwood.bench.variants import LargerSignRKR, ProductMaskRKR, PublishedFull, matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.progress import silent
@@ -37,6 +38,10 @@ THREE_TASKS = replace(COPE["mnist"], tasks=3)
 def blank_images(labels, size=28):
     store = torch.zeros(1, 3, size, size, dtype=torch.uint8)
     return Images(store, torch.zeros(len(labels), dtype=torch.long), labels, [b""] * len(labels))
+
+
+def run_stream(learner, data):
+    return streams.run_stream(learner, data, THREE_TASKS, "", silent, Snapshot("none"))
 
 
 def read(protocol):
@@ -76,13 +81,13 @@ class Recorder(Learner):
 )
 def test_a_boundary_reaches_only_a_method_that_needs_it(needs, heard):
     recorder = Recorder(needs)
-    run_stream(recorder, read(THREE_TASKS), THREE_TASKS, "", silent)
+    run_stream(recorder, read(THREE_TASKS))
     assert recorder.heard == heard
 
 
 def test_scores_each_task_on_test_images_that_come_mixed():
     recorder, data = Recorder(Needs(boundaries=True)), read(THREE_TASKS)
-    result = run_stream(recorder, data, THREE_TASKS, "", silent)
+    result = run_stream(recorder, data)
     assert result.matrix == [[0.5], [0, 0.5], [0, 0, 0.5]]
     assert result.along_stream == [(24, 1 / 2), (48, 1 / 4), (72, 1 / 6)]
     assert recorder.asked.sum() == data.test.pixels.sum()
@@ -90,7 +95,26 @@ def test_scores_each_task_on_test_images_that_come_mixed():
 
     recorder.predict = lambda images: torch.zeros(len(images))
     with pytest.raises(BudwoodError, match="a class name for each image"):
-        run_stream(recorder, data, THREE_TASKS, "", silent)
+        run_stream(recorder, data)
+
+
+def test_only_a_method_that_leaks_the_task_is_asked_a_whole_task_at_a_time():
+    recorder, data = Recorder(Needs(whole_test_tasks=True)), read(THREE_TASKS)
+    run_stream(recorder, data)
+    assert torch.equal(recorder.asked, data.split(3)[-1].test.pixels)
+
+
+@pytest.mark.parametrize(("suite", "outputs"), [("split-mnist", 2), ("fuzzy-mnist", 6)])
+def test_gmeds_head_has_every_output_from_the_start(suite, outputs, monkeypatch):
+    def first_batch(learner, data, *_):
+        images = data.train.of_classes("01")
+        learner.observe(images.pixels, images.labels)
+        assert set(learner.predict(data.test.pixels)) <= {"0", "1"}
+        return Measurement(experts=len(learner.classifier.head.bias))
+
+    monkeypatch.setattr("budwood.bench.runs.run_stream", first_batch)
+    inputs = Inputs(Columns(), "cpu")
+    assert perform(drafted(suite, "er").row(inputs).runs[0], inputs, "").experts == outputs
 
 
 def test_forgetting_is_the_fall_from_the_best():
@@ -130,8 +154,10 @@ def drafted(suite, method, profile="paper", **chosen):
         ("split-mini-imagenet", "er", "GMED", {"summed": True, "steps": 3}),
         ("fuzzy-mini-imagenet", "er", "GMED", {"summed": True, "steps": 3}),
         ("fuzzy-mini-imagenet", "finetune", "GMED", {"steps": 3}),
-        ("split-mnist", "er-augmented", "GMED", {}),
+        ("split-mnist", "er-augmented", "GMED", {"padding": 1}),
         ("split-cifar10", "mir-gmed", "GMED", {}),
+        ("split-mnist", "dssae", "CoPE", {}),
+        ("split-cifar10", "dssae@40", "CoPE", {"photographs": True, "threshold": 40}),
         ("split-mnist", "icarl", "CoPE", {"distillation": 0.1}),
         ("split-cifar10", "icarl", "CoPE", {"distillation": 0.1}),
         ("split-cifar100", "icarl", "CoPE", {"distillation": 0.01, "steps": 5}),
@@ -148,6 +174,9 @@ def test_a_row_has_its_sources_protocol_and_settings(suite, method, protocol, op
         ("split-mnist", "curl", "many passes", True),
         ("split-mnist", "dynamic-ocm", "100 epochs", True),
         ("dssae-lambda", "dssae@30", "sigmoid", True),
+        ("split-cifar10", "dssae-boundaries", "leaks the task", True),
+        ("split-cifar10", "dssae-per-task", "leaks the task", True),
+        ("split-cifar10", "dssae", "leaks the task", False),
         ("split-mnist", "cope", "for MNIST", False),
         ("split-mini-imagenet", "cope", "for MNIST", True),
         ("split-mnist", "mir", "whole memory", True),
@@ -167,14 +196,14 @@ def test_l2p_is_under_mos_only_with_that_protocols_tasks():
 
 @pytest.mark.parametrize("suite", ["cifar100-classes", "own-classes"])
 def test_no_method_can_hold_the_whole_of_a_small_stream(suite, sets):
-    chosen = {"data": str(sets / "cifar100"), "per_class": 4, "tasks": 3, "image_size": 16}
+    chosen = {"data": [str(sets / "cifar100")], "per_class": 4, "tasks": 3, "image_size": 16}
     row = drafted(suite, "er", **chosen).row(Inputs(Columns(), "cpu"))
     assert row.runs[0].protocol.memory_size == 2 * 4
     assert "memory: 8 (not 2,000)" in row.differences
 
 
 def test_the_larger_sign_rkr_fills_a_twentieth_of_piggybacks_bits():
-    backbone = load_backbone(RESNET, 32, torch.device("cpu"))
+    backbone = load_backbone(RESNET_A1, 32, torch.device("cpu"))
 
     def size(kind, rank=None):
         return kind(backbone, rank=rank, generator=torch.Generator()).parameter_count
@@ -241,7 +270,7 @@ def test_a_diverged_stream_gives_no_accuracy(kind):
 
     learner = Diverging(Setting(image_size=28), **kind.test_settings)
     with pytest.raises(BudwoodError, match="diverged"):
-        run_stream(learner, read(THREE_TASKS), THREE_TASKS, "", silent)
+        run_stream(learner, read(THREE_TASKS))
 
 
 def test_a_diverged_task_gives_no_accuracy(resnet):
@@ -254,14 +283,14 @@ def test_a_diverged_task_gives_no_accuracy(resnet):
 @pytest.mark.parametrize(("kind", "held"), [(CNDPM, "experts"), (DynamicOCM, "components")])
 def test_counts_the_experts_of_a_growing_method(kind, held):
     learner = kind(Setting(image_size=28), **kind.test_settings)
-    result = run_stream(learner, read(THREE_TASKS), THREE_TASKS, "", silent)
+    result = run_stream(learner, read(THREE_TASKS))
     assert result.experts == len(getattr(learner, held)) > 0
 
 
 def test_the_papers_gain_is_over_its_multi_head():
-    assert SUITES["cifar100-tasks"].published["mask-rkr"][RESNET].gain == 0.054
-    assert SUITES["domain-tasks"].published["piggyback"][RESNET].gain == 0.156
-    assert SUITES["mask-placement"].published["mask-product"][RESNET].gain == 0.078
+    assert SUITES["cifar100-tasks"].published["mask-rkr"][RESNET_A1].gain == 0.054
+    assert SUITES["domain-tasks"].published["piggyback"][RESNET_A1].gain == 0.156
+    assert SUITES["mask-placement"].published["mask-product"][RESNET_A1].gain == 0.078
 
 
 def test_names_the_processor(tmp_path, monkeypatch):
@@ -299,16 +328,18 @@ def test_the_params_column_is_the_papers(monkeypatch):
     monkeypatch.setattr(inputs, "data", lambda protocol: [DataSet(images, images, [])])
     monkeypatch.setattr(descent, "train", untrained)
     monkeypatch.setattr("budwood.bench.tasks.AdapterPerTask.predict", lambda _, t, i: i.labels)
+    monkeypatch.setattr(PublishedFull, "pack", lambda _: {})
     for name, methods in {
-        "cifar100-tasks": ["head", "mask-rkr", "mask-rkr-k+"],
+        "cifar100-tasks": ["head", "full", "mask-rkr", "mask-rkr-k+"],
         "masked-factors": ["rkr", "mask-lm", "mask-rm-f"],
         "mask-placement": ["mask-f", "mask-product"],
     }.items():
         suite = SUITES[name]
         for method in methods:
             outline = Outline(method, suite, suite.profiles["paper"], Request(name))
-            result = perform(Run(outline.method, outline.protocol, 0, "cpu", ()), inputs, "")
-            published = suite.published[method][RESNET].parameters
+            protocol = replace(outline.protocol, backbone=RESNET_A1)  # which other tests load too
+            result = perform(Run(outline.method, protocol, 0, "cpu", ()), inputs, "")
+            published = suite.published[method][RESNET_A1].parameters
             assert result.parameters == pytest.approx(published, abs=5000), method
 
 
@@ -354,24 +385,22 @@ def test_the_protocol_trains_floats_by_sgd_and_scores_by_adam(vit):
     assert sum(str(int(a)) == b for a, b in zip(best, images.labels, strict=True)) > 36
 
 
-def test_the_protocol_clips_gradients_only_where_there_is_no_batch_norm(vit, resnet, monkeypatch):
+@pytest.mark.parametrize("family", ["resnet", "vit"])
+def test_fine_tuning_is_clipped_and_keeps_the_backbones_statistics(family, request, monkeypatch):
     # The head starts at zero, so only the second step's gradient reaches the backbone.
-    protocol = replace(CIFAR, image_size=16, epochs=2, learning_rate=1)
+    protocol, norms = replace(CIFAR, image_size=16, epochs=2, learning_rate=1), []
     monkeypatch.setattr(descent, "LARGEST_NORM", 1e-3)
 
-    def gradient_norms(folder):
-        norms = []
+    def record(optimiser, *_):
+        gradients = [p.grad for p in optimiser.param_groups[0]["params"] if p.grad is not None]
+        norms.append(float(torch.nn.utils.get_total_norm(gradients)))
 
-        def record(optimiser, *_):
-            gradients = [p.grad for p in optimiser.param_groups[0]["params"] if p.grad is not None]
-            norms.append(float(torch.nn.utils.get_total_norm(gradients)))
-
-        backbone = load_backbone(str(folder), 16, torch.device("cpu"))
-        generator, images = torch.Generator(), read(protocol).train
-        adapter = ADAPTERS["full"](backbone, generator=generator)
-        with register_optimizer_step_pre_hook(record):
-            descent.train(adapter, backbone, images, protocol, generator, "", silent)
-        return norms
-
-    assert gradient_norms(vit) == pytest.approx([1e-3, 1e-3], rel=1e-3)
-    assert min(gradient_norms(resnet)) > 1e-2
+    backbone = load_backbone(str(request.getfixturevalue(family)), 16, torch.device("cpu"))
+    generator, images = torch.Generator(), read(protocol).train
+    adapter = FOR_TASKS["full"](backbone, generator=generator)
+    with register_optimizer_step_pre_hook(record):
+        descent.train(adapter, backbone, images, protocol, generator, "", silent)
+    assert norms == pytest.approx([1e-3, 1e-3], rel=1e-3)
+    tuned = adapter.attach(backbone)
+    torch.testing.assert_close(dict(tuned.named_buffers()), dict(backbone.named_buffers()))
+    assert not torch.equal(tuned(images.pixels), backbone(images.pixels))

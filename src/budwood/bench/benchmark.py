@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,7 @@ class DataSet:
     test: Images
     differences: list[str]  # from the original, or whatever else qualifies a result
     left_out: Counter[str] = field(default_factory=Counter)  # training images, by class
+    has_more_classes: bool = False  # than were read
 
     def split(self, tasks: int) -> list["DataSet"]:
         """Classes in name order, as evenly as they go."""
@@ -71,7 +72,8 @@ def read(selection: Selection, progress: Progress) -> DataSet:
     path, columns = locate(name, selection.columns)
     train = open_labelled(path, purpose="learn", columns=columns)
     test = _test_split(path, columns, original.test_split if original else "test")
-    classes = set(sorted({s.label for s in train if s.label is not None})[: selection.classes])
+    every_class = sorted({sample.label for sample in train if sample.label is not None})
+    classes = set(every_class[: selection.classes])
     if len(classes) < 2:
         raise DataError(f"{name} has {counted(len(classes), 'class')}. A benchmark needs two.")
 
@@ -101,7 +103,7 @@ def read(selection: Selection, progress: Progress) -> DataSet:
         data.differences.extend(_differences(name, train, test))
     elif repeats := len(set(data.train.digests) & set(data.test.digests)):
         data.differences.append(f"{counted(repeats, 'test image')} also in the training split")
-    return data
+    return replace(data, has_more_classes=len(classes) < len(every_class))
 
 
 def _test_split(path: Path, columns: Columns, preferred: str) -> Source | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from budwood.adapters import Adapter
 from budwood.adapters.full import Full
@@ -16,6 +16,7 @@ from budwood.adapters.rkr import RKR
 from budwood.adapters.training import training_precision
 from budwood.backbones import Backbone
 from budwood.backbones.linear import Linear
+from budwood.baselines.parts.backward import Backward
 from budwood.baselines.parts.class_token import published_features, published_width
 from budwood.bench.images import Images
 from budwood.bench.measurement import require_finite
@@ -24,7 +25,8 @@ from budwood.progress import Progress, track
 
 MOMENTUM = 0.9
 WARM_UP = 0.1  # of the steps
-LARGEST_NORM = 1  # of SGD's gradient, as in ViT's own fine-tuning
+# Of SGD's gradient, as in ViT's own fine-tuning. Unclipped, the paper's rate wrecks the features.
+LARGEST_NORM = 1
 
 
 def train(
@@ -42,27 +44,29 @@ def train(
     head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
     optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate, score_boost)
-    # With no BatchNorm to steady it, fine-tuning diverges at the paper's rate unless clipped.
-    clipped = [] if backbone.batch_norms("all") else optimisers[0].param_groups[0]["params"]
     steps = protocol.steps(len(images))
     rate = partial(warm_cosine, steps=steps)
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimiser, rate) for optimiser in optimisers]
 
+    def loss(pixels: Tensor, targets: Tensor) -> Tensor:
+        with training_precision(backbone):
+            features = published_features(network, pixels)
+        return F.cross_entropy(head(features), targets)
+
+    weights = [*head.parameters(), *adapter.parameters()]
+    # A user's adapter may do what a graph cannot record.
+    backward = Backward(weights, records=type(adapter).__module__.startswith("budwood."))
+    norms = torch.zeros((), device=device)  # read at the end, so that no step waits for the card
     epochs = (images.shuffled(generator) for _ in range(protocol.epochs))
     batches = (batch for epoch in epochs for batch in epoch.batches(protocol.batch_size))
     for batch in track(batches, stage, steps, progress):
-        targets = torch.tensor([places[label] for label in batch.labels], device=device)
-        with training_precision(backbone):
-            features = published_features(network, batch.pixels)
-        loss = F.cross_entropy(head(features), targets)
-        require_finite([loss])
-        loss.backward()
-        nn.utils.clip_grad_norm_(clipped, LARGEST_NORM)
+        backward(loss, batch.pixels, torch.tensor([places[label] for label in batch.labels]))
+        norms += nn.utils.clip_grad_norm_(optimisers[0].param_groups[0]["params"], LARGEST_NORM)
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
-    require_finite([*adapter.parameters(), *head.parameters()])  # after the last step
+    require_finite([norms, *weights])
     adapter.eval()
     return head.requires_grad_(False)
 

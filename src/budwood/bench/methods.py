@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import sys
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +12,7 @@ from types import ModuleType
 
 from budwood.adapters import ADAPTERS, Adapter
 from budwood.baselines.base import Learner, Needs
+from budwood.baselines.dssae.leaks import GrownAtBoundaries, RoutedByTask
 from budwood.baselines.l2p import L2P
 from budwood.baselines.ranpac import RanPAC
 from budwood.baselines.registry import LEARNERS
@@ -25,6 +27,8 @@ Kind = type[Learner] | type[Adapter]
 FOR_STREAMS: dict[str, Kind] = {
     "experts": StreamingExperts,
     **LEARNERS,
+    "dssae-boundaries": GrownAtBoundaries,
+    "dssae-per-task": RoutedByTask,
     "l2p": L2P,
     "ranpac": RanPAC,
 }
@@ -33,15 +37,17 @@ FOR_TASKS: dict[str, Kind] = {
     "sign-rkr": variants.ComparableSignRKR,
     "sign-rkr-k+": variants.LargerSignRKR,
     "head": ADAPTERS["head"],
-    "full": ADAPTERS["full"],
+    "full": variants.PublishedFull,
     "rkr": variants.PublishedRKR,
     "piggyback": variants.PublishedPiggyback,
     "mask-rkr": variants.PublishedMaskRKR,
     "mask-rkr-k+": variants.LargerMaskRKR,
-    **{
-        f"mask-{factors}": variants.masking(*factors.split("-"))
-        for factors in ("lm", "rm", "lm-rm", "f", "lm-f", "rm-f")
-    },
+    "mask-lm": variants.MaskedLM,
+    "mask-rm": variants.MaskedRM,
+    "mask-lm-rm": variants.MaskedLMRM,
+    "mask-f": variants.MaskedF,
+    "mask-lm-f": variants.MaskedLMF,
+    "mask-rm-f": variants.MaskedRMF,
     "mask-product": variants.ProductMaskRKR,
 }
 TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True)
@@ -67,7 +73,7 @@ class MethodSpec:
         if name.endswith(".py"):
             raise BudwoodError(f"Name the class too, as in {name}:MyLearner.")
         family, at, threshold = name.partition("@")
-        if at and family in ("dssae", "dscnne"):
+        if at and family in ("dssae", "dscnne", "dssae-per-task"):
             return cls(family, {"threshold": _threshold(threshold)})
         return cls(name)
 
@@ -113,7 +119,9 @@ class MethodSpec:
 
 @cache
 def _module(source: bytes, file: str) -> ModuleType:
-    module = ModuleType(f"budwood_method_{hashlib.sha256(source).hexdigest()[:16]}")
+    module = ModuleType(
+        f"budwood_method_{hashlib.sha256(source + os.fsencode(file)).hexdigest()[:16]}"
+    )
     module.__file__ = file
     sys.modules[module.__name__] = module  # where a dataclass looks for it
     try:

@@ -43,7 +43,7 @@ OURS = ("experts", "sign-rkr", "sign-rkr-k+")
 
 def plots(results: Sequence[Result]) -> dict[str, Image.Image]:
     """By title. A plot that these results have nothing for is left out."""
-    swept = [result for result in results if "threshold" in result.options]
+    swept = [result for result in results if "@" in result.method and result.options]
     wanted = [
         ("Accuracy along the stream", _along_stream, [r for r in results if r.along_stream]),
         ("Accuracy against bytes per task", _against_bytes, results),

@@ -45,7 +45,7 @@ class Request:
     methods: Sequence[str] = ()
     seeds: int | None = None
     backbone: str | None = None
-    data: str | None = None
+    data: Sequence[str] = ()
     base: str | None = None
     tasks: int | None = None
     epochs: int | None = None
@@ -69,8 +69,10 @@ def plan(request: Request, inputs: Inputs) -> list[Row]:
             f"There is no suite '{request.suite}'. Choose from: {', '.join(SUITES)}."
         )
     suite = SUITES[request.suite]
-    if not (suite.protocol.data or request.data is not None):
+    if not (suite.protocol.data or request.data):
         raise BudwoodError(f"{request.suite} runs on your own images. Name them with --data.")
+    if isinstance(suite.protocol, OnePass) and len(request.data) > 1:
+        raise BudwoodError(f"{request.suite} is a stream of one data set. Give --data once.")
     profile = suite.profiles[request.profile]
     names = dict.fromkeys(request.methods or profile.methods or suite.methods)
     outlines = [Outline(name, suite, profile, request) for name in names]
@@ -84,9 +86,9 @@ class Outline:
         self.name, self.suite, self.request = name, suite, request
         method = MethodSpec.named(name)
         self.seeds = request.seeds or (1 if name in profile.slow else profile.seeds)
-        self.source_options = {**suite.options.get(name, {}), **method.options}
+        self.source_options = {**suite.options.get(method.name, {}), **method.options}
         self.method = replace(
-            method, options={**self.source_options, **profile.options.get(name, {})}
+            method, options={**self.source_options, **profile.options.get(method.name, {})}
         )
 
         source = suite.own_protocols.get(name, suite.protocol)
@@ -117,7 +119,9 @@ class Outline:
         if self.suite.memory_fits_one_task:
             largest = max(len(task.train) for each in data for task in each.split(protocol.tasks))
             protocol = _limited(protocol, {"memory_size": largest})
-        departures = list(self._departures(protocol))
+        lost_classes = any(each.has_more_classes for each in data)
+        in_effect = protocol if lost_classes else replace(protocol, classes=None)
+        departures = list(self._departures(in_effect))
         if isinstance(protocol, NamedTasks) and (boosts := self._score_boosts(protocol, data)):
             protocol = replace(protocol, score_boosts=boosts)
             factors = " to ".join(dict.fromkeys(f"{b:.3g}" for b in (min(boosts), max(boosts))))
@@ -131,8 +135,7 @@ class Outline:
             Run(self.method, protocol, s, inputs.device, fingerprints) for s in range(self.seeds)
         ]
 
-        is_own_data = self.request.data is not None
-        column = {} if is_own_data else self.suite.published.get(self.name, {})
+        column = {} if self.request.data else self.suite.published.get(self.name, {})
         keys = self.method.name, protocol.backbone or "", *protocol.data
         differences = [
             *departures,
@@ -165,8 +168,8 @@ class Outline:
             "train_per_class": request.per_class,
             "image_size": request.image_size,
         }
-        if request.data is not None:
-            chosen["data"] = (_absolute(request.data),)
+        if request.data:
+            chosen["data"] = tuple(map(_absolute, request.data))
         if isinstance(protocol, NamedTasks):
             chosen["epochs"] = request.epochs
             if request.base is not None and issubclass(self.method.kind(protocol), MaskRKR):

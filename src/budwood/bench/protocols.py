@@ -25,6 +25,7 @@ class OnePass(BaseProtocol):
     channels: Literal[1, 3] = 3
     network: Literal["mlp", "resnet"] = "resnet"
     xavier: bool = False
+    whole_head: bool = False  # whether a head has an output for every class from the start
     memory_size: int = 2000
     learning_rate: float = 0.05
     batch_size: int = 10

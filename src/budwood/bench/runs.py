@@ -7,7 +7,6 @@ import traceback
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -15,13 +14,14 @@ import torch
 from budwood.adapters import Adapter
 from budwood.backbones import Backbone, choose_device, load_backbone
 from budwood.baselines.base import Learner, Setting
-from budwood.bench import benchmark
+from budwood.bench import benchmark, descent
 from budwood.bench.benchmark import DataSet, Selection
 from budwood.bench.measurement import Measurement, hardware
 from budwood.bench.methods import MethodSpec
 from budwood.bench.protocols import BaseProtocol, NamedTasks, OnePass
+from budwood.bench.resuming import Snapshot, source_digest
 from budwood.bench.streams import run_stream
-from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, run_tasks
+from budwood.bench.tasks import AdapterPerTask, ExpertPerTask, TaskLearner, run_tasks
 from budwood.bench.variants import matched_rank
 from budwood.data import Columns
 from budwood.errors import BudwoodError
@@ -41,8 +41,10 @@ class Run:
         described = asdict(self)
         for field in ("name", "data", "backbone", "base"):
             described["protocol"].pop(field, None)
-        versions = [version(package) for package in ("budwood", "torch")]
-        text = json.dumps([described, versions], sort_keys=True, default=bytes.hex)
+        kind = self.method.kind(self.protocol)
+        runner = descent.train if issubclass(kind, Adapter) else run_stream
+        source = source_digest(part.__module__ for part in (*kind.__mro__, runner))
+        text = json.dumps([described, source, version("torch")], sort_keys=True, default=bytes.hex)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -84,13 +86,15 @@ def perform(run: Run, inputs: Inputs, stage: str) -> Measurement:
     # budwood's methods draw from their own generators. A user's may not.
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(run.seed)
+    snapshot = Snapshot(run.key())
     if isinstance(run.protocol, OnePass):
         (data,) = inputs.data(run.protocol)
-        learner = _learner(run, run.protocol, inputs)
-        result = run_stream(learner, data, run.protocol, stage, inputs.progress)
+        learner = _learner(run, run.protocol, data, inputs)
+        result = run_stream(learner, data, run.protocol, stage, inputs.progress, snapshot)
     else:
         assert isinstance(run.protocol, NamedTasks)
-        result = _named_tasks(run, run.protocol, inputs, stage)
+        result = _named_tasks(run, run.protocol, inputs, stage, snapshot)
+    snapshot.discard()
     result.hardware = hardware(torch.device(run.device))
     return result
 
@@ -116,7 +120,7 @@ def perform_elsewhere(columns: Columns, run: Run) -> Measurement | str:
     return attempt(run, inputs, run.method.name)
 
 
-def _learner(run: Run, protocol: OnePass, inputs: Inputs) -> Learner:
+def _learner(run: Run, protocol: OnePass, data: DataSet, inputs: Inputs) -> Learner:
     kind = run.method.kind(protocol)
     assert issubclass(kind, Learner)
     setting = Setting(
@@ -128,21 +132,22 @@ def _learner(run: Run, protocol: OnePass, inputs: Inputs) -> Learner:
         learning_rate=protocol.learning_rate,
         network=protocol.network,
         xavier=protocol.xavier,
+        outputs=len(data.train.classes) if protocol.whole_head else 0,
     )
     given = {"backbone": inputs.backbone(protocol)} if kind.needs.pretraining else {}
     return kind(setting, **given, **run.method.options)
 
 
-def _named_tasks(run: Run, protocol: NamedTasks, inputs: Inputs, stage: str) -> Measurement:
+def _named_tasks(
+    run: Run, protocol: NamedTasks, inputs: Inputs, stage: str, snapshot: Snapshot
+) -> Measurement:
     kind, backbone = run.method.kind(protocol), inputs.backbone(protocol)
     tasks = [task for data in inputs.data(protocol) for task in data.split(protocol.tasks)]
-    if not issubclass(kind, Adapter):
-        return run_tasks(ExpertPerTask(backbone, run.seed, inputs.progress), tasks, stage)
-    rank = matched_rank(kind, backbone, len(tasks))
-    with TemporaryDirectory(prefix="budwood-bench-") as folder:
-        learner = AdapterPerTask(
-            kind, rank, backbone, protocol, run.seed, Path(folder), inputs.progress
-        )
-        if base := inputs.base(protocol):
-            learner.learn_base(base.train, f"{stage}, the base")
-        return run_tasks(learner, tasks, stage)
+    learner: TaskLearner
+    if issubclass(kind, Adapter):
+        rank, base = matched_rank(kind, backbone, len(tasks)), inputs.base(protocol)
+        base_images = base.train if base else None
+        learner = AdapterPerTask(kind, rank, backbone, protocol, run.seed, base_images)
+    else:
+        learner = ExpertPerTask(backbone, run.seed)
+    return run_tasks(learner, tasks, stage, inputs.progress, snapshot)

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
 from budwood.bench.measurement import Measurement, require_finite
 from budwood.bench.protocols import OnePass
+from budwood.bench.resuming import Snapshot
 from budwood.errors import BudwoodError
 from budwood.progress import Progress
 
@@ -21,7 +22,12 @@ TEST_BATCH = 200
 
 
 def run_stream(
-    learner: Learner, data: DataSet, protocol: OnePass, stage: str, progress: Progress
+    learner: Learner,
+    data: DataSet,
+    protocol: OnePass,
+    stage: str,
+    progress: Progress,
+    snapshot: Snapshot,
 ) -> Measurement:
     generator = torch.Generator().manual_seed(learner.setting.seed)
     tasks = data.split(protocol.tasks)
@@ -30,9 +36,10 @@ def run_stream(
     test = data.test.shuffled(generator)  # so that batch mates say nothing of the task
     is_told = learner.needs.boundaries or learner.needs.task_ids
 
-    result, seen = Measurement(), 0
-    progress(stage, 0, len(stream))
-    for number, end in enumerate(accumulate(len(task.train) for task in tasks)):
+    learner, result, seen = snapshot.load((learner, Measurement(), 0))
+    progress(stage, seen, len(stream))
+    ends = enumerate(accumulate(len(task.train) for task in tasks))
+    for number, end in islice(ends, len(result.matrix), None):
         if not is_told:  # A short batch would give the boundary away.
             end = protocol.batch_size * math.ceil(end / protocol.batch_size)
         with result.timing():
@@ -48,9 +55,12 @@ def run_stream(
         require_finite(w for module in _modules_in(vars(learner)) for w in module.parameters())
         asked = test.of_classes({name for name, task in task_of.items() if task <= number})
         totals = Counter(task_of[label] for label in asked.labels)
-        right = Counter(task_of[label] for label in _rightly_labelled(learner, asked))
+        whole = (task.test for task in tasks[: number + 1])
+        batches = whole if learner.needs.whole_test_tasks else asked.batches(TEST_BATCH)
+        right = Counter(task_of[label] for label in _rightly_labelled(learner, batches))
         result.matrix.append([right[task] / totals[task] for task in range(number + 1)])
         result.along_stream.append((seen, right.total() / len(asked)))
+        snapshot.save((learner, result, seen))
     result.stored_bytes = int(learner.stored_bytes)
     result.experts = learner.expert_count if isinstance(learner, BuiltIn) else None
     return result
@@ -82,9 +92,9 @@ def _modules_in(thing: object) -> Iterator[nn.Module]:
             yield from _modules_in(part)
 
 
-def _rightly_labelled(learner: Learner, images: Images) -> list[str]:
+def _rightly_labelled(learner: Learner, batches: Iterable[Images]) -> list[str]:
     right = []
-    for batch in images.batches(TEST_BATCH):
+    for batch in batches:
         answers = learner.predict(batch.pixels)
         is_names = isinstance(answers, Sequence) and all(isinstance(a, str) for a in answers)
         if not is_names or len(answers) != len(batch):

@@ -1,20 +1,42 @@
 """The rows of Takeda and Yanai's tables, where they are not `learn`'s adapters as they stand.
 
 All keep the backbone's BatchNorm statistics. The paper stores none for a task, and F, which acts
-just before BatchNorm, would be cancelled by statistics of the task's own.
+just before BatchNorm, would be cancelled by statistics of the task's own. On small images they
+also upset the pretrained features, by more than fine-tuning wins back.
 """
 
+from typing import Self
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from budwood.adapters import Adapter
 from budwood.adapters.change import Change, run_with
+from budwood.adapters.full import Full
 from budwood.adapters.mask_rkr import Factor, MaskRKR
 from budwood.adapters.masks import all_on
 from budwood.adapters.piggyback import Piggyback
 from budwood.adapters.rkr import RKR
 from budwood.adapters.sign_rkr import SignRKR
 from budwood.backbones import Backbone, Layer
+
+
+class PublishedFull(Full):
+    own_statistics = False
+
+    def train(self, mode: bool = True) -> Self:
+        """In training mode, its copies of BatchNorm would measure statistics after all."""
+        return super().train(False)
+
+    @property
+    def parameter_count(self) -> float:
+        return counted_parameters(self)
+
+
+def counted_parameters(network: nn.Module) -> int:
+    """The paper leaves BatchNorm out of a network's size."""
+    counted = (part for part in network.modules() if not isinstance(part, nn.BatchNorm2d))
+    return sum(weight.numel() for part in counted for weight in part.parameters(recurse=False))
 
 
 class PublishedPiggyback(Piggyback):
@@ -58,10 +80,29 @@ def matched_rank(kind: type[Adapter], backbone: Backbone, tasks: int) -> int | N
     return None
 
 
-def masking(*factors: str) -> type[MaskRKR]:
-    """Table 5: masks on these of "lm", "rm" and "f", and the task's own floats for the rest."""
-    flags = {f"masks_{factor}": factor in factors for factor in ("lm", "rm", "f")}
-    return type("PartlyMaskedRKR", (PublishedMaskRKR,), flags)
+# Table 5: masks on the factors in the name, and the task's own floats for the rest.
+class MaskedLM(PublishedMaskRKR):
+    masks_rm = masks_f = False
+
+
+class MaskedRM(PublishedMaskRKR):
+    masks_lm = masks_f = False
+
+
+class MaskedF(PublishedMaskRKR):
+    masks_lm = masks_rm = False
+
+
+class MaskedLMRM(PublishedMaskRKR):
+    masks_f = False
+
+
+class MaskedLMF(PublishedMaskRKR):
+    masks_rm = False
+
+
+class MaskedRMF(PublishedMaskRKR):
+    masks_lm = False
 
 
 class MaskedProduct(Change):

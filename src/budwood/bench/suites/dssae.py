@@ -6,6 +6,7 @@ et al., 2021). Its Table 2, with fuzzy boundaries, appears to use GMED's.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from budwood.bench.protocols import BaseProtocol, OnePass
 from budwood.bench.suites.base import BRIEFLY, Caveats, Options, Profile, Published, Suite
@@ -97,16 +98,14 @@ COPE = {
     "cifar10": OnePass(name="CoPE", data=("cifar10",), tasks=5, image_size=32, memory_size=1000),
     "cifar100": OnePass(name="CoPE", data=("cifar100",), tasks=20, image_size=32, memory_size=5000),
 }
-GMED = {
-    "mnist": replace(
-        COPE["mnist"], name="GMED", memory_size=500, train_per_class=500, xavier=False
-    ),
-    "cifar10": replace(COPE["cifar10"], name="GMED", memory_size=500, learning_rate=0.1),
-    "cifar100": replace(COPE["cifar100"], name="GMED", memory_size=10_000, learning_rate=0.03),
-    "mini-imagenet": OnePass(
-        name="GMED",
+as_gmed = partial(replace, name="GMED", xavier=False, whole_head=True)
+GMED: Mapping[str, OnePass] = {
+    "mnist": as_gmed(COPE["mnist"], memory_size=500, train_per_class=500),
+    "cifar10": as_gmed(COPE["cifar10"], memory_size=500, learning_rate=0.1),
+    "cifar100": as_gmed(COPE["cifar100"], memory_size=10_000, learning_rate=0.03),
+    "mini-imagenet": as_gmed(
+        COPE["cifar100"],
         data=("mini-imagenet",),
-        tasks=20,
         image_size=84,
         memory_size=10_000,
         learning_rate=0.1,
@@ -127,11 +126,24 @@ PHOTO_EXPERTS = {
     "latent": 64,
     "least_usage": 0,
 }
+LEAKING = ("dssae-boundaries", "dssae-per-task")
+DSSAE_ON_PHOTOGRAPHS: Mapping[str, Options] = {
+    **{name: {"photographs": True, "threshold": 0} for name in ("dssae", "dscnne", LEAKING[1])},
+    LEAKING[0]: {"photographs": True},
+}
 TWENTY_TASKS = {"task_steps": 5000}  # CURL's 100,000 steps in all
 OPTIONS: Mapping[str, Mapping[str, Options]] = {
-    "mnist": {"icarl": {"distillation": 0.1}},
+    "mnist": {
+        "icarl": {"distillation": 0.1},
+        # The stride and the crop were chosen on held-out training images.
+        "er-augmented": {"padding": 1},
+        "er-augmented-gmed": {"padding": 1, "stride": 5},
+        "er-gmed": {"stride": 5},
+        "mir-gmed": {"stride": 5},
+    },
     "cifar10": {
         **FLIPPED,
+        **DSSAE_ON_PHOTOGRAPHS,
         "gem": {"task_memory": 200},
         "icarl": {"distillation": 0.1},
         "cope": {"learning_rate": 0.005, "dimension": 256},
@@ -145,6 +157,7 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
     },
     "cifar100": {
         **FLIPPED,
+        **DSSAE_ON_PHOTOGRAPHS,
         "gem": {"task_memory": 250, "steps": 5},
         "icarl": {"steps": 5, "distillation": 0.01},
         "gss": {"steps": 5},
@@ -165,6 +178,7 @@ OPTIONS: Mapping[str, Mapping[str, Options]] = {
         },
     },
     "mini-imagenet": {
+        **DSSAE_ON_PHOTOGRAPHS,
         "finetune": {"steps": 3},
         "er": {"steps": 3},
         "icarl": {"distillation": 0.01},
@@ -188,15 +202,17 @@ NO_SETTINGS = {
     ),
 }
 BORROWED = "the method's own settings are its source's for MNIST"
+OWN_STRIDE = "a stride of 5, where the source's example has 0.1"
 CAVEATS: Caveats = {
     **dict.fromkeys(
         ("dssae", "dscnne"),
         (
             "softmax for Eq. 4's sigmoid",
-            "λ is calibrated unless given, where the paper sets it",
-            "where the paper is silent, three steps for each batch and a KL weight of 0.1",
+            "the paper gives no sizes, steps or λ, so these are ours",
         ),
     ),
+    "dssae-boundaries": ("leaks the task: it grows at the true boundaries",),
+    "dssae-per-task": ("leaks the task: one expert is chosen for a whole test task",),
     "dynamic-ocm": (
         "a few steps for each batch, where the source takes 100 epochs",
         "a loss shift of 3, not 10",
@@ -217,7 +233,7 @@ REPLAY = ("finetune", "er", "er-augmented", "mir", "er-gmed", "er-augmented-gmed
 FUZZY = ("finetune", "er", "mir", "er-gmed", "mir-gmed", "experts", "dssae")
 EVERY = (
     *REPLAY,
-    *("cope-ce", "cope", "icarl", "experts", "dssae", "dscnne", "dynamic-ocm"),
+    *("cope-ce", "cope", "icarl", "experts", "dssae", "dscnne", *LEAKING, "dynamic-ocm"),
     *("gss", "gem", "curl", "cn-dpm"),
 )
 
@@ -264,17 +280,21 @@ def published(column: Column, source: str) -> dict[str, dict[str | None, Publish
 
 
 def options(data: str, protocol: OnePass) -> Mapping[str, Options]:
-    """`er` takes the loss of the protocol's own code."""
+    """Under GMED's protocol, `er` takes the loss of its code."""
     chosen = OPTIONS[data]
     if protocol.name != "GMED":
         return chosen
-    return {**chosen, "er": {**chosen.get("er", {}), "summed": True}}
+    changes: dict[str, Options] = {"er": {"summed": True}}
+    if data == "cifar10":  # The buffer is half of CoPE's, and an expert needs as many steps.
+        changes["dssae"] = {"steps_per_batch": 6}
+    return {**chosen, **{name: {**chosen.get(name, {}), **each} for name, each in changes.items()}}
 
 
 def caveats(data: str, protocol: OnePass) -> Caveats:
     borrowing = {method: (*CAVEATS.get(method, ()), BORROWED) for method in NO_SETTINGS[data]}
     mir = () if protocol.name == "GMED" else (ALL_CANDIDATES,)  # GMED's code draws as we do
-    return {**CAVEATS, **borrowing, "mir": mir}
+    strides = dict.fromkeys(EDITING, (OWN_STRIDE,))
+    return {**CAVEATS, **strides, **borrowing, "mir": mir}
 
 
 def sharp(data: str) -> Suite:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from budwood.bench.protocols import NamedTasks
 from budwood.bench.suites.base import Profile, Published, Suite
 
-RESNET = "timm/resnet18.a1_in1k"
+RESNET = "timm/resnet18.tv_in1k"  # torchvision's
+RESNET_A1 = "timm/resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224"
 SWIN_TINY = "microsoft/swin-tiny-patch4-window7-224"
 SWIN_BASE = "microsoft/swin-base-patch4-window7-224"
@@ -67,7 +68,7 @@ def scale(train: int, test: int, epochs: int) -> dict[str, int]:
 
 CIFAR_PROFILES = {
     "smoke": Profile(
-        changes={"classes": 30, "tasks": 3, **scale(50, 20, 4)},
+        changes={"classes": 30, "tasks": 3, **scale(50, 100, 4)},
         for_other_backbones={"classes": 20, "tasks": 2, **scale(20, 10, 2)},
     ),
     "laptop": Profile(
@@ -114,7 +115,7 @@ def suite(
                 parameters=1e6 * row[3 + i],
                 gain=None if method == "head" else round(row[i] - rows["head"][i], 3),
             )
-            for i, backbone in enumerate((RESNET, VIT, swin))
+            for i, backbone in ((0, RESNET), (0, RESNET_A1), (1, VIT), (2, swin))
         }
         for method, row in rows.items()
     }

@@ -52,6 +52,9 @@ CIFAR = Suite(
                 "train_per_class": 50,
                 "test_per_class": 20,
             },
+            options={
+                "dytox": {"epochs": 10, "balancing_epochs": 5, "width": 192, "heads": 6, "depth": 3}
+            },
             methods=METHODS,
         ),
         "paper": Profile(),

@@ -44,7 +44,11 @@ def bench(
         Option(metavar="NAME", help="A Hugging Face id or folder, for the methods that need one."),
     ] = None,
     data: Annotated[
-        str | None, Option(metavar="PATH", help="Your own images, in place of the suite's.")
+        list[str] | None,
+        Option(
+            metavar="PATH",
+            help="Your own images, in place of the suite's. For named tasks it may be repeated.",
+        ),
     ] = None,
     tasks: Annotated[
         int | None, Option(min=1, metavar="N", help="How many tasks to cut the classes into.")
@@ -102,7 +106,7 @@ def bench(
         methods=[name.strip() for names in methods or () for name in names.split(",")],
         seeds=seeds,
         backbone=backbone,
-        data=data,
+        data=data or (),
         base=base,
         tasks=tasks,
         epochs=epochs,
