@@ -11,6 +11,7 @@ from budwood.adapters import packing
 from budwood.adapters.change import Change, Statistics
 from budwood.adapters.packing import Packed, Reader
 from budwood.backbones import Backbone, Reach
+from budwood.backbones.base import with_children
 from budwood.errors import BudwoodError
 
 Changes = Mapping[str, Change]
@@ -69,6 +70,14 @@ class Adapter(nn.Module, ABC):
                 }
             )
         return backbone
+
+    @torch.no_grad()
+    def settled(self, backbone: Backbone) -> Self:
+        """A twin that predicts the same with less work, and can be neither trained nor packed."""
+        twin = with_children(self, {})
+        changes = {path: change.settled() for path, change in self.changes.items()}
+        twin._hold(backbone, self.rank, changes, self.statistics)
+        return twin
 
     def entry(self, view: Backbone) -> Callable[[Tensor], Tensor]:
         """Where its reach begins: that takes the shared blocks' output, or else pixels."""

@@ -21,6 +21,10 @@ class Change(nn.Module, ABC):
     def applied_to(self, frozen: nn.Module) -> nn.Module:
         return _Changed(frozen, self)
 
+    def settled(self) -> "Change":
+        """For prediction: the same function, with what no input affects worked out once."""
+        return self
+
 
 class _Changed(nn.Module):
     def __init__(self, frozen: nn.Module, change: Change) -> None:

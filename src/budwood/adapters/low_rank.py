@@ -8,9 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from budwood.adapters.change import run_with
+from budwood.adapters.change import Change, run_with
 from budwood.backbones import Layer
 from budwood.backbones.linear import is_plain_float32
+
+
+class LowRank(Change):
+    """W + LR, for factors that no longer learn."""
+
+    def __init__(self, left: Tensor, right: Tensor) -> None:
+        super().__init__()
+        self.left, self.right = nn.Buffer(left), nn.Buffer(right)
+
+    def forward(self, layer: Layer, x: Tensor) -> Tensor:
+        return low_rank(layer, x, self.left, self.right)
+
+    def stored(self) -> list[Tensor]:
+        return [self.left, self.right]
 
 
 def factor_shapes(layer: Layer, rank: int) -> tuple[tuple[int, int], tuple[int, int]]:

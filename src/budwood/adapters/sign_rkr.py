@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from budwood.adapters.base import Adapter, Changes
 from budwood.adapters.change import Change, straight_through
-from budwood.adapters.low_rank import factor_shapes, low_rank
+from budwood.adapters.low_rank import LowRank, factor_shapes, low_rank
 from budwood.adapters.packing import Packed, Reader
 from budwood.backbones import Backbone, Layer
 
@@ -25,7 +25,13 @@ class Signs(Change):
         self.unit = nn.Buffer(unit)
 
     def forward(self, layer: Layer, x: Tensor) -> Tensor:
-        return low_rank(layer, x, _sign(self.left), self.gain * self.unit * _sign(self.right))
+        return low_rank(layer, x, *self._factors())
+
+    def settled(self) -> Change:
+        return LowRank(*self._factors())
+
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        return _sign(self.left), self.gain * self.unit * _sign(self.right)
 
     def stored(self) -> list[Tensor]:
         # The unit is kept too: std(W) is slow, and its last bit depends on the machine.

@@ -9,7 +9,8 @@ from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.experts.answers import Answer
 from budwood.experts.expert import Expert
-from budwood.experts.router import RULED_OUT, Router
+from budwood.experts.network import features_under
+from budwood.experts.router import Router
 from budwood.experts.views import FINAL, Features, frozen_features
 
 
@@ -30,16 +31,10 @@ class Ensemble:
         frozen = frozen_features(self.backbone, pixels, hidden, views)
         with torch.autocast("cpu", enabled=False):  # whatever the network's precision
             candidates, costs = router.shortlist(frozen)
-        answers: dict[int, Answer] = {}
-        networks = router.networks[candidates[:, 0]]
-        for network in networks.unique().tolist():
-            rows = (networks == network).nonzero()[:, 0]
-            final = experts[network].network.features(hidden[rows], pixels[rows])
-            features = {view: each[rows] for view, each in frozen.items()} | {FINAL: final}
-            with torch.autocast("cpu", enabled=False):
-                settled = _settled(experts, features, candidates[rows], costs[rows])
-            answers.update(zip(rows.tolist(), settled, strict=True))
-        return [answers[row] for row in range(len(pixels))]
+        leaders = [experts[place].network for place in candidates[:, 0].tolist()]
+        features = frozen | {FINAL: features_under(leaders, hidden, pixels)}
+        with torch.autocast("cpu", enabled=False):
+            return _settled(experts, features, candidates, costs)
 
     def _router(self, experts: list[Expert]) -> Router:
         routed = self._routed  # read once, as another thread may ask for another task
@@ -53,8 +48,7 @@ def _settled(
 ) -> list[Answer]:
     """For each image, the answer of the candidate whose cost and doubt are least together."""
     offers: list[list[tuple[float, int, Answer]]] = [[] for _ in candidates]
-    is_open = costs < RULED_OUT
-    is_open[:, 0] = True
+    is_open = Router.is_open(costs)
     for place in candidates[is_open].unique().tolist():
         expert, classes = experts[place], list(experts[place].classes)
         rows, ranks = ((candidates == place) & is_open).nonzero().T

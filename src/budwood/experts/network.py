@@ -1,6 +1,8 @@
 """The backbone under one adapter, and the views that an expert reads from it."""
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 from budwood.adapters import ADAPTERS, Adapter
+from budwood.adapters.mixed import attach_each, can_mix
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.experts.views import FINAL, Features, frozen_features
@@ -44,8 +47,17 @@ class Network:
 
     @cached_property
     def _attached(self) -> tuple[Adapter, Backbone]:
-        adapter = self.unpack()
-        return adapter, adapter.attach(self.backbone)
+        return self._settled, self._settled.attach(self.backbone)
+
+    @cached_property
+    def _settled(self) -> Adapter:
+        return self.unpack().settled(self.backbone)
+
+    @cached_property
+    def _kind(self) -> object:
+        """Equal for networks whose images can share a pass."""
+        adapter = self._settled
+        return (adapter.name, adapter.rank) if can_mix(adapter, self.backbone) else self.key
 
     @torch.no_grad()
     def features(self, hidden: Tensor, pixels: Tensor | None = None) -> Tensor:
@@ -61,3 +73,20 @@ class Network:
         hidden = self.backbone.shared(pixels)
         frozen = frozen_features(self.backbone, pixels, hidden, self.views)
         return {FINAL: self.features(hidden, pixels), **frozen}
+
+
+@torch.no_grad()
+def features_under(networks: Sequence[Network], hidden: Tensor, pixels: Tensor) -> Tensor:
+    """Each image's final features under its own network, in as few passes as their kinds allow."""
+    by_kind = defaultdict(list)
+    for row, network in enumerate(networks):
+        by_kind[network._kind].append(row)
+    features = torch.empty(len(networks), networks[0].backbone.width)
+    for rows in by_kind.values():
+        first = networks[rows[0]]
+        if all(networks[row].key == first.key for row in rows):
+            features[rows] = first.features(hidden[rows], pixels[rows])
+        else:
+            view = attach_each([networks[row]._settled for row in rows], first.backbone)
+            features[rows] = view.later(hidden[rows]).cpu()
+    return features

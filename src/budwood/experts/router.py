@@ -46,6 +46,11 @@ class Router:
             costs = costs + remoteness(cosines[:, self.classes].amax(dim=2))
         return costs
 
+    @staticmethod
+    def is_open(costs: Tensor) -> Tensor:
+        """Which of a shortlist's candidates take part. The first always does."""
+        return (costs < RULED_OUT) | (torch.arange(costs.shape[1]) == 0)
+
     def shortlist(self, features: Features) -> tuple[Tensor, Tensor]:
         """Each image's candidates, the likeliest first, and their costs."""
         costs = self.costs(features)
