@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import shutil
@@ -13,7 +12,7 @@ import pytest
 import tifffile
 from pictures import digits, textures
 from PIL import Image
-from tiny_backbones import FAMILIES, GENERIC, save_tiny_backbone
+from tiny_backbones import FAMILIES, GENERIC, save_timm_backbone, save_tiny_backbone
 
 from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
@@ -70,14 +69,6 @@ def check_agreement(model, folder, task=None):
         padded = [by_name[name] for name in classes] + [0] * (len(scores) - len(classes))
         np.testing.assert_allclose(scores, padded, atol=2e-4)
     return predictions
-
-
-@pytest.fixture(scope="module", autouse=True)
-def spare_the_collector():
-    """Tracing makes so many objects that a sixth of its time goes on searching the old ones."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")
@@ -177,3 +168,19 @@ def test_refusals_write_nothing(exported, tmp_path):
     with pytest.raises(ModelError, match="no task 'absent'"):
         model.export(tmp_path / "out", task="absent")
     assert list(tmp_path.iterdir()) == [theirs] and theirs.read_text() == "mine"
+
+
+def test_int8_is_far_smaller_and_answers_much_alike(tmp_path):
+    shape = {"img_size": 32, "patch_size": 8, "embed_dim": 192, "depth": 2, "num_heads": 2}
+    backbone = save_timm_backbone("vit_base_patch16_224", shape, tmp_path / "backbone")
+    model = Model(tmp_path / "model", backbone=backbone, image_size=32)
+    model.learn(*LESSONS[0], adapter="sign-rkr", epochs=2)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["export", str(tmp_path / "model"), str(tmp_path / "out"), "--int8"])
+    graph = tmp_path / "out" / "model.onnx"
+    assert graph.stat().st_size < (backbone / "model.safetensors").stat().st_size / 3
+    onnx.checker.check_model(graph, full_check=True)
+    _, (_, _, scores, *_) = run(tmp_path / "out")
+    expected = [{c.label: c.score for c in each.top} for each in model.predict(PROBES)]
+    gaps = scores - [[each[name] for name in "012"] for each in expected]
+    assert 1e-5 < np.abs(gaps).mean() < 0.02

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from budwood.backbones import Backbone
 from budwood.backbones.companion import companion_of
@@ -50,6 +50,10 @@ def frozen_features(
     return {view: rows.cpu() for view, rows in features.items()}
 
 
+def networks_behind(backbone: Backbone, views: Collection[str]) -> nn.Module:
+    return nn.ModuleList([backbone, *([companion_of(backbone)] if CNN in views else [])])
+
+
 def _pooled(stages: Sequence[Tensor]) -> Tensor:
     """Each channel's mean, maximum and deviation; in the wide last stage, only its mean."""
     *early, last = stages
@@ -74,7 +78,8 @@ def _colour(pixels: Tensor) -> Tensor:
     white = x.pow(6).mean(dim=(2, 3), keepdim=True).pow(1 / 6) / 0.7  # Finlayson's shades of grey
     centre = slice(COLOUR_BORDER, -COLOUR_BORDER)
     levels = (x / white).clamp(max=1)[:, :, centre, centre].flatten(2) * (COLOUR_BINS - 1)
-    nearness = 1 - (levels[..., None] - x.new_tensor(range(COLOUR_BINS))).abs()
+    bins = torch.arange(COLOUR_BINS, dtype=x.dtype, device=x.device)
+    nearness = 1 - (levels[..., None] - bins).abs()
     red, green, blue = nearness.clamp(min=0).unbind(dim=1)
     counts = (red[..., None] * green[:, :, None]).flatten(2).transpose(1, 2) @ blue
     return (counts.flatten(1) / levels.shape[2] + 1e-5).pow(0.3)

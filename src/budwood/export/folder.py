@@ -30,7 +30,11 @@ MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
 
 
 def write(
-    experts: Sequence[Expert], preprocessing: Preprocessing, folder: Path, progress: Progress
+    experts: Sequence[Expert],
+    preprocessing: Preprocessing,
+    folder: Path,
+    int8: bool,
+    progress: Progress,
 ) -> None:
     """Nothing of an earlier export is replaced until every new file is whole."""
     labels = {
@@ -45,7 +49,7 @@ def write(
         folder.mkdir(parents=True, exist_ok=True)
         for leftover in folder.glob(f"{atomic.UNFINISHED}*/"):  # of an export that was killed
             shutil.rmtree(leftover, ignore_errors=True)
-        model = build(experts, progress)
+        model = build(experts, int8, progress)
         with tempfile.TemporaryDirectory(prefix=atomic.UNFINISHED, dir=folder) as name:
             draft = Path(name)
             is_large = sum(t.ByteSize() for t in model.graph.initializer) > MOST_BYTES_INSIDE

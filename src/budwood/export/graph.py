@@ -10,42 +10,34 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
-from torch import Tensor, nn
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+from torch import Tensor
 
 from budwood.backbones import Backbone
-from budwood.backbones.companion import companion_of
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts.expert import Expert
 from budwood.experts.router import Router
-from budwood.experts.views import CNN, FINAL, ROUTING, frozen_features
-from budwood.export.tracing import OPSET, Tracer, Value
+from budwood.experts.views import FINAL, ROUTING, frozen_features, networks_behind
+from budwood.export.tracing import Tracer, Value, declare
 from budwood.progress import Progress, track
 
-IR_VERSION = 9  # the oldest that has this opset, so that older runtimes load it
 OUTPUTS = ("task", "label", "scores", "unknown", "unknown_level")
 
 Branch = tuple[list[NodeProto], list[Value]]
 
 
-def build(experts: Sequence[Expert], progress: Progress) -> ModelProto:
-    tracer, size = Tracer(), experts[0].backbone.image_size
+def build(experts: Sequence[Expert], int8: bool, progress: Progress) -> ModelProto:
+    tracer, size = Tracer(int8), experts[0].backbone.image_size
     image = Value(tracer.name(), torch.zeros(size, size, 3, dtype=torch.uint8))
     nodes, results = _one_image(tracer, experts, image, progress)
-    body = _subgraph(tracer, nodes, results, [_declare(image)])
+    body = _subgraph(tracer, nodes, results, [declare(image)])
     graph = helper.make_graph(
         [helper.make_node("Scan", ["pixels"], OUTPUTS, body=body, num_scan_inputs=1)],
         "budwood",
-        [_declare(image._replace(name="pixels"), "images")],
-        [_declare(Value(n, r.example), "images") for n, r in zip(OUTPUTS, results, strict=True)],
+        [declare(image._replace(name="pixels"), "images")],
+        [declare(Value(n, r.example), "images") for n, r in zip(OUTPUTS, results, strict=True)],
     )
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(
-        graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="budwood"
-    )
-    for name, array in tracer.weights.items():
-        model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
-    return model
+    return tracer.model(graph)
 
 
 def _one_image(
@@ -53,9 +45,8 @@ def _one_image(
 ) -> Branch:
     router, backbone = Router(experts), experts[0].backbone
     views = sorted({ROUTING, *(view for expert in experts for view in expert.views)} - {FINAL})
-    networks = nn.ModuleList([backbone, *([companion_of(backbone)] if CNN in views else [])])
     nodes, (pixels, hidden, leader, candidates, costs, *frozen) = tracer.trace(
-        partial(_routed, backbone, router, views), [image], [networks]
+        partial(_routed, backbone, router, views), [image], [networks_behind(backbone, views)]
     )
 
     def look_up(table: list[int]) -> str:
@@ -117,7 +108,7 @@ def _for_each(
     item = Value(tracer.name(), items.example[0])
     nodes, results = branch(item)
     outputs = [Value(tracer.name(), torch.stack([r.example] * len(items.example))) for r in results]
-    body = _subgraph(tracer, nodes, results, [_declare(item)])
+    body = _subgraph(tracer, nodes, results, [declare(item)])
     names = [output.name for output in outputs]
     return helper.make_node("Scan", [items.name], names, body=body, num_scan_inputs=1), outputs
 
@@ -139,7 +130,7 @@ def _groups(experts: Sequence[Expert]) -> list[list[Expert]]:
 def _features(
     tracer: Tracer, alike: Sequence[Expert], pixels: Value, hidden: Value, member: str
 ) -> Branch:
-    adapters = [expert.network.unpack() for expert in alike]
+    adapters = [expert.network.unpack().settled(expert.backbone) for expert in alike]
     views = [adapter.attach(alike[0].backbone) for adapter in adapters]
     run, start = adapters[0].entry(views[0]), hidden if adapters[0].reach == "later" else pixels
     return tracer.trace(lambda x: (run(x),), [start], views, member)
@@ -170,9 +161,4 @@ def _subgraph(
     outputs: Sequence[Value],
     inputs: Sequence[ValueInfoProto] = (),
 ) -> GraphProto:
-    return helper.make_graph(nodes, tracer.name(), inputs, [_declare(value) for value in outputs])
-
-
-def _declare(value: Value, *leading: str) -> ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(value.example.numpy().dtype)
-    return helper.make_tensor_value_info(value.name, kind, [*leading, *value.example.shape])
+    return helper.make_graph(nodes, tracer.name(), inputs, [declare(value) for value in outputs])

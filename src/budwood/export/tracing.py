@@ -1,9 +1,10 @@
 """Pieces of torch code as ONNX nodes, over one pool of weights in which nothing is repeated."""
 
+import gc
 import hashlib
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,11 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from onnx import NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnxscript import ir
 from torch import Tensor, nn
 
+from budwood.export.int8 import Quantiser
+
 OPSET = 20
+IR_VERSION = 9  # the oldest that has this opset, so that older runtimes load it
 
 
 class Value(NamedTuple):
@@ -25,12 +29,16 @@ class Value(NamedTuple):
     example: Tensor
 
 
+Tensors = Mapping[str, Tensor]
 Piece = Callable[..., tuple[Tensor, ...]]
 
 
 class Tracer:
-    def __init__(self) -> None:
+    """With `int8`, the networks' linear layers compute in eight bits."""
+
+    def __init__(self, int8: bool = False) -> None:
         self.weights: dict[str, NDArray[Any]] = {}
+        self.quantiser = Quantiser(self.name, self.constant, self.weights) if int8 else None
         self._names: dict[tuple[object, ...], str] = {}
         self._numbers = count()
 
@@ -58,7 +66,7 @@ class Tracer:
         """
         modules = [_Module(piece, network) for network in networks or [nn.Identity()]]
         examples = tuple(value.example for value in inputs)
-        with torch.no_grad(), _quietly():
+        with torch.no_grad(), _quietly(), _sparing_the_collector():
             results = piece(*examples)
             # The optimiser would fold an adapter into the weights, and so copy them.
             program = torch.onnx.export(
@@ -69,12 +77,15 @@ class Tracer:
         tensors = [module.tensors() for module in modules]
         initializers, nodes = dict(graph.initializers), []
         graph.initializers.clear()
+        frozen = set()
         for path, value in initializers.items():
             assert value.const_value is not None
             # What is no network's tensor was captured by the piece, and is the same for all.
             own = [each[path] for each in tensors] if path in tensors[0] else []
             if all(tensor is own[0] or torch.equal(tensor, own[0]) for tensor in own):
                 value.name = self.constant(value.const_value.numpy())
+                if own:
+                    frozen.add(value.name)
             else:
                 value.name = self.name()
                 stack = self.constant(np.stack([tensor.detach().numpy() for tensor in own]))
@@ -88,8 +99,60 @@ class Tracer:
             for output in node.outputs:
                 output.name = self.name()
         nodes += [ir.serde.serialize_node(node) for node in graph]
-        outputs = zip(graph.outputs, results, strict=True)
-        return nodes, [Value(str(value.name), result) for value, result in outputs]
+        if self.quantiser:
+            nodes = self.quantiser.apply(nodes, frozen)
+        names = [str(value.name) for value in graph.outputs]
+        return _needed(nodes, names), list(map(Value, names, results))
+
+    def whole(
+        self, function: Callable[[Tensors], Tensors], inputs: Tensors, network: nn.Module
+    ) -> ModelProto:
+        """A graph of one function, with its inputs and outputs under their own names."""
+        names = list(function(inputs))
+
+        def piece(*tensors: Tensor) -> tuple[Tensor, ...]:
+            return tuple(function(dict(zip(inputs, tensors, strict=True))).values())
+
+        given = list(map(Value, inputs, inputs.values()))
+        nodes, results = self.trace(piece, given, [network])
+        outputs = [Value(name, result.example) for name, result in zip(names, results, strict=True)]
+        for result, output in zip(results, outputs, strict=True):
+            nodes.append(helper.make_node("Identity", [result.name], [output.name]))
+        taken, returned = (list(map(declare, values)) for values in (given, outputs))
+        return self.model(helper.make_graph(nodes, "budwood", taken, returned))
+
+    def model(self, graph: GraphProto) -> ModelProto:
+        """The graph, with the weights that it reads."""
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="budwood"
+        )
+        read = set(_inputs(graph.node))
+        for name, array in self.weights.items():
+            if name in read:
+                model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+        return model
+
+
+def declare(value: Value, *leading: str) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(value.example.numpy().dtype)
+    return helper.make_tensor_value_info(value.name, kind, [*leading, *value.example.shape])
+
+
+def _needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if wanted.intersection(node.output):
+            wanted.update(_inputs([node]))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _inputs(nodes: Iterable[NodeProto]) -> Iterator[str]:
+    for node in nodes:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _inputs(attribute.g.node)
 
 
 class _Module(nn.Module):
@@ -113,6 +176,16 @@ def _settle_cast(node: ir.Node) -> None:
         node.op_type = "Cast"
         node.attributes.add(ir.AttrInt64("to", like.dtype))
         node.resize_inputs(1)
+
+
+@contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """Tracing makes so many objects that a sixth of its time would go on searching old ones."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

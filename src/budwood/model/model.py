@@ -336,10 +336,15 @@ class Model:
         self.flush()
         return sharing.add(self._repository, expanded(file), _task_name(task))
 
-    def export(self, folder: str | os.PathLike[str], *, task: str | None = None) -> None:
-        """Write the model, or one task, as ONNX, with its labels and an example."""
+    def export(
+        self, folder: str | os.PathLike[str], *, task: str | None = None, int8: bool = False
+    ) -> None:
+        """Write the model, or one task, as ONNX, with its labels and an example.
+
+        With `int8` it is about a quarter of the size, and computes as `fast` does.
+        """
         self.flush()
-        sharing.export(self._repository, expanded(folder), _task_name(task))
+        sharing.export(self._repository, expanded(folder), _task_name(task), int8)
 
     def __enter__(self) -> Self:
         return self

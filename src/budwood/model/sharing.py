@@ -28,7 +28,7 @@ from budwood.store.task_file import TaskFile, damaged, is_task_file
 from budwood.wording import cause, spanned
 
 
-def export(repository: Repository, folder: Path, task: str | None) -> None:
+def export(repository: Repository, folder: Path, task: str | None, int8: bool) -> None:
     require_extra("export")
     from budwood.export import write
 
@@ -38,7 +38,7 @@ def export(repository: Repository, folder: Path, task: str | None) -> None:
     require_classes(manifest, task)
     experts = method.stored_ensemble("export").ensemble.experts
     chosen = [experts[name] for name in experts if task in (None, name)]
-    write(chosen, repository.preprocessing(manifest), folder, repository.progress)
+    write(chosen, repository.preprocessing(manifest), folder, int8, repository.progress)
 
 
 def pack(

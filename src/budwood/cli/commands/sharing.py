@@ -74,6 +74,9 @@ def export(
     task: Annotated[
         str | None, Option(metavar="NAME", help="The one expert to export. Default: all of them.")
     ] = None,
+    int8: Annotated[
+        bool, Option("--int8", help="Eight-bit weights: a quarter of the size, and quicker.")
+    ] = False,
     backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
@@ -81,7 +84,7 @@ def export(
     from budwood import Model
 
     with showing_progress() as progress:
-        Model(folder, backbone=backbone, progress=progress).export(out, task=task)
+        Model(folder, backbone=backbone, progress=progress).export(out, task=task, int8=int8)
 
     from budwood.export import EXAMPLE, FILES
 
