@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Each tiny backbone would take seconds to compile. tests/compiled has a cache of its own.
+os.environ["BUDWOOD_CACHE"] = ""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 

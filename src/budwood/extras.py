@@ -13,8 +13,12 @@ MODULES = {
 }
 
 
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, MODULES[extra]))
+
+
 def require_extra(extra: str) -> None:
-    if not all(map(find_spec, MODULES[extra])):
+    if not has_extra(extra):
         raise BudwoodError(
             f"This needs budwood's `{extra}` extra. Install it with: pip install 'budwood[{extra}]'"
         )

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from budwood.results import Decision
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
 
 
 class Answer(NamedTuple):
     expert: str
     classes: Sequence[str]
-    probabilities: Tensor
+    probabilities: "Tensor | NDArray[Any]"
     unknown_level: float  # about the share of taught images that look more familiar
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Preprocessing, Source, survey
-from budwood.model.prediction import Predictor
+from budwood.model.prediction import BasePredictor
 from budwood.progress import Progress, track
 from budwood.results import ClassResult, Evaluation, Mistake, Prediction
 from budwood.wording import counted
@@ -15,14 +15,14 @@ WORST_MISTAKES = 24
 
 
 def evaluate(
-    predictor: Predictor,
+    predictor: BasePredictor,
     source: Source,
     preprocessing: Preprocessing,
     taught: set[bytes],
     skip_bad: bool,
     progress: Progress,
 ) -> Evaluation:
-    manifest = predictor.opened.manifest
+    manifest = predictor.manifest
     found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
     learned = set(manifest.contents.classes(predictor.options.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}

@@ -1,6 +1,5 @@
 """The `Model` class: the whole Python interface, and what the command line calls."""
 
-import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ from budwood.data import (
     chunk_length,
     decode,
     open_labelled,
-    open_unlabelled,
     other_split,
 )
 from budwood.data.labels import class_name
@@ -27,6 +25,7 @@ from budwood.data.splits import is_training
 from budwood.errors import BudwoodError, DataError
 from budwood.experts.policy import TrainingOptions, check_keep
 from budwood.model import editing, evaluation, learning, sharding, sharing, watching
+from budwood.model.compiling import Compiler
 from budwood.model.prediction import PredictionOptions, Predictor
 from budwood.model.repository import Repository
 from budwood.model.streaming import Stream
@@ -57,6 +56,7 @@ class Model:
     ) -> None:
         name = None if backbone is None else os.fspath(backbone)
         self._main_repository = Repository(path, name, image_size, method, device, progress, bgr)
+        self._compiler = Compiler(self._main_repository)
         self._observed: list[Decoded] = []
         self._observed_as: tuple[Stream, Preprocessing] | None = None
         self._observing = threading.RLock()
@@ -250,16 +250,15 @@ class Model:
         predictor = self._predictor(
             PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate)
         )
-        source = open_unlabelled(inputs, columns=columns.given(images, encoding))
-        for note in [*source.notes, *predictor.notes()]:
-            logging.getLogger("budwood").info(note)
-        decoded = decode(source, self._repository.preprocessing(predictor.opened.manifest))
-        records = (
-            (record for _, record in predictor.predict(decoded))
-            if ray is None
-            else sharding.predict(predictor, decoded, source.count, ray)
+        decoded, count = predictor.read(
+            inputs, columns.given(images, encoding), self._repository.bgr
         )
-        return track(records, "Predicting", source.count, self._repository.progress)
+        records = (
+            (record for _, record in self._compiler.quickest(predictor).predict(decoded))
+            if ray is None
+            else sharding.predict(predictor, decoded, count, ray)
+        )
+        return track(records, "Predicting", count, self._repository.progress)
 
     def evaluate(
         self,
@@ -286,7 +285,12 @@ class Model:
         )
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
         return evaluation.evaluate(
-            predictor, source, preprocessing, taught, skip_bad, self._repository.progress
+            self._compiler.quickest(predictor),
+            source,
+            preprocessing,
+            taught,
+            skip_bad,
+            self._repository.progress,
         )
 
     def info(self, *, verify: bool = False) -> Info:

@@ -1,21 +1,26 @@
-"""Decoded images to predictions, a batch at a time."""
+"""Decoded images to predictions, a batch at a time. Only `Predictor` needs torch."""
 
+import heapq
+import logging
+from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from budwood.backbones import fast_precision
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
-from budwood.data import Decoded
+from budwood.data import Columns, Decoded, Preprocessing, decode, open_unlabelled
 from budwood.errors import BudwoodError, ModelError
 from budwood.experts.answers import Answer
-from budwood.model.method import Opened, batch_of
 from budwood.results import Candidate, Prediction, Unreadable
-from budwood.store import Manifest
+from budwood.store import ExpertRecord, Manifest
 from budwood.wording import listed
+
+if TYPE_CHECKING:
+    import torch
+
+    from budwood.model.method import Opened
 
 
 @dataclass(frozen=True)
@@ -34,47 +39,50 @@ class PredictionOptions:
             raise BudwoodError(f"The unknown rate must be from 0 to 1, not {self.unknown_rate}.")
 
 
-@dataclass(frozen=True)
-class Predictor:
-    opened: Opened
-    device: torch.device
+class BasePredictor(ABC):
     options: PredictionOptions
 
-    def __post_init__(self) -> None:
-        require_classes(self.opened.manifest, self.options.task)
+    @property
+    @abstractmethod
+    def manifest(self) -> Manifest: ...
 
     @property
-    def batch_size(self) -> int:
-        return self.options.batch_size or self.opened.method.batch_size
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @abstractmethod
+    def _answers(self, images: list[Decoded]) -> list[Answer]: ...
 
     def notes(self) -> Iterator[str]:
         task = self.options.task
-        return unknown_notes(self.opened.manifest, None if task is None else [task])
+        return unknown_notes(self.manifest, None if task is None else [task])
+
+    def read(
+        self, inputs: Any, columns: Columns, bgr: bool = False
+    ) -> tuple[Iterator[Decoded], int]:
+        """The images that are to be predicted, and their number."""
+        source = open_unlabelled(inputs, columns=columns)
+        for note in [*source.notes, *self.notes()]:
+            logging.getLogger("budwood").info(note)
+        return decode(source, preprocessing_of(self.manifest, bgr)), source.count
 
     def predict(
         self, images: Iterable[Decoded]
     ) -> Iterator[tuple[Decoded, Prediction | Unreadable]]:
         images = iter(images)
         while batch := list(islice(images, self.batch_size)):
-            answers = iter(self._answers([image for image in batch if not image.error]))
+            readable = [image for image in batch if not image.error]
+            answers = iter(self._answers(readable) if readable else [])
             for image in batch:
                 if image.error:
                     yield image, Unreadable(image.name, image.error)
                 else:
                     yield image, self._prediction(image, next(answers))
 
-    def _answers(self, images: list[Decoded]) -> list[Answer]:
-        if not images:
-            return []
-        with fast_precision(self.device) if self.options.fast else nullcontext():
-            return self.opened.method.answer(batch_of(images), self.options.task)
-
     def _prediction(self, image: Decoded, answer: Answer) -> Prediction:
-        scores, places = answer.probabilities.topk(min(self.options.top, len(answer.classes)))
-        top = [
-            Candidate(answer.classes[place], score)
-            for place, score in zip(places.tolist(), scores.tolist(), strict=True)
-        ]
+        scored = zip(answer.classes, answer.probabilities.tolist(), strict=True)
+        best = heapq.nlargest(self.options.top, scored, key=lambda pair: pair[1])
+        top = [Candidate(label, score) for label, score in best]
         unknown = answer.unknown_level > 1 - self.options.unknown_rate
         return Prediction(
             image.name,
@@ -86,6 +94,39 @@ class Predictor:
             answer.unknown_level,
             notes=list(image.notes),
         )
+
+
+@dataclass(frozen=True)
+class Predictor(BasePredictor):
+    opened: "Opened"
+    device: "torch.device"
+    options: PredictionOptions
+
+    def __post_init__(self) -> None:
+        require_classes(self.manifest, self.options.task)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.opened.manifest
+
+    @property
+    def batch_size(self) -> int:
+        return self.options.batch_size or self.opened.method.batch_size
+
+    def _answers(self, images: list[Decoded]) -> list[Answer]:
+        from budwood.backbones import fast_precision
+        from budwood.model.method import batch_of
+
+        with fast_precision(self.device) if self.options.fast else nullcontext():
+            return self.opened.method.answer(batch_of(images), self.options.task)
+
+
+def preprocessing_of(manifest: Manifest, bgr: bool) -> Preprocessing:
+    return Preprocessing(manifest.image_size, manifest.preprocessing, manifest.value_range, bgr)
+
+
+def asked_experts(manifest: Manifest, task: str | None) -> list[ExpertRecord]:
+    return [expert for expert in manifest.contents.experts if task in (None, expert.name)]
 
 
 def unknown_notes(manifest: Manifest, tasks: Container[str] | None = None) -> Iterator[str]:

@@ -15,6 +15,7 @@ from budwood.model.backbones import Backbones
 from budwood.model.dssae import DSCNNEMethod, DSSAEMethod
 from budwood.model.experts import ExpertsMethod
 from budwood.model.method import Method, Opened, Start
+from budwood.model.prediction import preprocessing_of
 from budwood.model.transaction import Transaction
 from budwood.progress import Progress
 from budwood.store import Contents, Folder, Manifest
@@ -47,7 +48,7 @@ class Repository:
             raise BudwoodError(f"The image size must be from 1 to {largest} px, not {image_size}.")
         self.folder, self.device, self.progress = Folder(path), choose_device(device), progress
         self.backbones = Backbones(self.device, backbone)
-        self._image_size, self._method, self._bgr = image_size, method, bgr
+        self._image_size, self._method, self.bgr = image_size, method, bgr
         self._opened: Opened | None = None
         self._on_cpu: Repository | None = None
         self._lock = threading.Lock()
@@ -55,7 +56,7 @@ class Repository:
     def twin(self, device: str) -> "Repository":
         """Another repository of the same model, which shares no tensor with this one."""
         requests = self.backbones.name, self._image_size, self._method
-        return Repository(self.folder.path, *requests, device, self.progress, self._bgr)
+        return Repository(self.folder.path, *requests, device, self.progress, self.bgr)
 
     def for_this_thread(self) -> "Repository":
         """Itself or, where this thread may not use its device, a twin on the CPU."""
@@ -71,8 +72,7 @@ class Repository:
         return METHODS[name or "experts"]
 
     def preprocessing(self, manifest: Manifest) -> Preprocessing:
-        stored = manifest.image_size, manifest.preprocessing, manifest.value_range
-        return Preprocessing(*stored, self._bgr)
+        return preprocessing_of(manifest, self.bgr)
 
     def preprocessing_to_learn(
         self, source: Source, value_range: Range | None = None, *, streams: bool = False
@@ -87,7 +87,7 @@ class Repository:
             size = self._image_size or self.method_type().default_image_size(self.backbones)
             largest = config.LARGEST_NATIVE_SIZE
             size = size or max(SMALLEST_NATIVE_SIZE, min(largest, native_size(source)))
-            preprocessing = Preprocessing(size, bgr=self._bgr)
+            preprocessing = Preprocessing(size, bgr=self.bgr)
         if value_range is not None:
             return preprocessing.with_range(value_range)
         first_chunk = islice(source, chunk_length(preprocessing.size))

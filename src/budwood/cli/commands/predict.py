@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
@@ -64,9 +65,14 @@ def predict(
     if csv is not None:
         _check_csv(csv, paths, as_json)
 
-    from budwood import Columns, Model
+    from budwood import Columns
+    from budwood.model.compiling import quick_predictions
+    from budwood.model.prediction import PredictionOptions
 
-    use_threads(threads)
+    inputs = paths[0] if len(paths) == 1 else paths  # a lone path that is missing is refused
+    columns = Columns(path=path_column, separator=separator, images=images, encoding=encoding)
+    top = top or (DEFAULT_TOP if as_json else 1)
+    asked = PredictionOptions(task, top, batch_size, fast, unknown_rate)
     warn_if_fast(fast)
     to_file = csv not in (None, STANDARD_OUTPUT)
     # Answers that scroll past are progress enough, and a bar would be drawn among them.
@@ -74,20 +80,24 @@ def predict(
     count, unreadable, notes = 0, 0, ImageNotes()
     with ExitStack() as stack:
         progress = silent if scrolls else stack.enter_context(showing_progress())
-        results = Model(
-            folder, backbone=backbone, device=device, progress=progress
-        ).iter_predictions(
-            paths[0] if len(paths) == 1 else paths,  # a lone path that is missing is refused
-            task=task,
-            top=top or (DEFAULT_TOP if as_json else 1),
-            batch_size=batch_size,
-            fast=fast,
-            unknown_rate=unknown_rate,
-            columns=Columns(
-                path=path_column, separator=separator, images=images, encoding=encoding
-            ),
-            ray=ray,
-        )
+        results = None
+        if ray is None:
+            results = quick_predictions(
+                folder,
+                inputs,
+                asked,
+                columns,
+                backbone=backbone,
+                device=device,
+                threads=threads,
+                progress=progress,
+            )
+        if results is None:
+            from budwood import Model
+
+            use_threads(threads)
+            model = Model(folder, backbone=backbone, device=device, progress=progress)
+            results = model.iter_predictions(inputs, **asdict(asked), columns=columns, ray=ray)
         first = list(islice(results, 1))  # A refusal comes here, before a header is printed.
         writers = _writers(csv, as_json, stack)
         for result in chain(first, results):
