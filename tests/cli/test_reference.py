@@ -19,7 +19,7 @@ COMMANDS = get_command(app).commands
 def test_a_command_is_documented_with_exactly_its_options(name):
     rows = [line.split("|") for line in SECTIONS["Shared options"].splitlines() if "| `--" in line]
     shared = [row[1] for row in rows if f"`{name}`" in row[2] or row[2].strip() == "all"]
-    documented = re.findall(r"`(--[a-z-]+)", " ".join([SECTIONS[name], *shared]))
+    documented = re.findall(r"`(--[a-z0-9-]+)", " ".join([SECTIONS[name], *shared]))
     options = [flag for each in COMMANDS[name].params for flag in each.opts if flag[:2] == "--"]
     assert set(documented) == set(options)
 
