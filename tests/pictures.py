@@ -34,6 +34,14 @@ def textures(classes=TEXTURES, count=30, skip=0):
     return images, labels
 
 
+def parts(count=20, skip=0, flaw=None):
+    """Faint tiles of gravel as good parts or, with a "spot" or a "hole", as flawed ones."""
+    images = [tile // 8 + 112 for tile in textures(("gravel",), count, skip)[0]]
+    for image in images if flaw else ():
+        image[8:16, 16:24] = {"spot": 255, "hole": 0}[flaw]
+    return images, [flaw or "good"] * count
+
+
 def joined(*parts):
     return tuple([item for part in parts for item in part[column]] for column in (0, 1))
 

@@ -5,17 +5,24 @@ from typing import TYPE_CHECKING
 
 from budwood.errors import BackboneError, BudwoodError, DataError, ModelError
 from budwood.results import (
+    Calibration,
     Candidate,
     ClassResult,
+    Cut,
     Decision,
+    Embedding,
     Evaluation,
     ExpertInfo,
     Info,
     Mistake,
     Prediction,
+    Promise,
     RevisionInfo,
+    Suggestion,
+    Suspect,
     Unreadable,
     Update,
+    Withdrawal,
 )
 
 if TYPE_CHECKING:
@@ -25,11 +32,14 @@ if TYPE_CHECKING:
 __all__ = [
     "BackboneError",
     "BudwoodError",
+    "Calibration",
     "Candidate",
     "ClassResult",
     "Columns",
+    "Cut",
     "DataError",
     "Decision",
+    "Embedding",
     "Evaluation",
     "ExpertInfo",
     "Info",
@@ -37,9 +47,13 @@ __all__ = [
     "Model",
     "ModelError",
     "Prediction",
+    "Promise",
     "RevisionInfo",
+    "Suggestion",
+    "Suspect",
     "Unreadable",
     "Update",
+    "Withdrawal",
 ]
 
 # Imported on first use, so that `--help` and `info` never wait for torch.

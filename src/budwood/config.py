@@ -18,3 +18,5 @@ DEFAULT_TOP = 5
 # The share of taught images that may be marked unknown. A higher one catches more strangers.
 DEFAULT_UNKNOWN_RATE = 0.05
 FEWEST_FOR_UNKNOWN = 5  # held-out images, without which an expert marks nothing unknown
+DEFAULT_CONFIDENCE = 0.95  # that a calibrated precision holds
+DEFAULT_SUGGESTIONS = 20

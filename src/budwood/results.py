@@ -1,10 +1,13 @@
 """What the verbs return. The command line's JSON is these records, field for field."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from PIL.Image import Image
+
+Measure = Literal["score", "anomaly"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Prediction:
     top: list[Candidate]
     unknown_level: float = 0.0  # about the share of taught images that look more familiar
     notes: list[str] = field(default_factory=list, kw_only=True)  # what reading left out
+    anomaly: float | None = None  # None without a normal class; about 1 where unknown begins
+    accepted: bool | None = None  # None until the model is calibrated
+    stale: bool = False  # whether the model has changed since then
+    heatmap: str | None = None  # its file, if one was asked for
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,16 @@ class Unreadable:
 class ClassResult:
     images: int
     accuracy: float
+    precision: float | None = None  # of the answers that give this class; None if none does
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What comes of taking only the answers with at least this score."""
+
+    score: float
+    coverage: float
+    precision: float
 
 
 @dataclass(frozen=True)
@@ -97,6 +114,92 @@ class Evaluation:
     split: str | None
     skipped: int
     notes: list[str]
+    balanced_accuracy: float | None = None  # the mean of the classes' accuracies
+    precision: float | None = None  # the mean of their precisions
+    curve: list[Cut] = field(default_factory=list)  # by rising coverage
+    accepted: float | None = None  # the share of `images`; None until calibrated
+    accepted_precision: float | None = None  # the share of those that are right
+
+
+@dataclass(frozen=True)
+class Promise:
+    """Of the accepted answers, at least `precision` are right, with this `confidence`."""
+
+    task: str | None  # None for every task
+    label: str | None  # None for every class
+    precision: float
+    confidence: float
+    measure: Measure
+    threshold: float | None  # the least score or the most anomaly; None if nothing is accepted
+    stale: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration(Promise):
+    revision: int
+    coverage: float  # the share of `images` that is accepted
+    images: int  # all that were judged or, for one class, those that were answered with it
+    unreadable: list[Unreadable]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An image that is worth a label. `label` is the model's own guess."""
+
+    path: str
+    label: str
+    reason: str
+    score: float
+    task: str
+    group: int | None = None  # the number of a possible new class
+
+
+@dataclass(frozen=True)
+class Suspect:
+    path: str
+    label: str
+    suggested: str | None  # the likelier label
+    reason: str
+    kind: Literal["label", "leak", "duplicate"]
+    score: float  # from 0 to 1, within its kind
+    twin: str | None = None  # the image that it repeats
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """What `forget --images` changed."""
+
+    revision: int
+    images: int
+    not_learned: int
+    classes_removed: list[str]  # left without an image
+    unreadable: list[Unreadable]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    images: int
+    width: int
+    unreadable: list[Unreadable]
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A kept picture."""
+
+    label: str
+    similarity: float
+    picture: "Image"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    prediction: Prediction
+    shows: Literal["label", "anomaly"]  # what spoke for the label, or what was strange
+    heat: "NDArray[Any]"  # a value for each of the model's pixels
+    picture: "Image"  # the image under its heat
+    nearest: list[Neighbour]
 
 
 @dataclass(frozen=True)
@@ -110,6 +213,7 @@ class ExpertInfo:
     learning_bytes: int  # kept pictures included
     views: list[str] = field(default_factory=list)
     kept: int = 0  # pictures
+    normal: str | None = None  # the class of good parts
 
 
 @dataclass(frozen=True)
@@ -132,3 +236,4 @@ class Info:
     revisions: list[RevisionInfo]  # oldest first, ending with the current one
     range: tuple[float, float] | None = None  # the values that deep images are scaled from
     keep: int = 0  # the most pictures that the model keeps of a class
+    promises: list[Promise] = field(default_factory=list)

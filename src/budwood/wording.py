@@ -1,9 +1,34 @@
 """Counts, lists and sizes as they read in notes and refusals."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 SHOWN = 10
+STALE = (
+    "The model has changed since it was calibrated, so its promise is stale. Calibrate it again."
+)
+# Control codes, line separators, overrides of the writing direction, and undecodable bytes.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would act on spelled out, as in `\\x1b`."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    text = printable(text)
+    # Spreadsheets skip leading spaces, and some accept the full-width signs too.
+    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula else text
+
+
+def percent(share: float) -> str:
+    """With as many digits as it was given with."""
+    return f"{100 * share:g}%"
 
 
 def counted(count: int, noun: str) -> str:

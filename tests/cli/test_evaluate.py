@@ -34,7 +34,9 @@ def mislabelled(tmp_path, write_pictures):
 def test_json_is_the_evaluation_without_pictures(budwood, model, mislabelled):
     evaluation = budwood("evaluate", model, mislabelled, "--json").record
     assert list(evaluation) == [field.name for field in fields(Evaluation)]
-    assert evaluation["per_class"] == {"zero": {"images": 15, "accuracy": pytest.approx(10 / 15)}}
+    assert evaluation["per_class"] == {
+        "zero": {"images": 15, "accuracy": pytest.approx(10 / 15), "precision": 1}
+    }
     assert evaluation["unlearned"] == {"nine": 4}
     assert list(evaluation["worst_mistakes"][0]) == ["path", "label", "predicted", "score"]
 

@@ -25,6 +25,7 @@ def test_a_command_is_documented_with_exactly_its_options(name):
 
 
 def test_every_json_field_is_documented():
-    records = filter(is_dataclass, vars(results).values())
+    drawn = (results.Explanation, results.Neighbour)  # They become pictures, and no JSON.
+    records = (each for each in vars(results).values() if is_dataclass(each) and each not in drawn)
     names = {field.name for record in records for field in fields(record)}
     assert {name for name in names if f"`{name}`" not in REFERENCE} == {"picture"}

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 import tifffile
-from pictures import digits, textures
+from pictures import digits, joined, parts, textures
 from PIL import Image
 from tiny_backbones import FAMILIES, GENERIC, save_timm_backbone, save_tiny_backbone
 
@@ -184,3 +184,22 @@ def test_int8_is_far_smaller_and_answers_much_alike(tmp_path):
     expected = [{c.label: c.score for c in each.top} for each in model.predict(PROBES)]
     gaps = scores - [[each[name] for name in "012"] for each in expected]
     assert 1e-5 < np.abs(gaps).mean() < 0.02
+
+
+def test_an_export_gives_the_anomaly_and_says_what_is_accepted(tmp_path):
+    model = taught(tmp_path, "vit", ["head"])
+    model.learn(*joined(parts(20), parts(4, 20, "spot")), task="parts", normal="good")
+    model.calibrate(*digits("012", 20, skip=20), precision=0.7, task="task-0")
+    model.calibrate(*parts(30, 30), precision=0.8, task="parts", label="good")
+    model.export(tmp_path / "export")
+    probes = PROBES + parts(10, 100)[0] + parts(2, 100, "spot")[0] + parts(2, 100, "hole")[0]
+    files = [tmp_path / f"{number}.png" for number in range(len(probes))]
+    for file, image in zip(files, probes, strict=True):
+        Image.fromarray(image).save(file)
+    command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "export/example.py", *files]
+    lines = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
+    expected = model.predict(files)
+    assert len({(p.task, p.accepted) for p in expected}) == 4
+    for answer, prediction in zip(map(json.loads, lines), expected, strict=True):
+        for field in ("label", "task", "unknown", "accepted", "stale", "score", "anomaly"):
+            assert answer.get(field) == pytest.approx(getattr(prediction, field), abs=1e-3)

@@ -9,6 +9,8 @@ from typing import Any, Literal, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from budwood.errors import BackboneError
+
 Layer = nn.Linear | nn.Conv2d
 Reach = Literal["later", "all"]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -44,6 +46,10 @@ class Backbone(nn.Module, ABC):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.later(self.shared(pixels))
+
+    def patch_features(self, hidden: Tensor) -> Tensor:
+        """Rows of unit length, shaped (images, positions, channels), for finding defects."""
+        raise BackboneError(f"A normal class needs a pretrained backbone, not {self.name}.")
 
     def thin(self, hidden: Tensor, generator: torch.Generator) -> Tensor:
         """For training, a random part of the first blocks' output, if the later ones take that."""

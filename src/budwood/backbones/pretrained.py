@@ -52,6 +52,12 @@ class Pretrained(Backbone):
         # The floor keeps a flat image or a dead channel finite.
         return torch.cat([mean[:, 0], (variance + 1e-6).log() / 2], dim=1)
 
+    def patch_features(self, hidden: Tensor) -> Tensor:
+        """A float32 row of unit length for each position, from three quarters of the way in."""
+        blocks = self.later_blocks[: max(1, 2 * len(self.later_blocks) // 3)]
+        positions = self.positions(blocks(hidden)).float()
+        return F.normalize(positions, dim=2)
+
     def layers(self, reach: Reach) -> dict[str, Layer]:
         return {path: part for path, part in self._within(reach) if isinstance(part, Layer)}
 

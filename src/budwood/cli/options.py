@@ -13,6 +13,7 @@ Data = Annotated[
     str,
     Argument(metavar="DATA", help="A folder of class folders, an archive or a table."),
 ]
+Paths = Annotated[list[str], Argument(metavar="PATH", help="Images, folders, archives or tables.")]
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Device = Annotated[
@@ -56,6 +57,10 @@ Keep = Annotated[
         "Default: as last given, at first 0.",
     ),
 ]
+Normal = Annotated[
+    str | None,
+    Option(metavar="CLASS", help="The class of good parts. What is unlike them is marked unknown."),
+]
 
 TaskToAsk = Annotated[
     str | None, Option(metavar="NAME", help="The expert to ask. Default: chosen for each image.")
@@ -96,6 +101,11 @@ ValueRange = Annotated[
         help="The black and white of images with more than 8 bits. Default: from the first ones.",
     ),
 ]
+
+
+def inputs(paths: list[str]) -> str | list[str]:
+    """A lone path that is missing is refused, where one of several is a bad image."""
+    return paths[0] if len(paths) == 1 else paths
 
 
 def parse_range(text: str | None) -> tuple[float, float] | None:

@@ -1,21 +1,16 @@
 """The ways out: text for people, JSON for programs. Names and paths are only ever text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
 from rich.cells import cell_len
+from typer import Exit
 
-# Control codes, line separators, overrides of the writing direction, and undecodable bytes.
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """The text with whatever a terminal would act on spelled out, as in `\\x1b`."""
-    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+from budwood.results import Unreadable
+from budwood.wording import counted, printable
 
 
 def say(*lines: str) -> None:
@@ -59,3 +54,11 @@ def _json_fields(record: Any) -> dict[str, object]:
 
 def noted(notes: Iterable[str]) -> list[str]:
     return [line for note in notes for line in f"Note: {note}".split("\n")]
+
+
+def fail_on(unreadable: Sequence[Unreadable]) -> None:
+    """For a command that has finished the other images."""
+    if unreadable:
+        warn(*(f"Cannot read {each.path}: {each.error}" for each in unreadable))
+        warn(f"Error: {counted(len(unreadable), 'image')} could not be read.")
+        raise Exit(1)

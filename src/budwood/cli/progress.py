@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
-from budwood.cli.output import printable, warn
+from budwood.cli.output import warn
+from budwood.wording import printable
 
 FIRST_LINE_SECONDS = 5
 LINE_SECONDS = 30

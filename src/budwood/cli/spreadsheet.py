@@ -3,12 +3,11 @@
 import csv
 import io
 import sys
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO
 
-from budwood.cli.output import printable
 from budwood.results import Prediction, Unreadable
+from budwood.wording import as_cell
 
 COLUMNS = ("path", "label", "score", "task", "unknown", "error")
 
@@ -20,14 +19,15 @@ def utf8_output() -> IO[str]:
     return sys.stdout
 
 
-def start_csv(file: IO[str]) -> Callable[[Prediction | Unreadable], None]:
+def start_csv(file: IO[str], more: Sequence[str] = ()) -> Callable[[Prediction | Unreadable], None]:
     """Writes the header, and returns the function that writes a row."""
-    writer = csv.DictWriter(file, COLUMNS, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    columns = (*COLUMNS, *more)
+    writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writeheader()
 
     def write(result: Prediction | Unreadable) -> None:
         writer.writerow(
-            {key: _cell(value) for key, value in vars(result).items() if key in COLUMNS}
+            {key: _cell(value) for key, value in vars(result).items() if key in columns}
         )
         file.flush()
 
@@ -35,9 +35,4 @@ def start_csv(file: IO[str]) -> Callable[[Prediction | Unreadable], None]:
 
 
 def _cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    # Spreadsheets skip leading spaces, and some accept the full-width signs too.
-    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if is_formula else text
+    return as_cell(value) if isinstance(value, str) else value

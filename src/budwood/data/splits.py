@@ -8,7 +8,7 @@ from typing import Literal
 from budwood.errors import DataError
 from budwood.wording import listed
 
-Purpose = Literal["learn", "evaluate"]
+Purpose = Literal["learn", "evaluate", "calibrate"]
 
 SPELLINGS = {
     "train": "train",
@@ -19,7 +19,11 @@ SPELLINGS = {
     "test": "test",
     "testing": "test",
 }
-PREFERRED: dict[Purpose, list[str]] = {"learn": ["train"], "evaluate": ["test", "val"]}
+PREFERRED: dict[Purpose, list[str]] = {
+    "learn": ["train"],
+    "evaluate": ["test", "val"],
+    "calibrate": ["val", "test"],
+}
 
 
 def is_split(name: str) -> bool:

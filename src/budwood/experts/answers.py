@@ -16,6 +16,9 @@ class Answer(NamedTuple):
     classes: Sequence[str]
     probabilities: "Tensor | NDArray[Any]"
     unknown_level: float  # about the share of taught images that look more familiar
+    anomaly: float | None = None  # None unless the expert has a normal class
+    patches: "Tensor | None" = None  # each one's own anomaly
+    features: "dict[str, Tensor]" = {}  # the image's, as a batch of one, by view
 
 
 @dataclass

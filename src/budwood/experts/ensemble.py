@@ -34,7 +34,13 @@ class Ensemble:
         leaders = [experts[place].network for place in candidates[:, 0].tolist()]
         features = frozen | {FINAL: features_under(leaders, hidden, pixels)}
         with torch.autocast("cpu", enabled=False):
-            return _settled(experts, features, candidates, costs)
+            answers = _settled(experts, features, candidates, costs)
+        for expert in (expert for expert in experts if expert.inspector):
+            if rows := [row for row, each in enumerate(answers) if each.expert == expert.name]:
+                inspected = _inspected(expert, hidden[rows], [answers[row] for row in rows])
+                for row, answer in zip(rows, inspected, strict=True):
+                    answers[row] = answer
+        return answers
 
     def _router(self, experts: list[Expert]) -> Router:
         routed = self._routed  # read once, as another thread may ask for another task
@@ -56,6 +62,22 @@ def _settled(
         totals = (costs[rows, ranks] + verdict.doubt).tolist()
         for at, row in enumerate(rows.tolist()):
             level = float(verdict.unknown_level[at])
-            answer = Answer(expert.name, classes, verdict.probabilities[at], level)
+            own = {view: each[row : row + 1] for view, each in features.items()}
+            answer = Answer(expert.name, classes, verdict.probabilities[at], level, features=own)
             offers[row].append((totals[at], place, answer))
     return [min(own)[2] for own in offers]
+
+
+def _inspected(expert: Expert, hidden: Tensor, answers: list[Answer]) -> list[Answer]:
+    """A second look, patch by patch, which only the images of such an expert pay for."""
+    assert expert.inspector is not None
+    patches = expert.backbone.patch_features(hidden).cpu()
+    first = torch.stack([torch.as_tensor(answer.probabilities) for answer in answers])
+    with torch.autocast("cpu", enabled=False):
+        found = expert.inspector.judge(patches, first)
+    return [
+        answer._replace(
+            probabilities=scores, unknown_level=float(level), anomaly=float(anomaly), patches=own
+        )
+        for answer, scores, level, anomaly, own in zip(answers, *found, strict=True)
+    ]

@@ -12,6 +12,7 @@ from budwood.backbones import Backbone
 from budwood.errors import ModelError
 from budwood.experts.density import Density
 from budwood.experts.head import Head
+from budwood.experts.inspector import Examples, Inspector
 from budwood.experts.network import Network
 from budwood.experts.rows import Rows
 from budwood.experts.statistics import Statistics
@@ -54,20 +55,26 @@ class Expert:
     head: Head
     density: Density
     detector: UnknownDetector
+    normal: str | None = None  # the class of good parts
+    inspector: Inspector | None = None  # with a normal class
     # Only learning needs the rest. A task that came in a file without its sums has none of it.
     rows: Mapping[str, Lazy[Rows]] = field(default_factory=dict)  # by page
     folded: Lazy[Mapping[str, Sums]] | None = None
     # The index of seen images: pages of labels by hash, in which a later entry corrects an earlier.
     index: Mapping[str, Lazy[dict[bytes, str]]] = field(default_factory=dict)
     pictures: Mapping[str, Lazy[Tensor]] = field(default_factory=dict)  # JPEG, by hash in hex
+    examples: Lazy[Examples] | None = None  # the inspector's
 
     @cached_property
     def network(self) -> Network:
         views = tuple(self.views) or (FINAL,)
         return Network(self.backbone, views, self.adapter, self.weights, self.base)
 
+    def logits(self, features: Features) -> Tensor:
+        return self.head.logits(features)
+
     def answer(self, features: Features) -> Verdict:
-        logits = self.head.logits(features)
+        logits = self.logits(features)
         hesitation = -logits.log_softmax(dim=1).amax(dim=1)
         doubt = self.detector.classes[FINAL].remoteness(features[FINAL]) + HESITATION * hesitation
         return Verdict(logits.softmax(dim=1), self.detector.levels(features, logits), doubt)

@@ -79,8 +79,11 @@ def narrowed(expert: Expert, classes: list[str]) -> Expert:
             )
         return refitted(expert, statistics.only(set(classes)), expert.seen_images())[0]
     places = [list(expert.classes).index(name) for name in classes]
+    inspector = expert.inspector if expert.normal in classes else None
     return replace(
         expert,
+        normal=expert.normal if inspector else None,
+        inspector=inspector and inspector.narrowed(places),
         classes={name: expert.classes[name] for name in classes},
         head=expert.head.narrowed(places),
         detector=expert.detector.narrowed(places),
@@ -99,6 +102,24 @@ def relabelled(
     if not (staying := {name for name in statistics.counts if name not in elsewhere}):
         return None
     return refitted(expert, statistics.only(staying), seen | dict(moves.labels))
+
+
+def merged(expert: Expert, old: str, new: str) -> Expert:
+    statistics = expert.statistics().merged(old, new)
+    seen = {d: new if label == old else label for d, label in expert.seen_images().items()}
+    return refitted(expert, statistics, seen)[0]
+
+
+def withdrawn(expert: Expert, images: Dataset) -> Expert | None:
+    """Without these seen images; None if nothing is left. Only folded ones are read again."""
+    seen, statistics = expert.seen_images(), expert.statistics()
+    rows, _ = statistics.rows.split(images.labels)
+    if folded := images.only(images.labels.keys() - set(rows.digests)):
+        rows = Rows.joined([rows, rows_of(folded, expert.network).relabelled(seen)])
+    if not (statistics := statistics.without(rows)).counts:
+        return None
+    staying = {digest: label for digest, label in seen.items() if digest not in images.labels}
+    return refitted(expert, statistics, staying)[0]
 
 
 def refitted(

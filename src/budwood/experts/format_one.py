@@ -63,6 +63,10 @@ class FormatOneExpert(Expert):
     held: Lazy[HeldImages] | None = None
     prototypes: Lazy[object] | None = None  # Nothing reads them.
 
+    def logits(self, features: Features) -> Tensor:
+        head = self.head
+        return head.inverse_temperature * (head.bias + features[FINAL] @ head.weights * head.unit)
+
     def answer(self, features: Features) -> Verdict:
         head, final = self.head, features[FINAL]
         outputs = torch.addmm(head.bias, final, head.weights, alpha=head.unit)

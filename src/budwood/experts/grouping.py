@@ -37,7 +37,7 @@ def groups_by_class(rows: Rows, counts: Mapping[str, int]) -> dict[str, list[lis
         own = features[places]
         relative = 2 * _distances(own, own) / (reach[places] + reach[places, None] + 1e-9)
         largest = min(LARGEST_GROUP, 2 * counts[name] // 3)  # so that the class keeps a mean
-        groups[name] = [[places[i] for i in group] for group in _average_linkage(relative, largest)]
+        groups[name] = [[places[i] for i in group] for group in average_linkage(relative, largest)]
     return groups
 
 
@@ -56,7 +56,7 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
     return squares.sub_(linear(a, b, None), alpha=2).clamp_(min=0).sqrt_()
 
 
-def _average_linkage(distances: Tensor, largest: int) -> list[list[int]]:
+def average_linkage(distances: Tensor, largest: int) -> list[list[int]]:
     """Joins groups that are each other's nearest, while their mean distance is under 1."""
     owners, sizes = torch.arange(len(distances)), torch.ones(len(distances))
     totals = distances + distances.T

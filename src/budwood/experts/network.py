@@ -46,7 +46,7 @@ class Network:
         return ADAPTERS[self.adapter].unpack(self.backbone, self.weights or {}, self.base)
 
     @cached_property
-    def _attached(self) -> tuple[Adapter, Backbone]:
+    def attached(self) -> tuple[Adapter, Backbone]:
         return self._settled, self._settled.attach(self.backbone)
 
     @cached_property
@@ -62,7 +62,7 @@ class Network:
     @torch.no_grad()
     def features(self, hidden: Tensor, pixels: Tensor | None = None) -> Tensor:
         """Only an adapter that reaches into the shared blocks needs the pixels."""
-        adapter, view = self._attached
+        adapter, view = self.attached
         inputs = hidden if adapter.reach == "later" else pixels
         assert inputs is not None
         return adapter.entry(view)(inputs).cpu()

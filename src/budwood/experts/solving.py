@@ -48,7 +48,7 @@ def solve(
     heads, means, distances = {}, {}, []
     for view in views:
         sums = statistics.sums(view)
-        heads[view] = _view_head(sums, rows, view, targets, groups, queries)
+        heads[view] = view_head(sums, rows, view, targets, groups, queries)
         if view in CONTENT:
             means[view] = ClassMeans.of(sums)
             distances.append(_held_out_distances(means[view], sums, rows, view, targets, groups))
@@ -98,7 +98,7 @@ def _final_counts(statistics: Statistics) -> Mapping[str, int]:
     return {name: int(count) + counts.get(name, 0) for name, count in pairs}
 
 
-def _view_head(
+def view_head(
     sums: Sums, rows: Rows, view: str, targets: Tensor, groups: Groups, queries: Tensor
 ) -> ViewHead:
     """Its logits are in units of an image's usual distance from its class, so views compare."""

@@ -79,6 +79,17 @@ class Statistics:
             Rows.joined([stored, summed]).relabelled(labels)
         )
 
+    def merged(self, old: str, new: str) -> Self:
+        """With every image of one class moved to another."""
+        counts = {name: count for name, count in self.counts.items() if name != old}
+        counts[new] += self.counts[old]
+        moves = {digest: new for digest, label in self.rows.labelled.items() if label == old}
+        folded = {
+            view: sums.merged(old, new) if old in sums.classes and view != ROUTING else sums
+            for view, sums in self.folded.items()
+        }
+        return type(self)(counts, self.rows.relabelled(moves), folded)
+
     def with_final(self, rows: Rows, summed: Sums | None) -> Self:
         """Under a new adapter, which gave these rows, and this sum for some folded images."""
         places = {digest: place for place, digest in enumerate(rows.digests)}

@@ -64,6 +64,11 @@ class Sums:
         totals = torch.cat([self.totals, self.totals.new_zeros(1, len(self.scatter))])
         return replace(self, classes=tuple(classes), counts=counts[rows], totals=totals[rows])
 
+    def merged(self, old: str, new: str) -> "Sums":
+        """The gap between the two classes' means becomes variation within the one."""
+        moved = replace(self.over([old]), classes=(new,), scatter=self.scatter * 0, rows=0)
+        return self.over([name for name in self.classes if name != old]) + moved
+
     def widened(self, differences: Tensor) -> Self:
         """With these directions counted as variation within a class, which a head then ignores."""
         return replace(self, scatter=_outer_sum(differences).add_(self.scatter))

@@ -53,6 +53,21 @@ def signals(distances: Sequence[Tensor], logits: Tensor) -> Tensor:
     return torch.stack([*nearest, -logits.amax(dim=1)], dim=1)
 
 
+def knots_around(held_out: Tensor) -> Tensor:
+    """Held-out images' strangeness, rising, with one more at each end."""
+    ranked = held_out.sort().values
+    tail = TAIL * (ranked.std().clamp(min=1) if len(ranked) > 1 else 1)
+    return torch.cat([ranked[:1] - tail, ranked, ranked[-1:] + tail])
+
+
+def conformal_levels(strangeness: Tensor, knots: Tensor) -> Tensor:
+    """Each one's rank among the knots, from 0 to 1, and 0 if there are none."""
+    if not len(knots):
+        return torch.zeros_like(strangeness)
+    gaps = (knots[1:] - knots[:-1]).clamp(min=1e-4)
+    return ((strangeness[:, None] - knots[:-1]) / gaps).clamp(0, 1).mean(dim=1)
+
+
 @dataclass(frozen=True)
 class UnknownDetector:
     """The level is a conformal rank, which assumes no shape for the taught images' strangeness."""
@@ -70,18 +85,14 @@ class UnknownDetector:
             return cls(classes, torch.zeros_like(ones), ones, torch.empty(0))
         usual, spread = held_out.mean(dim=0), held_out.std(dim=0).clamp(min=LEAST_SPREAD)
         detector = cls(classes, usual, spread, torch.empty(0))
-        ranked = detector._strangeness(held_out).sort().values
-        tail = TAIL * ranked.std().clamp(min=1)
-        return replace(detector, knots=torch.cat([ranked[:1] - tail, ranked, ranked[-1:] + tail]))
+        return replace(detector, knots=knots_around(detector._strangeness(held_out)))
 
     def levels(self, features: Features, logits: Tensor) -> Tensor:
         """About the share of taught images that look more familiar; 0 if that is not known."""
         if not len(self.knots):
             return torch.zeros_like(logits[:, 0])
         distances = [means.distances(features[view]) for view, means in self.classes.items()]
-        beyond = self._strangeness(signals(distances, logits))[:, None] - self.knots[:-1]
-        gaps = (self.knots[1:] - self.knots[:-1]).clamp(min=1e-4)
-        return (beyond / gaps).clamp(0, 1).mean(dim=1)
+        return conformal_levels(self._strangeness(signals(distances, logits)), self.knots)
 
     def narrowed(self, places: Sequence[int]) -> Self:
         classes = {v: replace(each, means=each.means[places]) for v, each in self.classes.items()}

@@ -39,9 +39,7 @@ def frozen_features(
         torch.autocast(hidden.device.type, enabled=False),
     ):  # whatever the network's precision
         if CNN in views:
-            stages = [stage.flatten(2).float() for stage in maps]
-            features[CNN] = _pooled(stages)
-            features[CNN_LAYOUT] = _layout([stages[0], stages[2]])
+            features |= companion_features(maps)
         if LAYOUT in views:
             tokens = backbone.positions(hidden).float()  # type: ignore[operator]
             features[LAYOUT] = _layout([F.layer_norm(tokens, tokens.shape[-1:]).transpose(1, 2)])
@@ -52,6 +50,11 @@ def frozen_features(
 
 def networks_behind(backbone: Backbone, views: Collection[str]) -> nn.Module:
     return nn.ModuleList([backbone, *([companion_of(backbone)] if CNN in views else [])])
+
+
+def companion_features(maps: Sequence[Tensor]) -> Features:
+    stages = [stage.flatten(2).float() for stage in maps]
+    return {CNN: _pooled(stages), CNN_LAYOUT: _layout([stages[0], stages[2]])}
 
 
 def _pooled(stages: Sequence[Tensor]) -> Tensor:

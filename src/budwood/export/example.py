@@ -20,6 +20,7 @@ def main(paths: list[str]) -> None:
     labels = json.loads((folder / "labels.json").read_text())
     size, version = labels["image_size"], labels["preprocessing"]
     session = onnxruntime.InferenceSession(folder / "model.onnx")
+    names = [output.name for output in session.get_outputs()]
     for path in paths:
         notes: list[str] = []
         try:
@@ -29,16 +30,22 @@ def main(paths: list[str]) -> None:
         except Exception as error:  # Decoders raise a dozen unrelated types for damaged files.
             print(json.dumps({"path": path, "error": str(error)}))
             continue
-        outputs = session.run(["task", "label", "scores", "unknown"], {"pixels": batch})
-        task, label, scores, unknown = (output[0] for output in outputs)
+        outputs = session.run(names, {"pixels": batch})
+        found = {name: output[0].tolist() for name, output in zip(names, outputs, strict=True)}
+        task = labels["tasks"][found["task"]]
         answer = {
             "path": path,
-            "label": labels["tasks"][task]["classes"][label],
-            "score": float(scores[label]),
-            "task": labels["tasks"][task]["name"],
-            "unknown": bool(unknown),
+            "label": task["classes"][found["label"]],
+            "score": found["scores"][found["label"]],
+            "task": task["name"],
+            "unknown": found["unknown"],
+            "unknown_level": found["unknown_level"],
             "notes": notes,
         }
+        if "normal" in task:
+            answer["anomaly"] = found["anomaly"]
+        if "stale" in task:  # Only a calibrated task has it.
+            answer |= {"accepted": found["accepted"], "stale": task["stale"]}
         print(json.dumps(answer))
 
 

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from budwood.data import Preprocessing
 from budwood.errors import BudwoodError
 from budwood.experts.expert import Expert
 from budwood.export.graph import build
+from budwood.export.inspection import TaskLimits
 from budwood.progress import Progress
 from budwood.wording import cause
 
@@ -31,25 +32,33 @@ MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
 
 def write(
     experts: Sequence[Expert],
+    limits: TaskLimits,
+    stale: Container[str],
     preprocessing: Preprocessing,
     folder: Path,
     int8: bool,
     progress: Progress,
 ) -> None:
     """Nothing of an earlier export is replaced until every new file is whole."""
+    tasks = [
+        {"name": expert.name, "classes": list(expert.classes)}
+        | ({"normal": expert.normal} if expert.inspector else {})
+        | ({"stale": expert.name in stale} if any(own) else {})
+        for expert, own in zip(experts, limits, strict=True)
+    ]
     labels = {
         "budwood_export": FORMAT,
         "image_size": preprocessing.size,
         "preprocessing": preprocessing.version,
         "range": preprocessing.value_range,
-        "tasks": [{"name": expert.name, "classes": list(expert.classes)} for expert in experts],
+        "tasks": tasks,
     }
     try:
         _require_room(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for leftover in folder.glob(f"{atomic.UNFINISHED}*/"):  # of an export that was killed
             shutil.rmtree(leftover, ignore_errors=True)
-        model = build(experts, int8, progress)
+        model = build(experts, limits, int8, progress)
         with tempfile.TemporaryDirectory(prefix=atomic.UNFINISHED, dir=folder) as name:
             draft = Path(name)
             is_large = sum(t.ByteSize() for t in model.graph.initializer) > MOST_BYTES_INSIDE

@@ -18,6 +18,8 @@ from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts.expert import Expert
 from budwood.experts.router import Router
 from budwood.experts.views import FINAL, ROUTING, frozen_features, networks_behind
+from budwood.export import inspection
+from budwood.export.inspection import TaskLimits
 from budwood.export.tracing import Tracer, Value, declare
 from budwood.progress import Progress, track
 
@@ -26,16 +28,23 @@ OUTPUTS = ("task", "label", "scores", "unknown", "unknown_level")
 Branch = tuple[list[NodeProto], list[Value]]
 
 
-def build(experts: Sequence[Expert], int8: bool, progress: Progress) -> ModelProto:
+def build(
+    experts: Sequence[Expert], limits: TaskLimits, int8: bool, progress: Progress
+) -> ModelProto:
     tracer, size = Tracer(int8), experts[0].backbone.image_size
     image = Value(tracer.name(), torch.zeros(size, size, 3, dtype=torch.uint8))
     nodes, results = _one_image(tracer, experts, image, progress)
+    names = [*OUTPUTS, *["anomaly"] * any(expert.inspector for expert in experts)]
+    if any(map(any, limits)):
+        piece = partial(inspection.accepted, inspection.limits_table(limits))
+        last_nodes, accepted = tracer.trace(piece, [*results[:4], *results[5:]])
+        nodes, results, names = nodes + last_nodes, results + accepted, [*names, "accepted"]
     body = _subgraph(tracer, nodes, results, [declare(image)])
     graph = helper.make_graph(
-        [helper.make_node("Scan", ["pixels"], OUTPUTS, body=body, num_scan_inputs=1)],
+        [helper.make_node("Scan", ["pixels"], names, body=body, num_scan_inputs=1)],
         "budwood",
         [declare(image._replace(name="pixels"), "images")],
-        [declare(Value(n, r.example), "images") for n, r in zip(OUTPUTS, results, strict=True)],
+        [declare(Value(n, r.example), "images") for n, r in zip(names, results, strict=True)],
     )
     return tracer.model(graph)
 
@@ -72,7 +81,31 @@ def _one_image(
     ]
     scan, offers = _for_each(tracer, candidates, lambda one: _choose(tracer, one.name, heads))
     last_nodes, answers = tracer.trace(_settled, [candidates, costs, *offers])
-    return [*nodes, *later_nodes, scan, *last_nodes], answers
+    nodes += [*later_nodes, scan, *last_nodes]
+    if any(expert.inspector for expert in experts):
+        look_nodes, answers = _second_look(tracer, experts, hidden, *answers)
+        nodes += look_nodes
+    return nodes, answers
+
+
+def _second_look(
+    tracer: Tracer, experts: Sequence[Expert], hidden: Value, task: Value, *answers: Value
+) -> Branch:
+    """Only the images of an expert with a normal class go through its branch."""
+    inspectors = [expert for expert in experts if expert.inspector]
+    looks = [
+        tracer.trace(partial(inspection.inspected, e), [hidden, answers[1]], [e.backbone])
+        for e in inspectors
+    ]
+    if len(inspectors) < len(experts):
+        looks.append(tracer.trace(inspection.uninspected, answers))
+    table = [inspectors.index(e) if e.inspector else len(inspectors) for e in experts]
+    look = tracer.name()
+    gather = helper.make_node(
+        "Gather", [tracer.constant(np.array(table, np.int64)), task.name], [look]
+    )
+    nodes, results = _choose(tracer, look, looks)
+    return [gather, *nodes], [task, *results]
 
 
 def _routed(

@@ -152,7 +152,9 @@ def _compiled(
 
 def _cache_for(manifest: Manifest, options: PredictionOptions) -> Cache | None:
     is_pretrained = manifest.backbone is not None and manifest.backbone.name != PATCHES
-    is_asked = bool(asked_experts(manifest, options.task))
+    asked = asked_experts(manifest, options.task)
+    # The second look of an expert with a normal class is not compiled.
+    is_asked = bool(asked) and all(expert.normal is None for expert in asked)
     can_run = has_extra("export") and find_spec("onnxruntime")
     return default_cache() if is_pretrained and is_asked and can_run else None
 

@@ -35,6 +35,10 @@ class DSSAEMethod(Method):
         "share": "A {method} model's experts are no tasks, so it has no task files.",
         "export": "Only a model of the experts method can be exported, not a {method} one.",
         "keep": "A {method} model keeps pictures in its buffer alone. Leave out --keep.",
+        "normal": "A {method} model has no normal class. Leave out --normal.",
+        "inspect": "Only the experts method audits, suggests and draws heat maps, not {method}.",
+        "embed": "A {method} model has no backbone to take features from.",
+        "mend": "A {method} model cannot merge classes or withdraw images.",
     }
     batch_size = 256
 

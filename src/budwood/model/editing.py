@@ -1,21 +1,100 @@
 """`rename` and `forget`."""
 
+from collections.abc import Collection, Iterator
+
+from torch import Tensor
+
 from budwood.errors import ModelError
+from budwood.experts import fitting
+from budwood.experts.dataset import Dataset
+from budwood.experts.normality import inspecting
+from budwood.model.method import Method, pixels_of
 from budwood.model.prediction import require_task
+from budwood.model.reading import Reading, once_each
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
+from budwood.results import Withdrawal
 from budwood.store import ExpertRecord
-from budwood.wording import listed
+from budwood.store.manifest import PromiseRecord
+from budwood.wording import counted, listed
 
 
-def rename(repository: Repository, old: str, new: str, task: str | None) -> int:
+def rename(repository: Repository, old: str, new: str, task: str | None, merge: bool) -> int:
     with repository.transaction() as transaction:
         holder = _holder(transaction, old, task)
-        if new in holder.classes:
-            raise ModelError(f"'{holder.name}' has a class '{new}' already.")
-        transaction.method.rename(old, new, holder.name)
-        transaction.save(f"renamed '{old}' to '{new}'")
+        if merge and (new == old or new not in transaction.basis.contents.classes(task)):
+            raise ModelError(f"There is no other class '{new}' to merge '{old}' into.")
+        if new not in holder.classes:
+            transaction.method.rename(old, new, holder.name)
+        elif merge:
+            _merge(transaction.method, old, new, holder)
+        else:
+            raise ModelError(
+                f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
+            )
+        if not merge:
+            _rename_promises(transaction, old, new)
+        transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
         return transaction.saved.revision
+
+
+def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
+    """A normal class takes the other in, whichever name stays."""
+    ensemble = method.stored_ensemble("mend").ensemble
+    leaving, staying = (new, old) if holder.normal == old else (old, new)
+    with inspecting(ensemble):
+        ensemble.experts[holder.name] = fitting.merged(
+            ensemble.experts[holder.name], leaving, staying
+        )
+    if staying != new:
+        method.rename(staying, new, holder.name)
+
+
+def _rename_promises(transaction: Transaction, old: str, new: str) -> None:
+    """A promise follows its class, unless it was of several tasks' answers."""
+    before, after = transaction.basis.contents, transaction.method.contents()
+
+    def renamed(promise: PromiseRecord) -> PromiseRecord:
+        is_whole = old not in after.classes(promise.task) and new not in before.classes(
+            promise.task
+        )
+        follows = promise.label == old and is_whole
+        return promise.model_copy(update={"label": new}) if follows else promise
+
+    transaction.amend(promises=list(map(renamed, transaction.basis.promises)))
+
+
+def withdraw(repository: Repository, reading: Reading, task: str | None) -> Withdrawal:
+    """They are known by their pixels, so a copy under another name will do."""
+    repository.method_type().require("mend")
+    require_task(repository.read().manifest, task)
+    given = {image.digest for image in reading.images("Checking images")}
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        images = once_each(reading.images("Withdrawing images"))
+        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
+
+    with repository.transaction() as transaction:
+        transaction.purges, found = True, set[bytes]()
+        ensemble = transaction.method.stored_ensemble("mend").ensemble
+        with inspecting(ensemble):
+            for name in [name for name in ensemble.experts if task in (None, name)]:
+                seen = ensemble.experts[name].seen_images()
+                if labels := {digest: seen[digest] for digest in given & seen.keys()}:
+                    found.update(labels)
+                    if rest := fitting.withdrawn(ensemble.experts[name], Dataset(labels, read)):
+                        ensemble.experts[name] = rest
+                    else:
+                        del ensemble.experts[name]
+        transaction.save(f"withdrew {counted(len(found), 'image')}")
+        before, after = transaction.basis.contents, transaction.saved.contents
+        return Withdrawal(
+            revision=transaction.saved.revision,
+            images=len(found),
+            not_learned=len(given - found),
+            classes_removed=sorted({*before.classes(task)} - {*after.classes(task)}),
+            unreadable=reading.unreadable,
+        )
 
 
 def forget(repository: Repository, label: str | None, task: str | None) -> int:

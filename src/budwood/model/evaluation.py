@@ -1,6 +1,8 @@
 """`evaluate`: predictions against labels, matched by name."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
@@ -8,10 +10,11 @@ from PIL import Image
 from budwood.data import Preprocessing, Source, survey
 from budwood.model.prediction import BasePredictor
 from budwood.progress import Progress, track
-from budwood.results import ClassResult, Evaluation, Mistake, Prediction
-from budwood.wording import counted
+from budwood.results import ClassResult, Cut, Evaluation, Mistake, Prediction
+from budwood.wording import STALE, counted
 
 WORST_MISTAKES = 24
+CUTS = 20
 
 
 def evaluate(
@@ -35,21 +38,38 @@ def evaluate(
     confusion: defaultdict[str, Counter[str]] = defaultdict(Counter)
     mistakes: list[Mistake] = []
     unknown = 0
+    scored: list[tuple[float, bool]] = []
+    verdicts: list[tuple[bool, bool]] = []  # of calibrated answers: accepted, and right
+    is_stale = False
     answers = track(predictor.predict(found.read(asked)), "Evaluating", len(asked), progress)
     for image, prediction in answers:
         assert isinstance(prediction, Prediction) and image.label is not None
         confusion[image.label][prediction.label] += 1
         unknown += prediction.unknown
+        scored.append((prediction.score, prediction.label == image.label))
+        if prediction.accepted is not None:
+            verdicts.append((prediction.accepted, prediction.label == image.label))
+        is_stale |= prediction.stale
         if prediction.label != image.label:
             picture = Image.fromarray(np.asarray(image.pixels))
             mistake = Mistake(image.name, image.label, prediction.label, prediction.score, picture)
             mistakes = sorted([*mistakes, mistake], key=lambda m: -m.score)[:WORST_MISTAKES]
 
-    rows = sorted(confusion.items())
+    if is_stale:
+        notes.append(STALE)
+    rows, answered = sorted(confusion.items()), sum(confusion.values(), Counter[str]())
+    per_class = {
+        name: ClassResult(
+            row.total(),
+            row[name] / row.total(),
+            row[name] / answered[name] if answered[name] else None,
+        )
+        for name, row in rows
+    }
     return Evaluation(
         accuracy=sum(row[name] for name, row in rows) / len(asked) if asked else None,
         images=len(asked),
-        per_class={name: ClassResult(row.total(), row[name] / row.total()) for name, row in rows},
+        per_class=per_class,
         unlearned=dict(Counter(name for name in found.labels.values() if name not in learned)),
         unknown=unknown / len(asked) if asked else None,
         confusion={name: dict(row) for name, row in rows},
@@ -57,4 +77,25 @@ def evaluate(
         split=source.split,
         skipped=len(found.skipped),
         notes=notes,
+        balanced_accuracy=_mean(result.accuracy for result in per_class.values()),
+        precision=_mean(result.precision or 0 for result in per_class.values()),
+        curve=_curve(scored),
+        accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(asked) if verdicts else None,
+        accepted_precision=_mean(is_right for is_accepted, is_right in verdicts if is_accepted),
     )
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    return fmean(values) if (values := list(values)) else None
+
+
+def _curve(scored: list[tuple[float, bool]]) -> list[Cut]:
+    """At about equal steps of coverage. Answers of one score are taken together."""
+    scores = np.array([score for score, _ in scored])
+    correct = np.array([is_right for _, is_right in scored])
+    shares = np.linspace(1, 0, CUTS + 1)[1:]
+    leasts = dict.fromkeys(np.quantile(scores, shares, method="higher").tolist() if scored else [])
+    return [
+        Cut(least, float((scores >= least).mean()), float(correct[scores >= least].mean()))
+        for least in leasts
+    ]

@@ -14,6 +14,7 @@ from budwood.data import Decoded
 from budwood.experts import learning
 from budwood.experts.answers import Answer, Outcome
 from budwood.experts.dataset import Dataset
+from budwood.experts.normality import inspecting
 from budwood.experts.policy import TrainingOptions
 from budwood.model.backbones import Backbones, record_of
 from budwood.model.method import Ability, Method, Start, pixels_of
@@ -26,6 +27,7 @@ class ExpertsMethod(Method):
     name = "experts"
     has_tasks = True
     backbone: Backbone
+    normal: str | None = None  # the class of good parts, as a stream names it
 
     def __init__(self, stored: StoredEnsemble, record: BackboneRecord) -> None:
         self.stored, self.ensemble, self.backbone = (
@@ -84,18 +86,22 @@ class ExpertsMethod(Method):
         pixels = {image.digest: pixels_of(image) for image in images}
         dataset = Dataset.held_in_memory(pixels, labels, progress)
         update = learning.EnsembleUpdate(self.ensemble)
-        outcome = update.learn(dataset, task, TrainingOptions(seed=seed), in_order=True)
+        with inspecting(self.ensemble, dataset, self.normal, task):
+            outcome = update.learn(dataset, task, TrainingOptions(seed=seed), in_order=True)
         corrected = len({(image.digest, image.label) for image in images}) - len(labels)
         outcome.relabelled += corrected
         outcome.already_learned += len(images) - len(labels) - corrected
         return outcome
 
     def rename(self, old: str, new: str, holder: str) -> None:
-        counts = self.ensemble.experts[holder].classes.items()
-        self.stored.amend(holder, classes={new if name == old else name: n for name, n in counts})
+        expert = self.ensemble.experts[holder]
+        classes = {new if name == old else name: n for name, n in expert.classes.items()}
+        normal = new if expert.normal == old else expert.normal
+        self.stored.amend(holder, classes=classes, normal=normal)
 
     def forget(self, label: str | None, holder: str) -> None:
-        learning.forget(self.ensemble, label, holder)
+        with inspecting(self.ensemble):
+            learning.forget(self.ensemble, label, holder)
 
     def stored_ensemble(self, ability: Ability) -> StoredEnsemble:
         return self.stored
@@ -106,6 +112,9 @@ class ExpertsMethod(Method):
     def keep_pictures(self, most: int) -> None:
         self.ensemble.keep = most
         learning.EnsembleUpdate(self.ensemble).keep_pictures(Dataset.of([], []))
+
+    def take_as_normal(self, label: str) -> None:
+        self.normal = label
 
     def check_stream(self, task: str | None) -> None:
         if task is not None and task in self.ensemble.experts:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from budwood.data import Preprocessing, Range, Source, Survey, decode, survey
+from budwood.errors import DataError
 from budwood.experts.dataset import Dataset
 from budwood.experts.extraction import Extract, extract
 from budwood.experts.learning import EnsembleUpdate
+from budwood.experts.normality import inspecting
 from budwood.experts.policy import TrainingOptions
 from budwood.model import sharding
 from budwood.model.method import Start, pixels_of
@@ -19,7 +21,7 @@ from budwood.model.updates import report, summarise
 from budwood.progress import Progress, track
 from budwood.results import Update
 from budwood.store import Contents
-from budwood.wording import counted
+from budwood.wording import counted, listed
 
 IMAGES_FOR_FILTERS = 2000
 
@@ -34,6 +36,7 @@ def learn(
     skip_bad: bool,
     refit: bool,
     keep: int | None,
+    normal: str | None,
     value_range: Range | None,
     ray: str | None,
 ) -> Update:
@@ -60,9 +63,20 @@ def learn(
             transaction.method.keep_pictures(keep)
         ensemble = transaction.method.stored_ensemble("learn").ensemble
         update = EnsembleUpdate(ensemble, extract if ray is None else _extract_on(ray, transaction))
-        outcome = (update.refit if refit else update.learn)(dataset, task, options)
+        if normal is not None:
+            _check_normal(normal, [*dataset.counts, *transaction.basis.contents.classes(task)])
+        with inspecting(ensemble, dataset, normal, task):
+            outcome = (update.refit if refit else update.learn)(dataset, task, options)
         transaction.save(summarise("refitted on" if refit else "learned", outcome))
         return report(transaction, task, outcome, len(found.skipped), notes)
+
+
+def _check_normal(normal: str, classes: Collection[str]) -> None:
+    if normal not in classes:
+        raise DataError(
+            f"There is no class '{normal}' to take for normal. "
+            f"The classes are {listed(sorted(set(classes)))}."
+        )
 
 
 def _extract_on(address: str, transaction: Transaction) -> Extract:

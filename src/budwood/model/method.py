@@ -19,7 +19,7 @@ from budwood.store import BackboneRecord, Contents, Manifest
 from budwood.store.ensemble import StoredEnsemble
 
 # What only a method with a `StoredEnsemble` can do.
-Ability = Literal["learn", "teach", "share", "export", "keep"]
+Ability = Literal["learn", "teach", "share", "export", "keep", "normal", "inspect", "embed", "mend"]
 
 
 class Start(NamedTuple):
@@ -103,6 +103,10 @@ class Method(ABC):
     def keep_pictures(self, most: int) -> None:
         """From now on keep this many of each class."""
         self.require("keep")
+
+    def take_as_normal(self, label: str) -> None:
+        """The experts that learn this class from now on take it for their good parts."""
+        self.require("normal")
 
     def finish(self) -> None:  # noqa: B027
         """No more is coming for now, so be ready to answer for all that came."""

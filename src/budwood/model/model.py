@@ -7,7 +7,14 @@ from contextlib import nullcontext
 from typing import Any, Self
 
 from budwood.cluster import connected
-from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, AdapterName, MethodName
+from budwood.config import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_SUGGESTIONS,
+    DEFAULT_TOP,
+    DEFAULT_UNKNOWN_RATE,
+    AdapterName,
+    MethodName,
+)
 from budwood.data import (
     Columns,
     Decoded,
@@ -17,21 +24,49 @@ from budwood.data import (
     chunk_length,
     decode,
     open_labelled,
+    open_unlabelled,
     other_split,
 )
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
-from budwood.data.splits import is_training
+from budwood.data.splits import Purpose, is_training
 from budwood.errors import BudwoodError, DataError
 from budwood.experts.policy import TrainingOptions, check_keep
-from budwood.model import editing, evaluation, learning, sharding, sharing, watching
+from budwood.model import (
+    calibration,
+    editing,
+    embedding,
+    evaluation,
+    learning,
+    sharding,
+    sharing,
+    suggestion,
+    watching,
+    worksheet,
+)
+from budwood.model.audit import SPLITS, audit
 from budwood.model.compiling import Compiler
+from budwood.model.explanation import explain
+from budwood.model.heatmaps import write_heatmaps
 from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.reading import Reading
 from budwood.model.repository import Repository
 from budwood.model.streaming import Stream
 from budwood.paths import expanded
 from budwood.progress import Progress, silent, track
-from budwood.results import Evaluation, Info, Prediction, Unreadable, Update
+from budwood.report import write_evaluation
+from budwood.results import (
+    Calibration,
+    Embedding,
+    Evaluation,
+    Info,
+    Prediction,
+    Suggestion,
+    Suspect,
+    Unreadable,
+    Update,
+    Withdrawal,
+)
 from budwood.store import describe
 
 
@@ -74,6 +109,7 @@ class Model:
         skip_bad: bool = False,
         refit: bool = False,
         keep: int | None = None,
+        normal: str | None = None,
         range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
@@ -87,13 +123,13 @@ class Model:
         images or arrays that goes with `labels`. `images` is the folder of a table's images,
         `range` the values that deep images are scaled from, and `ray` a cluster's address.
         From `keep` on, the model keeps that many pictures of each class, to train adapters on.
+        `normal` names the class of good parts: an image that is unlike them becomes unknown.
         """
         self.flush()
         check_keep(keep)
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
-        source, columns = data, columns.given(images, encoding)
-        if not isinstance(source, Source):  # as the server's uploads are
-            source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        columns = columns.given(images, encoding)
+        source = _labelled(data, labels, "learn", split, columns)
         test = other_split(data, "test", columns=columns) if is_training(source.split) else None
         with nullcontext() if ray is None else connected(ray):
             return learning.learn(
@@ -105,6 +141,7 @@ class Model:
                 skip_bad=skip_bad,
                 refit=refit,
                 keep=keep,
+                normal=_class_name(normal),
                 value_range=range,
                 ray=ray,
             )
@@ -119,6 +156,7 @@ class Model:
         skip_bad: bool = False,
         threshold: float | None = None,
         keep: int | None = None,
+        normal: str | None = None,
         range: Range | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
@@ -132,7 +170,9 @@ class Model:
         self.flush()
         columns = columns.given(images, encoding)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
-        stream = Stream(self._repository, _task_name(task), seed, threshold, keep)
+        stream = Stream(
+            self._repository, _task_name(task), seed, threshold, keep, _class_name(normal)
+        )
         return stream.run(source, skip_bad, range)
 
     def watch(
@@ -143,6 +183,7 @@ class Model:
         seed: int = 0,
         threshold: float | None = None,
         keep: int | None = None,
+        normal: str | None = None,
         range: Range | None = None,
         stop: threading.Event | None = None,
     ) -> Iterator[Update]:
@@ -150,7 +191,15 @@ class Model:
         self.flush()
         stop = stop or threading.Event()
         return watching.watch(
-            self._repository, folder, _task_name(task), seed, threshold, keep, range, stop
+            self._repository,
+            folder,
+            _task_name(task),
+            seed,
+            threshold,
+            keep,
+            _class_name(normal),
+            range,
+            stop,
         )
 
     def observe(
@@ -213,12 +262,16 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        heatmaps: str | os.PathLike[str] | None = None,
         columns: Columns = FROM_HEADER,
         images: str | os.PathLike[str] | None = None,
         encoding: str | None = None,
         ray: str | None = None,
     ) -> list[Prediction | Unreadable]:
-        """A record for each image of one input or several. Folders are searched recursively."""
+        """A record for each image of one input or several. Folders are searched recursively.
+
+        `heatmaps` is a folder, which gets a picture of why each image has its answer.
+        """
         return list(
             self.iter_predictions(
                 inputs,
@@ -227,6 +280,7 @@ class Model:
                 batch_size=batch_size,
                 fast=fast,
                 unknown_rate=unknown_rate,
+                heatmaps=heatmaps,
                 columns=columns.given(images, encoding),
                 ray=ray,
             )
@@ -241,6 +295,7 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        heatmaps: str | os.PathLike[str] | None = None,
         columns: Columns = FROM_HEADER,
         images: str | os.PathLike[str] | None = None,
         encoding: str | None = None,
@@ -253,11 +308,14 @@ class Model:
         decoded, count = predictor.read(
             inputs, columns.given(images, encoding), self._repository.bgr
         )
-        records = (
-            (record for _, record in self._compiler.quickest(predictor).predict(decoded))
-            if ray is None
-            else sharding.predict(predictor, decoded, count, ray)
-        )
+        if heatmaps is not None:
+            if ray is not None:
+                raise BudwoodError("Heat maps are drawn on one machine. Leave out --ray.")
+            records = write_heatmaps(explain(predictor, decoded), expanded(heatmaps))
+        elif ray is not None:
+            records = sharding.predict(predictor, decoded, count, ray)
+        else:
+            records = (record for _, record in self._compiler.quickest(predictor).predict(decoded))
         return track(records, "Predicting", count, self._repository.progress)
 
     def evaluate(
@@ -269,45 +327,144 @@ class Model:
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         skip_bad: bool = False,
+        report: str | os.PathLike[str] | None = None,
         split: str | None = None,
         columns: Columns = FROM_HEADER,
         images: str | os.PathLike[str] | None = None,
         encoding: str | None = None,
     ) -> Evaluation:
-        """Accuracy on labelled data; of data with splits, on `test`, or else on `val`."""
+        """Accuracy on labelled data; of data with splits, on `test`, or else on `val`.
+
+        `report` is a file, which gets the results as one HTML page.
+        """
         predictor = self._predictor(
             PredictionOptions(_task_name(task), 1, None, fast, unknown_rate)
         )
         columns = columns.given(images, encoding)
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
-        taught = self._repository.folder.reading(
-            lambda _: self._repository.read().method.seen_images()
-        )
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
-        return evaluation.evaluate(
-            self._compiler.quickest(predictor),
-            source,
-            preprocessing,
-            taught,
-            skip_bad,
-            self._repository.progress,
+        quickest, progress = self._compiler.quickest(predictor), self._repository.progress
+        result = evaluation.evaluate(
+            quickest, source, preprocessing, self._taught(), skip_bad, progress
         )
+        if report is not None:
+            name = os.fspath(data) if isinstance(data, str | os.PathLike) else "images in memory"
+            model = str(self._repository.folder.path)
+            write_evaluation(
+                expanded(report), result, self.info(), model=model, data=name, task=task
+            )
+        return result
+
+    def calibrate(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        precision: float,
+        confidence: float = DEFAULT_CONFIDENCE,
+        label: str | None = None,
+        task: str | None = None,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> Calibration:
+        """From now on, accept only answers of which at least `precision` are right.
+
+        With `label`, the promise is of the answers that give that class. The data must be drawn as
+        later images will be, and the model must not have been taught it.
+        """
+        terms = calibration.Terms(precision, confidence, _class_name(label))
+        predictor = self._predictor(PredictionOptions(_task_name(task), 1))
+        source = _labelled(data, labels, "calibrate", split, columns.given(images, encoding))
+        reading = self._reading(source, needs_labels=True)
+        return calibration.calibrate(self._repository, predictor, reading, self._taught(), terms)
+
+    def suggest(
+        self,
+        inputs: Any,
+        *,
+        count: int = DEFAULT_SUGGESTIONS,
+        task: str | None = None,
+        csv: str | os.PathLike[str] | None = None,
+        columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> list[Suggestion | Unreadable]:
+        """The images whose labels would teach the most, best first, and then the unreadable ones.
+
+        `csv` is a file, which gets them as a manifest to fill in and `learn`.
+        """
+        suggestion.check_count(count)
+        if csv is not None:
+            worksheet.require_unfilled(expanded(csv))
+        predictor = self._predictor(PredictionOptions(_task_name(task), 2))
+        reading = self._reading(_unlabelled(inputs, columns.given(images, encoding)))
+        picks = suggestion.suggest(predictor, reading, count)
+        if csv is not None:
+            worksheet.write(expanded(csv), picks, reading)
+        return [*picks.values(), *reading.unreadable]
+
+    def audit(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        task: str | None = None,
+        split: str | None = None,
+        columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> list[Suspect | Unreadable]:
+        """Likely wrong labels, then leaks between splits, near-duplicates and unreadable images."""
+        self.flush()
+        columns = columns.given(images, encoding)
+        source = _labelled(data, labels, "learn", split, columns)
+        splits = (other_split(data, name, columns=columns) for name in SPLITS if source.split)
+        others = [each for each in splits if each and each.split != source.split]
+        own, *rest = (self._reading(each, needs_labels=True) for each in (source, *others))
+        return audit(self._repository.read(), own, rest, _task_name(task))
+
+    def embed(
+        self,
+        inputs: Any,
+        *,
+        out: str | os.PathLike[str],
+        task: str | None = None,
+        columns: Columns = FROM_HEADER,
+        images: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> Embedding:
+        """Write each image's path and features as Parquet; with `task`, under its adapter."""
+        self.flush()
+        reading = self._reading(_unlabelled(inputs, columns.given(images, encoding)))
+        return embedding.embed(self._repository.read(), reading, expanded(out), _task_name(task))
 
     def info(self, *, verify: bool = False) -> Info:
         """With `verify`, every stored file is also checked against its hash."""
         self.flush()
         return describe(self._repository.folder.path, verify=verify)
 
-    def rename(self, old: str, new: str, *, task: str | None = None) -> int:
-        """Give a class another name, and return the revision."""
+    def rename(self, old: str, new: str, *, task: str | None = None, merge: bool = False) -> int:
+        """Give a class another name or, with `merge`, join it to another. Returns the revision."""
         self.flush()
-        return editing.rename(self._repository, class_name(old), class_name(new), _task_name(task))
+        names = class_name(old), class_name(new), _task_name(task)
+        return editing.rename(self._repository, *names, merge)
 
-    def forget(self, label: str | None = None, *, task: str | None = None) -> int:
-        """Drop a class or, given only a task, the whole task. Returns the revision."""
+    def forget(
+        self, label: str | None = None, *, task: str | None = None, images: Any = None
+    ) -> int | Withdrawal:
+        """Drop a class or, given only a task, the whole task, and return the revision.
+
+        Given `images`, as `predict` takes them, it withdraws those instead, and says how many.
+        """
         self.flush()
-        label = None if label is None else class_name(label)
-        return editing.forget(self._repository, label, _task_name(task))
+        if images is None:
+            return editing.forget(self._repository, _class_name(label), _task_name(task))
+        if label is not None:
+            raise BudwoodError("Forget a class or some images, but not both at once.")
+        reading = self._reading(_unlabelled(images, FROM_HEADER))
+        return editing.withdraw(self._repository, reading, _task_name(task))
 
     def undo(self, *, checksum: str | None = None) -> int:
         """Step back one revision, or from a damaged one to the newest whole one, and return it.
@@ -364,10 +521,34 @@ class Model:
         self.flush()
         return Predictor(self._repository.read(), self._repository.device, options)
 
+    def _reading(self, source: Source, *, needs_labels: bool = False) -> Reading:
+        preprocessing = self._repository.preprocessing(self._repository.read().manifest)
+        return Reading(source, preprocessing, self._repository.progress, needs_labels)
+
+    def _taught(self) -> set[bytes]:
+        repository = self._repository
+        return repository.folder.reading(lambda _: repository.read().method.seen_images())
+
 
 def repository_of(model: Model) -> Repository:
     """For the server, which reads from the same loaded backbone that its `Model` changes."""
     return model._repository
+
+
+def _labelled(
+    data: Any, labels: Any, purpose: Purpose, split: str | None, columns: Columns
+) -> Source:
+    if isinstance(data, Source):  # as the server's uploads are
+        return data
+    return open_labelled(data, labels, purpose=purpose, split=split, columns=columns)
+
+
+def _unlabelled(inputs: Any, columns: Columns) -> Source:
+    return inputs if isinstance(inputs, Source) else open_unlabelled(inputs, columns=columns)
+
+
+def _class_name(label: str | None) -> str | None:
+    return None if label is None else class_name(label)
 
 
 def _task_name(task: str | None) -> str | None:

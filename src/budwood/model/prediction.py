@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,8 @@ from budwood.errors import BudwoodError, ModelError
 from budwood.experts.answers import Answer
 from budwood.results import Candidate, Prediction, Unreadable
 from budwood.store import ExpertRecord, Manifest
-from budwood.wording import listed
+from budwood.store.promises import Promises
+from budwood.wording import STALE, listed
 
 if TYPE_CHECKING:
     import torch
@@ -55,7 +57,9 @@ class BasePredictor(ABC):
 
     def notes(self) -> Iterator[str]:
         task = self.options.task
-        return unknown_notes(self.manifest, None if task is None else [task])
+        yield from unknown_notes(self.manifest, None if task is None else [task])
+        if any(each.stale and task in (None, each.task or task) for each in self.promises):
+            yield STALE
 
     def read(
         self, inputs: Any, columns: Columns, bgr: bool = False
@@ -79,11 +83,25 @@ class BasePredictor(ABC):
                 else:
                     yield image, self._prediction(image, next(answers))
 
+    def answers(self, images: Iterable[Decoded]) -> Iterator[tuple[Decoded, Prediction, Answer]]:
+        """For readable images, with all that their predictions were made of."""
+        images = iter(images)
+        while batch := list(islice(images, self.batch_size)):
+            for image, answer in zip(batch, self._answers(batch), strict=True):
+                yield image, self._prediction(image, answer), answer
+
+    @cached_property
+    def promises(self) -> Promises:
+        return Promises(self.manifest)
+
     def _prediction(self, image: Decoded, answer: Answer) -> Prediction:
         scored = zip(answer.classes, answer.probabilities.tolist(), strict=True)
         best = heapq.nlargest(self.options.top, scored, key=lambda pair: pair[1])
         top = [Candidate(label, score) for label, score in best]
         unknown = answer.unknown_level > 1 - self.options.unknown_rate
+        limits = self.promises.limits(answer.expert, top[0].label)
+        signs = top[0].score, answer.anomaly, answer.unknown_level
+        accepted = None if limits is None else limits.admit(*signs)
         return Prediction(
             image.name,
             top[0].label,
@@ -93,6 +111,9 @@ class BasePredictor(ABC):
             top,
             answer.unknown_level,
             notes=list(image.notes),
+            anomaly=answer.anomaly,
+            accepted=accepted,
+            stale=self.promises.are_stale(answer.expert),
         )
 
 

@@ -23,9 +23,10 @@ from budwood.model.prediction import require_classes, require_task
 from budwood.model.repository import METHODS, Repository
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
+from budwood.store.promises import Promises
 from budwood.store.records import first_fault
 from budwood.store.task_file import TaskFile, damaged, is_task_file
-from budwood.wording import cause, spanned
+from budwood.wording import STALE, cause, spanned
 
 
 def export(repository: Repository, folder: Path, task: str | None, int8: bool) -> None:
@@ -38,7 +39,13 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
     require_classes(manifest, task)
     experts = method.stored_ensemble("export").ensemble.experts
     chosen = [experts[name] for name in experts if task in (None, name)]
-    write(chosen, repository.preprocessing(manifest), folder, int8, repository.progress)
+    promises = Promises(manifest)
+    limits = [[promises.limits(each.name, label) for label in each.classes] for each in chosen]
+    if stale := [each.name for each in chosen if promises.are_stale(each.name)]:
+        logging.getLogger("budwood").warning(STALE)
+    write(
+        chosen, limits, stale, repository.preprocessing(manifest), folder, int8, repository.progress
+    )
 
 
 def pack(
@@ -132,6 +139,9 @@ def _try_out(guest: Manifest, backbone: Backbone) -> None:
     (expert,) = stored.ensemble.experts.values()
     features = expert.network.embed(probe(backbone))
     results = [*expert.answer(features), Router([expert]).costs(features)]
+    if expert.inspector:
+        patches = backbone.patch_features(backbone.shared(probe(backbone))).cpu()
+        results += expert.inspector.judge(patches, results[0])
     if expert.can_learn:
         statistics = expert.statistics()
         if not statistics.is_consistent():

@@ -32,6 +32,7 @@ class Stream:
     seed: int
     threshold: float | None = None
     keep: int | None = None
+    normal: str | None = None
     outcome: Outcome = field(default_factory=Outcome)
     skipped: int = 0
     image_notes: ImageNotes = field(default_factory=ImageNotes, compare=False)
@@ -45,6 +46,8 @@ class Stream:
         self.repository.check()
         if self.keep is not None:
             self.repository.method_type().require("keep")
+        if self.normal is not None:
+            self.repository.method_type().require("normal")
         if not self.repository.method_type().has_tasks:
             self.task = None
         if self.repository.folder.exists():
@@ -124,6 +127,8 @@ class Stream:
             transaction.method.fix_threshold(self.threshold)
         if self.keep is not None:
             transaction.method.keep_pictures(self.keep)
+        if self.normal is not None:
+            transaction.method.take_as_normal(self.normal)
 
     def _take(self, transaction: Transaction, chunk: Sequence[Decoded]) -> None:
         for image in chunk:
@@ -140,6 +145,8 @@ class Stream:
 
     def _report(self, transaction: Transaction) -> Update:
         notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
+        if self.normal is not None and self.normal not in transaction.saved.contents.classes():
+            notes.append(f"No image has had the normal class's label, '{self.normal}'.")
         return report(transaction, self.task, self.outcome, self.skipped, notes)
 
 

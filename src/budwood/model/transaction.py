@@ -4,6 +4,7 @@ from typing import Any
 
 from budwood.model.method import Method
 from budwood.store import Bookmark, Folder, Manifest
+from budwood.store.promises import with_subjects
 
 
 class Transaction:
@@ -22,6 +23,8 @@ class Transaction:
         """Commit, unless nothing has changed."""
         fields = {"contents": self.method.contents(), "backbone": self.method.backbone_record}
         changed = self.saved.model_copy(update=self._amendments | fields)
+        if changed.promises:
+            changed = changed.model_copy(update={"promises": with_subjects(changed)})
         is_empty_start = not changed.contents.experts and not self.saved.revision
         was_cut_short = bool(self.saved.bookmark and self.saved.bookmark.rewind)
         is_mended = was_cut_short and bookmark is not None and not bookmark.rewind

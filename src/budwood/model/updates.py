@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from budwood.experts.answers import Outcome
 from budwood.model.prediction import unknown_notes
+from budwood.model.spelling import misspelling_notes
 from budwood.model.transaction import Transaction
 from budwood.results import Update
-from budwood.store import Contents
-from budwood.wording import counted, listed, spanned
+from budwood.store import Contents, Manifest
+from budwood.store.promises import Promises
+from budwood.wording import STALE, counted, listed, spanned
 
 CLASSES_IN_A_SUMMARY = 5
 
@@ -31,13 +33,15 @@ def report(
     only = names[0] if len(names) == 1 else task
     expert = taken.most_common(1)[0][0] if taken else only
     last = {decision.expert: decision for decision in outcome.decisions}.get(expert or "")
-    known = set(before.contents.classes(task))
     if after.value_range and (not before.revision or not before.value_range):
         scale = f"The model scales images of more than 8 bits from {spanned(after.value_range)}."
         notes = [*notes, scale]
     if after is not before:
         notes = [*notes, *filter(None, outcome.notes.values()), *unknown_notes(after, taken)]
         notes += _warnings(before.contents, after.contents)
+        notes += misspelling_notes(before.contents.classes(), _added(before, after, None))
+        if any(promise.stale for promise in Promises(after)):
+            notes.append(STALE)
     return Update(
         revision=after.revision,
         expert=expert,
@@ -45,7 +49,7 @@ def report(
         images=outcome.images,
         already_learned=outcome.already_learned,
         relabelled=outcome.relabelled,
-        classes_added=[name for name in after.contents.classes(task) if name not in known],
+        classes_added=_added(before, after, task),
         skipped=skipped,
         holdout_accuracy=last.holdout_accuracy if last else None,
         holdout_per_class=outcome.per_class.get(expert or "", {}),
@@ -58,10 +62,19 @@ def report(
     )
 
 
+def _added(before: Manifest, after: Manifest, task: str | None) -> list[str]:
+    known = set(before.contents.classes(task))
+    return [name for name in after.contents.classes(task) if name not in known]
+
+
 def _warnings(before: Contents, after: Contents) -> Iterator[str]:
     if classes := sorted({*before.classes()} - {*after.classes()}):
         yield f"Relabelling emptied and removed these classes: {listed(classes)}."
     if tasks := sorted({e.name for e in before.experts} - {e.name for e in after.experts}):
         yield f"Relabelling emptied and removed these tasks: {listed(tasks)}."
-    if len(after.classes()) == 1:
+    normals = {expert.name: expert.normal for expert in before.experts}
+    for expert in after.experts:
+        if expert.normal not in (None, normals.get(expert.name)):
+            yield f"'{expert.name}' now marks as unknown what is unlike '{expert.normal}'."
+    if len(after.classes()) == 1 and after.experts[0].normal is None:
         yield "The model knows one class, so it has nothing to compare it with yet."

@@ -19,11 +19,12 @@ def watch(
     seed: int,
     threshold: float | None,
     keep: int | None,
+    normal: str | None,
     value_range: Range | None,
     stop: threading.Event,
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
-    Stream(repository, task, seed, threshold, keep)  # refuses bad settings now
+    Stream(repository, task, seed, threshold, keep, normal)  # refuses bad settings now
     if value_range is not None:
         Preprocessing(1).with_range(value_range)
     polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
@@ -39,7 +40,7 @@ def watch(
                 return
             images = list(decode(waiting[:length], preprocessing))
             del waiting[:length]
-            stream = Stream(repository, task, seed, threshold, keep)
+            stream = Stream(repository, task, seed, threshold, keep, normal)
             yield stream.run_once(images, preprocessing, watched=True)
 
     def updates() -> Iterator[Update]:

@@ -4,7 +4,7 @@ Files name a class by its index, so that renaming one rewrites none of them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from budwood.config import DIGEST_BYTES
+from budwood.errors import ModelError
 from budwood.experts.density import Density
 from budwood.experts.format_one import HeldImages, NormalDetector, RidgeHead
 from budwood.experts.head import Head
+from budwood.experts.inspector import Examples, Inspector, codes_of, patches_of
 from budwood.experts.rows import DOMAIN, Quantised, Rows
 from budwood.experts.sums import Sums
 from budwood.experts.unknown import CONTENT, ClassMeans, UnknownDetector
@@ -85,6 +87,42 @@ def _decode_detector(tensors: Tensors, _: Classes) -> UnknownDetector:
         if view in views
     }
     return UnknownDetector(classes, tensors["usual"], tensors["spread"], tensors["knots"])
+
+
+def _encode_inspector(inspector: Inspector, classes: Classes) -> Tensors:
+    return {
+        **_encode_head(inspector.head, classes),
+        "normal": torch.tensor(inspector.normal, dtype=torch.int32),
+        "good": codes_of(inspector.good),
+        "defects": codes_of(inspector.defects),
+        "targets": inspector.targets.int(),
+        "scale": inspector.scale,
+        "knots": inspector.knots,
+    }
+
+
+def _decode_inspector(tensors: Tensors, classes: Classes) -> Inspector:
+    if not len(tensors["good"]):
+        raise ModelError("The model is damaged: a normal class has no patches.")
+    good, defects = patches_of(tensors["good"]), patches_of(tensors["defects"])
+    rest = _decode_head(tensors, classes), tensors["scale"], tensors["knots"]
+    return Inspector(int(tensors["normal"]), good, defects, tensors["targets"].long(), *rest)
+
+
+def _encode_examples(examples: Examples, _: Classes) -> Tensors:
+    return {
+        "good": _encode_digests(examples.good),
+        "owners": examples.owners.int(),
+        "digests": _encode_digests(examples.digests),
+        "codes": examples.codes,
+        "spot_size": torch.tensor(examples.spot_size, dtype=torch.int32),
+    }
+
+
+def _decode_examples(tensors: Tensors, _: Classes) -> Examples:
+    good, digests = _decode_digests(tensors["good"]), _decode_digests(tensors["digests"])
+    owners, spot_size = tensors["owners"].long(), int(tensors["spot_size"])
+    return Examples(good, owners, digests, tensors["codes"], spot_size)
 
 
 def _encode_rows(rows: Rows, classes: Classes) -> Tensors:
@@ -168,9 +206,8 @@ def _never_written(part: object, _: Classes) -> Tensors:
 
 def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
     places = {name: place for place, name in enumerate(classes)}
-    digests = np.frombuffer(b"".join(labels), np.uint8).reshape(-1, DIGEST_BYTES)
     targets = torch.tensor([places[label] for label in labels.values()], dtype=torch.int32)
-    return {"digests": torch.tensor(digests), "targets": targets}
+    return {"digests": _encode_digests(labels), "targets": targets}
 
 
 def _decode_labels(tensors: Tensors, classes: Classes) -> dict[bytes, str]:
@@ -178,9 +215,17 @@ def _decode_labels(tensors: Tensors, classes: Classes) -> dict[bytes, str]:
 
 
 def _digests_and_labels(tensors: Tensors, classes: Classes) -> tuple[list[bytes], list[str]]:
-    joined = tensors["digests"].numpy().tobytes()
-    digests = [joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)]
-    return digests, [classes[target] for target in tensors["targets"].tolist()]
+    labels = [classes[target] for target in tensors["targets"].tolist()]
+    return _decode_digests(tensors["digests"]), labels
+
+
+def _encode_digests(digests: Iterable[bytes]) -> Tensor:
+    return torch.tensor(np.frombuffer(b"".join(digests), np.uint8).reshape(-1, DIGEST_BYTES))
+
+
+def _decode_digests(digests: Tensor) -> list[bytes]:
+    joined = digests.numpy().tobytes()
+    return [joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)]
 
 
 def _upper(width: int) -> Tensor:
@@ -193,6 +238,8 @@ CODECS = {
     "inference/detector": Codec("detector", _encode_detector, _decode_detector),
     "inference/descriptor": Codec("density", _encode_density, _decode_density),
     "inference/adapter": Codec("weights", _as_they_are, _as_they_are),
+    "inference/inspector": Codec("inspector", _encode_inspector, _decode_inspector),
+    "learning/examples": Codec("examples", _encode_examples, _decode_examples),
     "learning/rows": Codec("rows", _encode_rows, _decode_rows),
     "learning/folded": Codec("folded", _encode_folded, _decode_folded),
     "learning/picture": Codec("pictures", lambda x, _: {"jpeg": x}, lambda x, _: x["jpeg"]),

@@ -5,6 +5,7 @@ import os
 from budwood.results import ExpertInfo, Info, RevisionInfo
 from budwood.store.folder import Folder, verify_files
 from budwood.store.manifest import ExpertRecord, Manifest
+from budwood.store.promises import Promises
 
 
 def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
@@ -29,6 +30,7 @@ def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
         shared_bytes=sum(file.size for file in current.contents.shared.values()),
         revisions=[RevisionInfo(each.revision, each.summary, each.checksum) for each in revisions],
         keep=current.contents.keep,
+        promises=list(Promises(current)),
     )
 
 
@@ -44,4 +46,5 @@ def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
         learning_bytes=sum(file.size for file in (*expert.learning.values(), *expert.ledger)),
         views=list(expert.views),
         kept=len(expert.pictures()),
+        normal=expert.normal,
     )

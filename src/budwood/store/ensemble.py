@@ -183,6 +183,8 @@ def _check(role: Role, expert: Expert | ExpertFields, backbone: Backbone, tensor
         hidden = backbone.shared(pixels := probe(backbone))
         features = frozen_features(backbone, pixels, hidden, expert.views)
         sizes |= {"hidden": hidden.shape[1:]} | {view: x.shape[1] for view, x in features.items()}
+    if expert.normal is not None and "channels" not in sizes:
+        sizes["channels"] = backbone.patch_features(backbone.shared(probe(backbone))).shape[2]
     check(tensors, role.schema_for(expert.views), {**sizes, "classes": len(expert.classes)})
 
 

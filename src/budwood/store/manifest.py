@@ -19,6 +19,7 @@ from pydantic import (
 
 from budwood.config import FEWEST_FOR_UNKNOWN, LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
+from budwood.results import Measure
 from budwood.store import roles
 from budwood.store.records import Record, Since, first_fault, require_readable, require_within
 from budwood.store.tensors import TensorFile
@@ -61,6 +62,7 @@ class ExpertFields(Record, frozen=True):
     companion: Annotated[str | None, Since(2)] = None  # its fingerprint
     validated: Annotated[NonNegativeInt, Since(2)] = 0  # held-out images
     tried: Annotated[NonNegativeInt, Since(2)] = 0  # its images when an adapter was last trained
+    normal: Annotated[str | None, Since(2)] = None  # the class of good parts
 
     @model_validator(mode="after")
     def _has_whole_views(self) -> Self:
@@ -69,6 +71,8 @@ class ExpertFields(Record, frozen=True):
             raise ValueError("its views are repeated, or lack the final one")
         if not ("cnn" in views) == ("cnn_layout" in views) == (self.companion is not None):
             raise ValueError("its views do not go with its companion")
+        if self.normal is not None and self.normal not in self.classes:
+            raise ValueError("its normal class is none of its classes")
         return self
 
     @property
@@ -157,6 +161,22 @@ class Bookmark(Record, frozen=True):
     rewind: Rewind | None = None  # after a bad row, so that the stream can end as if unbroken
 
 
+class PromiseRecord(Record, frozen=True):
+    """What `calibrate` found, for one task or all, and for one class or all."""
+
+    task: str | None
+    label: str | None
+    precision: float = Field(gt=0, lt=1)
+    confidence: float = Field(gt=0, lt=1)
+    measure: Measure
+    threshold: FiniteFloat | None  # None if no answer can be accepted
+    fingerprint: str  # of the experts as they were then
+
+    def overlaps(self, other: Self) -> bool:
+        pairs = (self.task, other.task), (self.label, other.label)
+        return all(a is None or b is None or a == b for a, b in pairs)
+
+
 class Manifest(Record, frozen=True):
     """Each revision takes over the last one's fields, until a transaction amends them."""
 
@@ -169,6 +189,7 @@ class Manifest(Record, frozen=True):
     value_range: Annotated[ValueRange | None, Since(2)] = None
     contents: Contents
     bookmark: Bookmark | None = None
+    promises: Annotated[list[PromiseRecord], Since(2)] = []
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -154,6 +154,25 @@ _HELD_OUT = {
 }
 _PROTOTYPES = {EACH_CLASS: Spec(BF16, "hidden", required=False)}
 _INDEX = {"digests": _HELD_OUT["digests"], "targets": Spec(I32, ("images",), 0, "classes")}
+_INSPECTOR = {
+    "normal": Spec(I32, (), 0, "classes"),
+    "good": Spec(I8, ("good", "channels")),
+    "defects": Spec(I8, ("defects", "channels")),
+    "targets": Spec(I32, ("defects",), 0, "classes"),
+    "final.centre": Spec(F32, ("channels",)),
+    "final.weights": Spec(F16, ("channels", "classes")),
+    "final.unit": Spec(F32, (), 0),
+    "bias": Spec(F32, ("classes",)),
+    "scale": Spec(F32, (3,), TINY),
+    "knots": Spec(F32, ("knots",)),
+}
+_EXAMPLES = {
+    "good": Spec(U8, ("good", DIGEST_BYTES)),
+    "owners": Spec(I32, ("bank",), 0, "good"),
+    "digests": _HELD_OUT["digests"],
+    "codes": Spec(I8, ("images", "patches", "channels")),
+    "spot_size": Spec(I32, (), 1),
+}
 _FILTERS = {"filters": Spec(F32, ("filters", 3, "side", "side")), "bias": Spec(F32, ("filters",))}
 WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}
 _DSSAE = ("dssae", "dscnne")
@@ -165,6 +184,10 @@ def _has_views(expert: "ExpertFields") -> bool:
 
 def _is_of_format_one(expert: "ExpertFields") -> bool:
     return not expert.views
+
+
+def _inspects(expert: "ExpertFields") -> bool:
+    return expert.normal is not None
 
 
 PICTURES = Role(
@@ -182,6 +205,8 @@ ROLES = (
     Role("inference", "descriptor", _DENSITY),
     Role("inference", "unknown", _NORMAL_DETECTOR, when=_is_of_format_one),
     Role("inference", "adapter", _ADAPTER, when=lambda expert: expert.adapter != "head"),
+    Role("inference", "inspector", _INSPECTOR, when=_inspects, since=2),
+    Role("learning", "examples", _EXAMPLES, when=_inspects, since=2),
     Role("learning", "rows", _rows, when=_has_views, several=True, since=2),
     Role("learning", "folded", _folded, when=_has_views, optional=True, since=2),
     Role("learning", "features", _sums("classes", "final"), when=_is_of_format_one),

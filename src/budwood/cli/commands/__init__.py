@@ -2,6 +2,8 @@
 
 from budwood.cli.commands import (
     bench,
+    calibrate,
+    curating,
     demo,
     editing,
     evaluate,
@@ -19,6 +21,10 @@ COMMANDS = (
     stream.stream,
     predict.predict,
     evaluate.evaluate,
+    calibrate.calibrate,
+    curating.suggest,
+    curating.audit,
+    curating.embed,
     info.info,
     editing.rename,
     editing.forget,

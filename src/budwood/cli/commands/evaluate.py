@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from budwood.cli.computing import use_threads, warn_if_fast
 from budwood.cli.output import noted, show, table, warn
 from budwood.cli.progress import showing_progress
 from budwood.config import DEFAULT_UNKNOWN_RATE
-from budwood.results import Evaluation
+from budwood.results import Cut, Evaluation
 from budwood.wording import counted, listed
 
 CLASSES_SHOWN = 20
@@ -41,7 +41,6 @@ def evaluate(
         options.check_output_file(report, "--report", ".html", ".htm")
 
     from budwood import Columns, Model
-    from budwood.report import write_evaluation
 
     use_threads(threads)
     warn_if_fast(fast)
@@ -53,11 +52,11 @@ def evaluate(
             fast=fast,
             unknown_rate=unknown_rate,
             skip_bad=skip_bad,
+            report=report,
             split=split,
             columns=Columns(path_column, label_column, separator, images, encoding),
         )
     if report is not None:
-        write_evaluation(report, evaluation, model.info(), model=str(folder), data=data, task=task)
         warn(f"Wrote the report to {report}.")
     show(evaluation, _describe(evaluation), as_json=as_json)
 
@@ -68,6 +67,16 @@ def _describe(evaluation: Evaluation) -> Iterator[str]:
     else:
         split = f" of the {evaluation.split} split" if evaluation.split else ""
         yield f"Accuracy: {evaluation.accuracy:.1%} on {counted(evaluation.images, 'image')}{split}"
+        yield (
+            f"Averaged over classes: {evaluation.balanced_accuracy:.1%} accuracy, "
+            f"{evaluation.precision:.1%} precision"
+        )
+        if evaluation.accuracy < 1:
+            yield f"Right among the surest answers: {', '.join(_surest(evaluation.curve))}"
+        if evaluation.accepted is not None:
+            right = evaluation.accepted_precision
+            of_which = "" if right is None else f", of which {right:.1%} are right"
+            yield f"Accepted: {evaluation.accepted:.1%}{of_which}"
         if evaluation.unknown is not None:
             yield f"Marked unknown: {evaluation.unknown:.1%}"
         yield from _weakest_first(evaluation)
@@ -79,11 +88,26 @@ def _describe(evaluation: Evaluation) -> Iterator[str]:
     yield from noted(evaluation.notes)
 
 
+def _surest(curve: Sequence[Cut]) -> Iterator[str]:
+    firsts = (next(cut for cut in curve if cut.coverage >= share) for share in (0.25, 0.5, 0.75))
+    return (f"{cut.precision:.1%} of the top {cut.coverage:.0%}" for cut in dict.fromkeys(firsts))
+
+
 def _weakest_first(evaluation: Evaluation) -> Iterator[str]:
     results = sorted(evaluation.per_class.items(), key=lambda item: item[1].accuracy)
-    rows = [(name, f"{result.images:,}", f"{result.accuracy:.1%}") for name, result in results]
+    rows = [
+        (
+            name,
+            f"{r.images:,}",
+            f"{r.accuracy:.1%}",
+            "-" if r.precision is None else f"{r.precision:.1%}",
+        )
+        for name, r in results
+    ]
     yield ""
-    yield from table(("Class", "Images", "Accuracy"), rows[:CLASSES_SHOWN], text_columns=1)
+    yield from table(
+        ("Class", "Images", "Accuracy", "Precision"), rows[:CLASSES_SHOWN], text_columns=1
+    )
     if len(rows) > CLASSES_SHOWN:
         yield f"  The weakest of {len(rows):,} classes. --report and --json have them all."
     yield ""

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from budwood.cli import options
+from budwood.cli.commands.calibrate import promised
 from budwood.cli.output import show, table
 from budwood.results import ExpertInfo, Info
 from budwood.wording import counted, listed, sized, spanned
@@ -38,6 +39,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
     if model.keep:
         kept = counted(sum(expert.kept for expert in model.experts), "picture")
         yield f"Keeps {kept}, at most {model.keep:,} a class"
+    for promise in model.promises:
+        yield f"Promise{' (stale)' * promise.stale}: {promised(promise)}"
     if verified:
         yield "Every stored file matches its hash."
     if model.experts:
@@ -46,6 +49,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
     for expert in model.experts:
         names = listed(sorted(expert.classes), CLASSES_SHOWN, quote="")
         yield f"Classes of '{expert.name}': {names}"
+        if expert.normal is not None:
+            yield f"Normal class of '{expert.name}': {expert.normal}"
     revisions = [(str(each.revision), each.summary) for each in model.revisions]
     yield from ("", *table(("Revision", "Change"), revisions, text_columns=2))
 

@@ -29,6 +29,7 @@ def learn(
         bool, Option("--refit", help="Rebuild the expert from these images alone.")
     ] = False,
     keep: options.Keep = None,
+    normal: options.Normal = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
@@ -63,6 +64,7 @@ def learn(
             rank=rank,
             epochs=epochs,
             keep=keep,
+            normal=normal,
             seed=seed,
             skip_bad=skip_bad,
             refit=refit,

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import BadParameter, Exit, Option
 
 from budwood import atomic
 from budwood.cli import options
@@ -24,9 +24,7 @@ STANDARD_OUTPUT = Path("-")
 
 def predict(
     folder: options.ModelFolder,
-    paths: Annotated[
-        list[str], Argument(metavar="PATH", help="Images, folders, archives or tables.")
-    ],
+    paths: options.Paths,
     task: options.TaskToAsk = None,
     top: Annotated[
         int | None,
@@ -41,6 +39,9 @@ def predict(
         Option(
             metavar="FILE", help="Write the answers to a .csv file, or '-' to print them as CSV."
         ),
+    ] = None,
+    heatmaps: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw why each image got its answer, into DIR.")
     ] = None,
     unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
     batch_size: Annotated[
@@ -69,7 +70,7 @@ def predict(
     from budwood.model.compiling import quick_predictions
     from budwood.model.prediction import PredictionOptions
 
-    inputs = paths[0] if len(paths) == 1 else paths  # a lone path that is missing is refused
+    inputs = options.inputs(paths)
     columns = Columns(path=path_column, separator=separator, images=images, encoding=encoding)
     top = top or (DEFAULT_TOP if as_json else 1)
     asked = PredictionOptions(task, top, batch_size, fast, unknown_rate)
@@ -81,7 +82,7 @@ def predict(
     with ExitStack() as stack:
         progress = silent if scrolls else stack.enter_context(showing_progress())
         results = None
-        if ray is None:
+        if ray is None and heatmaps is None:
             results = quick_predictions(
                 folder,
                 inputs,
@@ -97,9 +98,11 @@ def predict(
 
             use_threads(threads)
             model = Model(folder, backbone=backbone, device=device, progress=progress)
-            results = model.iter_predictions(inputs, **asdict(asked), columns=columns, ray=ray)
+            results = model.iter_predictions(
+                inputs, **asdict(asked), heatmaps=heatmaps, columns=columns, ray=ray
+            )
         first = list(islice(results, 1))  # A refusal comes here, before a header is printed.
-        writers = _writers(csv, as_json, stack)
+        writers = _writers(csv, _more_columns(folder, heatmaps) if csv else [], as_json, stack)
         for result in chain(first, results):
             count += 1
             for write in writers:
@@ -112,6 +115,8 @@ def predict(
     warn(*noted(notes))
     if to_file:
         warn(f"Wrote {counted(count, 'row')} to {csv}.")
+    if heatmaps is not None:
+        warn(f"Wrote {counted(count - unreadable, 'heat map')} to {heatmaps}.")
     if unreadable:
         warn(f"Error: {unreadable:,} of {counted(count, 'image')} could not be read.")
         raise Exit(1)
@@ -127,14 +132,26 @@ def _check_csv(csv: Path, paths: Sequence[str], as_json: bool) -> None:
         raise BadParameter(f"{str(csv)!r} is one of the inputs.", param_hint="--csv")
 
 
+def _more_columns(folder: Path, heatmaps: Path | None) -> list[str]:
+    """Only those that this model can fill."""
+    from budwood.store import Folder
+
+    manifest = Folder(folder).current()
+    return [
+        *["anomaly"] * any(expert.normal is not None for expert in manifest.contents.experts),
+        *["accepted", "stale"] * bool(manifest.promises),
+        *["heatmap"] * (heatmaps is not None),
+    ]
+
+
 def _writers(
-    csv: Path | None, as_json: bool, stack: ExitStack
+    csv: Path | None, more: Sequence[str], as_json: bool, stack: ExitStack
 ) -> list[Callable[[Prediction | Unreadable], None]]:
     if csv is None:
         return [say_json if as_json else _say_answer]
     if csv == STANDARD_OUTPUT:
-        return [start_csv(utf8_output())]
-    write_row = start_csv(stack.enter_context(atomic.output(csv)))
+        return [start_csv(utf8_output(), more)]
+    write_row = start_csv(stack.enter_context(atomic.output(csv)), more)
     return [write_row, say_json] if as_json else [write_row]
 
 
@@ -142,4 +159,6 @@ def _say_answer(result: Prediction | Unreadable) -> None:
     if isinstance(result, Prediction):
         candidates = ", ".join(f"{each.label} ({each.score:.0%})" for each in result.top)
         doubt = "unknown, nearest " if result.unknown else ""
-        say(f"{result.path}: {doubt}{candidates}  [{result.task}]")
+        anomaly = "" if result.anomaly is None else f", anomaly {result.anomaly:.2f}"
+        verdict = {None: "", True: ", accepted", False: ", for review"}[result.accepted]
+        say(f"{result.path}: {doubt}{candidates}{anomaly}{verdict}  [{result.task}]")

@@ -29,6 +29,7 @@ def stream(
         ),
     ] = None,
     keep: options.Keep = None,
+    normal: options.Normal = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
@@ -73,6 +74,7 @@ def stream(
                 seed=seed,
                 threshold=threshold,
                 keep=keep,
+                normal=normal,
                 range=options.parse_range(value_range),
             ):
                 progress.close()
@@ -82,6 +84,7 @@ def stream(
             data,
             task=task,
             keep=keep,
+            normal=normal,
             seed=seed,
             skip_bad=skip_bad,
             threshold=threshold,

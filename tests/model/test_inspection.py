@@ -1,0 +1,154 @@
+"""A normal class, and heat maps."""
+
+import shutil
+
+import numpy as np
+import pytest
+from pictures import digits, joined, parts, snapshot
+from PIL import Image
+
+from budwood import BackboneError, DataError, Model, Unreadable
+from budwood.data import decode, open_unlabelled
+from budwood.experts import normality
+from budwood.model import repository_of
+from budwood.model.explanation import explain
+from budwood.model.prediction import PredictionOptions, Predictor
+
+GOOD, SPOTS, HOLES = (parts(20, 100, flaw)[0] for flaw in (None, "spot", "hole"))
+
+
+@pytest.fixture(scope="module")
+def taught(new_model):
+    model = new_model()
+    model.learn(*parts(40), normal="good", keep=5)
+    return model
+
+
+@pytest.fixture
+def model(taught, tmp_path):
+    return Model(shutil.copytree(taught.path, tmp_path / "model"))
+
+
+def anomalies(model, images):
+    return np.array([prediction.anomaly for prediction in model.predict(images)])
+
+
+def unknown(model, images):
+    return np.mean([prediction.unknown for prediction in model.predict(images)])
+
+
+def explained(model, image):
+    repository = repository_of(model)
+    predictor = Predictor(repository.read(), repository.device, PredictionOptions())
+    images = decode(open_unlabelled([image]), repository.preprocessing(repository.read().manifest))
+    return next(explain(predictor, images))[1]
+
+
+def test_good_parts_alone_find_defects(taught):
+    assert taught.info().experts[0].normal == "good"
+    assert unknown(taught, GOOD) <= 0.2
+    assert unknown(taught, SPOTS) >= 0.9
+    assert anomalies(taught, SPOTS).mean() > 1 > anomalies(taught, GOOD).mean()
+
+
+def test_a_named_defect_becomes_a_class_and_a_new_kind_is_still_flagged(model):
+    model.learn(*parts(5, 50, "spot"))
+    assert np.mean([p.label == "spot" for p in model.predict(SPOTS)]) >= 0.8
+    assert np.mean([p.label == "good" and not p.unknown for p in model.predict(GOOD)]) >= 0.8
+    assert unknown(model, HOLES) >= 0.8
+
+
+def test_it_goes_on_learning_in_bounded_memory(model, monkeypatch):
+    monkeypatch.setattr(normality, "BANK", 700)
+    model.stream(*parts(30, 40))
+    size = model.info().experts[0].inference_bytes
+    model.learn(*parts(30, 70))
+    assert model.info().experts[0].inference_bytes < size + 500  # a knot for each image
+    before = anomalies(model, HOLES).mean()
+    model.learn(parts(10, 200, "hole")[0], ["good"] * 10)
+    assert anomalies(model, HOLES).mean() < 0.8 * before
+
+
+@pytest.mark.parametrize("mend", ["withdraw", "relabel"])
+def test_a_defect_that_was_taught_as_good_leaves_no_patch_behind(model, mend):
+    strays = parts(6, 200, "hole")[0]
+    model.learn(strays, ["good"] * 6)
+    assert anomalies(model, HOLES).mean() < 1
+    if mend == "withdraw":
+        model.forget(images=strays)
+    else:
+        model.learn(strays, ["hole"] * 6)
+    assert anomalies(model, HOLES).min() > 1
+
+
+def test_the_normal_class_follows_a_rename_and_a_merge_and_goes_with_a_forget(model):
+    before = anomalies(model, SPOTS)
+    model.rename("good", "fine")
+    assert model.info().experts[0].normal == "fine"
+    np.testing.assert_array_equal(anomalies(model, SPOTS), before)
+    model.learn(*joined((parts(5, 60)[0], ["ok"] * 5), parts(5, 50, "spot")))
+    model.rename("fine", "ok", merge=True)
+    assert (model.info().experts[0].normal, model.info().classes) == ("ok", ["ok", "spot"])
+    assert anomalies(model, SPOTS).min() > 1
+    model.forget("ok")
+    assert model.predict(GOOD[0])[0].anomaly is None
+
+
+def test_only_its_own_expert_gives_an_anomaly_and_it_travels_in_a_task_file(model, tmp_path):
+    model.learn(*parts(5, 50, "spot"))
+    model.learn(*digits("01", 10), task="digits")
+    assert model.predict(GOOD[0], task="digits")[0].anomaly is None
+    model.pack(tmp_path / "task.safetensors", task="expert-1")
+    other = Model(tmp_path / "other")
+    other.add(tmp_path / "task.safetensors")
+    assert other.predict(SPOTS) == model.predict(SPOTS, task="expert-1")
+    other.forget("spot")
+    assert unknown(other, SPOTS) >= 0.9
+
+
+def test_a_normal_class_that_cannot_be_had_is_refused(new_model):
+    model = new_model()
+    model.learn(*parts(10))
+    before = snapshot(model.path)
+    with pytest.raises(DataError, match="no class 'Good'"):
+        model.learn(*parts(10), normal="Good")
+    with pytest.raises(DataError, match="give some of its images again"):
+        model.learn(*parts(3, 50, "spot"), task="expert-1", normal="good")
+    assert snapshot(model.path) == before
+    assert model.learn(*parts(10), normal="good").saved
+    with pytest.raises(BackboneError, match="needs a pretrained backbone"):
+        new_model("patches", 12).learn(*parts(10), normal="good")
+
+
+@pytest.mark.parametrize("family", ["swin", "resnet"])
+def test_one_good_part_is_a_start_on_any_backbone(new_model, family):
+    model = new_model(family)
+    model.learn(*parts(1), normal="good")
+    (answer,) = model.predict(SPOTS[0])
+    assert np.isfinite(answer.anomaly) and not answer.unknown
+
+
+def test_the_heat_lies_on_the_defect(taught):
+    why = explained(taught, SPOTS[0])
+    row, column = np.unravel_index(why.heat.argmax(), why.heat.shape)
+    assert (why.shows, row // 8, column // 8) == ("anomaly", 1, 2)
+    assert [each.label for each in why.nearest] == ["good"] * 3
+
+
+@pytest.mark.parametrize("family", ["vit", "swin"])
+def test_the_heat_lies_on_what_spoke_for_the_label(new_model, family):
+    model = new_model(family)
+    model.learn(*joined(parts(30), parts(30, 30, "spot")), adapter="head")
+    whys = [explained(model, image) for image in SPOTS[:5]]
+    heat = np.mean([why.heat for why in whys if why.prediction.label == "spot"], axis=0)
+    assert whys[0].shows == "label"
+    assert heat[8:16, 16:24].mean() > heat.mean()
+
+
+def test_heat_maps_are_files_beside_the_same_answers(taught, tmp_path):
+    *drawn, bad = taught.predict([*SPOTS[:2], tmp_path / "gone.png"], heatmaps=tmp_path / "why")
+    assert isinstance(bad, Unreadable)
+    assert [p.anomaly for p in drawn] == pytest.approx(anomalies(taught, SPOTS[:2]))
+    assert {p.heatmap for p in drawn} == set(map(str, (tmp_path / "why").iterdir()))
+    with Image.open(drawn[0].heatmap) as sheet:
+        assert sheet.width > 4 * sheet.height  # the image, its heat, and three kept pictures
