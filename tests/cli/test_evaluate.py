@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from budwood.report import gallery
 from budwood.report.confusion import SELECTED_CLASSES, cells_of, lay_out
 from budwood.results import Evaluation
 
@@ -13,11 +14,16 @@ class Page(HTMLParser):
     def __init__(self, file):
         super().__init__()
         self.text = ""
-        self.links = []
+        self.links, self.pictures, self.anchors = [], [], {}
         self.feed(file.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
-        self.links += [value for name, value in attributes if name in ("src", "href")]
+        attributes = dict(attributes)
+        self.links += [attributes[name] for name in ("src", "href") if name in attributes]
+        if "id" in attributes:
+            self.pictures = self.anchors[attributes["id"]] = []
+        if tag == "img":
+            self.pictures.append(attributes["alt"])
 
     def handle_data(self, data):
         self.text += data
@@ -52,13 +58,41 @@ def test_report_is_self_contained_and_names_stay_text(budwood, model, mislabelle
     budwood("rename", model, "zero", MARKUP)
     (mislabelled / "zero").rename(mislabelled / MARKUP)
     file = tmp_path / "report.html"
-    evaluation = budwood("evaluate", model, mislabelled, "--report", file, "--json").record
+    budwood("evaluate", model, mislabelled, "--report", file)
     page = Page(file)
     assert f"{MARKUP} predicted as one" in page.text
     assert "66.7%" in page.text
     assert "nine" in page.text
-    assert len(page.links) == len(evaluation["worst_mistakes"]) == 5
-    assert all(link.startswith("data:image/png;base64,") for link in page.links)
+    assert {link[:11] for link in page.links} == {
+        "data:image/",
+        "#class-0",
+        "#classes",
+        "#cell-0",
+        "#cell-1",
+    }
+
+
+def test_every_class_and_mix_up_leads_to_pictures_and_a_selection_says_so(
+    budwood, model, mislabelled, tmp_path, write_pictures, monkeypatch
+):
+    write_pictures(mislabelled, {"two": "one"}, range(1))
+    monkeypatch.setattr(gallery, "MOST_PICTURES", 2)  # fewer than there are cells
+    monkeypatch.setattr(gallery, "WORST_MISTAKES", 1)
+    budwood("evaluate", model, mislabelled, "--report", file := tmp_path / "report.html")
+    page = Page(file)
+    assert {link[1:] for link in page.links if link[0] == "#"} <= page.anchors.keys()
+    cells = [pictures for name, pictures in page.anchors.items() if name.startswith("cell")]
+    assert sorted(cells) == [[name, "Its heat map"] for name in ("one", "zero", "zero")]
+    for words in ("The 1 most confident of 6", "1 most confident of 5", "1 least confident of 10"):
+        assert words in page.text
+
+
+def test_a_model_without_heat_maps_still_shows_its_pictures(budwood, digits, tmp_path):
+    model, file = tmp_path / "model", tmp_path / "report.html"
+    budwood("learn", model, digits, "--backbone", "patches")
+    budwood("evaluate", model, digits, "--report", file)
+    assert set(Page(file).pictures) <= {"zero", "one", "two"} and Page(file).pictures
+    assert "heat map" not in Page(file).text
 
 
 def test_only_unlearned_classes_give_no_accuracy(budwood, model, tmp_path, write_pictures):

@@ -7,9 +7,10 @@ from statistics import fmean
 import numpy as np
 from PIL import Image
 
-from budwood.data import Preprocessing, Source, survey
+from budwood.data import Survey
 from budwood.model.prediction import BasePredictor
 from budwood.progress import Progress, track
+from budwood.report.gallery import Verdict
 from budwood.results import ClassResult, Cut, Evaluation, Mistake, Prediction
 from budwood.wording import STALE, counted
 
@@ -19,14 +20,13 @@ CUTS = 20
 
 def evaluate(
     predictor: BasePredictor,
-    source: Source,
-    preprocessing: Preprocessing,
+    found: Survey,
+    split: str | None,
     taught: set[bytes],
-    skip_bad: bool,
     progress: Progress,
-) -> Evaluation:
+) -> tuple[Evaluation, dict[bytes, Verdict]]:
+    """The results, and each image's own by its hash."""
     manifest = predictor.manifest
-    found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
     learned = set(manifest.contents.classes(predictor.options.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = list(found.notes)
@@ -38,7 +38,7 @@ def evaluate(
     confusion: defaultdict[str, Counter[str]] = defaultdict(Counter)
     mistakes: list[Mistake] = []
     unknown = 0
-    scored: list[tuple[float, bool]] = []
+    judged: dict[bytes, Verdict] = {}
     verdicts: list[tuple[bool, bool]] = []  # of calibrated answers: accepted, and right
     is_stale = False
     answers = track(predictor.predict(found.read(asked)), "Evaluating", len(asked), progress)
@@ -46,7 +46,7 @@ def evaluate(
         assert isinstance(prediction, Prediction) and image.label is not None
         confusion[image.label][prediction.label] += 1
         unknown += prediction.unknown
-        scored.append((prediction.score, prediction.label == image.label))
+        judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if prediction.accepted is not None:
             verdicts.append((prediction.accepted, prediction.label == image.label))
         is_stale |= prediction.stale
@@ -66,7 +66,7 @@ def evaluate(
         )
         for name, row in rows
     }
-    return Evaluation(
+    evaluation = Evaluation(
         accuracy=sum(row[name] for name, row in rows) / len(asked) if asked else None,
         images=len(asked),
         per_class=per_class,
@@ -74,15 +74,16 @@ def evaluate(
         unknown=unknown / len(asked) if asked else None,
         confusion={name: dict(row) for name, row in rows},
         worst_mistakes=mistakes,
-        split=source.split,
+        split=split,
         skipped=len(found.skipped),
         notes=notes,
         balanced_accuracy=_mean(result.accuracy for result in per_class.values()),
         precision=_mean(result.precision or 0 for result in per_class.values()),
-        curve=_curve(scored),
+        curve=_curve([(each.score, each.is_right) for each in judged.values()]),
         accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(asked) if verdicts else None,
         accepted_precision=_mean(is_right for is_accepted, is_right in verdicts if is_accepted),
     )
+    return evaluation, judged
 
 
 def _mean(values: Iterable[float]) -> float | None:

@@ -26,6 +26,7 @@ from budwood.data import (
     open_labelled,
     open_unlabelled,
     other_split,
+    survey,
 )
 from budwood.data.labels import class_name
 from budwood.data.opening import FROM_HEADER
@@ -48,6 +49,7 @@ from budwood.model.audit import SPLITS, audit
 from budwood.model.compiling import Compiler
 from budwood.model.explanation import explain
 from budwood.model.heatmaps import write_heatmaps
+from budwood.model.illustration import illustrate
 from budwood.model.prediction import PredictionOptions, Predictor
 from budwood.model.reading import Reading
 from budwood.model.repository import Repository
@@ -344,14 +346,16 @@ class Model:
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
         quickest, progress = self._compiler.quickest(predictor), self._repository.progress
-        result = evaluation.evaluate(
-            quickest, source, preprocessing, self._taught(), skip_bad, progress
+        found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
+        result, verdicts = evaluation.evaluate(
+            quickest, found, source.split, self._taught(), progress
         )
         if report is not None:
             name = os.fspath(data) if isinstance(data, str | os.PathLike) else "images in memory"
             model = str(self._repository.folder.path)
+            examples = list(illustrate(predictor, found, verdicts, progress))
             write_evaluation(
-                expanded(report), result, self.info(), model=model, data=name, task=task
+                expanded(report), result, examples, self.info(), model=model, data=name, task=task
             )
         return result
 

@@ -1,0 +1,66 @@
+"""Which pictures a report shows: some of every class and mix-up, however many there are."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+MOST_PICTURES = 600  # unless there are more classes and mix-ups than that
+MOST_OF_A_MIX_UP = 48
+MOST_RIGHT_OF_A_CLASS = 4
+WORST_MISTAKES = 12
+
+Key = TypeVar("Key")
+
+
+class Verdict(NamedTuple):
+    label: str
+    predicted: str
+    score: float
+
+    @property
+    def is_right(self) -> bool:
+        return self.label == self.predicted
+
+    @property
+    def dullness(self) -> float:
+        """A confident mistake tells the most, and so does a doubtful right answer."""
+        return self.score if self.is_right else -self.score
+
+
+class Example(NamedTuple):
+    """Its pictures are data URLs."""
+
+    path: str
+    verdict: Verdict
+    picture: str  # as the model saw it
+    heatmap: str | None = None
+    shows: str | None = None  # as in an `Explanation`
+
+
+def select(verdicts: Mapping[Key, Verdict]) -> set[Key]:
+    """Each cell of the confusion matrix gives its most telling image, then its next, in turn."""
+    telling_first = sorted(verdicts, key=lambda key: verdicts[key].dullness)
+    cells: defaultdict[tuple[str, str], list[Key]] = defaultdict(list)
+    for key in telling_first:
+        cells[verdicts[key][:2]].append(key)
+    turns = {
+        key: turn
+        for (label, predicted), keys in cells.items()
+        for turn, key in enumerate(
+            keys[: MOST_RIGHT_OF_A_CLASS if label == predicted else MOST_OF_A_MIX_UP]
+        )
+    }
+    chosen = sorted(turns, key=turns.__getitem__)[: max(MOST_PICTURES, len(cells))]
+    return {*chosen, *(key for key in telling_first[:WORST_MISTAKES] if not verdicts[key].is_right)}
+
+
+def by_cell(examples: Iterable[Example]) -> Mapping[tuple[str, str], list[Example]]:
+    cells = defaultdict(list)
+    for example in sorted(examples, key=lambda example: example.verdict.dullness):
+        cells[example.verdict[:2]].append(example)
+    return cells
+
+
+def worst_mistakes(examples: Iterable[Example]) -> list[Example]:
+    wrong = (example for example in examples if not example.verdict.is_right)
+    return sorted(wrong, key=lambda example: example.verdict.dullness)[:WORST_MISTAKES]
