@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from pictures import digits, textures
+from pictures import digits, parts, textures
 from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
@@ -67,6 +67,12 @@ def unseen():
     sets = {name: digits(name, 12, skip=30) for name in "012"}
     sets |= {name: textures([name], 12, skip=30) for name in ("brick", "grass", "gravel")}
     return {name: [png(image) for image in images] for name, (images, _) in sets.items()}
+
+
+@pytest.fixture(scope="session")
+def line():
+    """PNG files of good parts, and of those with a spot."""
+    return {flaw or "good": list(map(png, parts(60, 0, flaw)[0])) for flaw in (None, "spot")}
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ DROP = """(zone, bytes) => {
 def tab():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no chromium on PATH")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         yield browser.new_page(viewport=DESKTOP)
@@ -299,6 +299,91 @@ def test_classes_are_mended_by_keyboard_alone_with_the_token(visit, folder):
     keys.press("Enter")
     expect(chips).to_have_count(4)
     assert classes_of(folder)["digits"] == ["one", "2"]
+
+
+def test_good_parts_get_heat_maps_kept_pictures_and_a_promise(visit, folder, line):
+    shutil.rmtree(folder)
+    page, good = visit(teach=True), line["good"]
+    fill_tray(page, "good", good[:25])
+    page.get_by_label("Good parts").last.check()
+    page.get_by_text("Options").click()
+    page.get_by_label("Keep pictures").fill("3")
+    press(page, "Teach 25 pictures")
+    expect(page.locator(".chip")).to_have_text(["good · good parts"])
+
+    fill_tray(page, "good", good[30:])
+    page.get_by_text("Other uses").click()
+    page.get_by_label("Precision").fill("70")
+    page.get_by_label("Answers that are promised").select_option("good")
+    press(page, "Promise")
+    expect(page.locator("#promises")).to_contain_text("70% of accepted answers of “good” are right")
+
+    page.get_by_role("tab", name="Try").click()
+    choose(page, page, "Choose pictures", [good[30], line["spot"][30]])
+    cards = page.locator(".card")
+    expect(cards.locator(".badge")).to_have_text(["Accepted", "Check by hand"])
+    expect(cards.last.locator(".nearest img")).to_have_count(3)
+    expect(cards.last).to_contain_text(re.compile(r"Unknown.*anomaly [1-9]"))
+    cards.last.locator(".pictures").click()
+    expect(page.locator("#picture-dialog")).to_contain_text("what is unlike the good parts")
+    Model(folder).learn(good[25:27], ["good"] * 2)
+    expect(cards.first).to_contain_text("has changed since its precision was promised")
+
+
+def test_an_undone_wish_to_keep_pictures_stores_no_more(visit, folder, unseen):
+    page = visit(teach=True)
+    fill_tray(page, "brick", unseen["brick"][:2])
+    page.get_by_text("Options").click()
+    page.get_by_label("Keep pictures").fill("2")
+    press(page, "Teach 2 pictures")
+    expect(page.locator("#keeping")).to_contain_text("keeps up to 2 pictures")
+    press(page.locator("#messages"), "Undo")
+    expect(page.locator("#keeping")).to_be_empty()
+    fill_tray(page, "brick", unseen["brick"][:2])
+    press(page, "Teach 2 pictures")
+    expect(page.locator("#summary")).to_contain_text("revision 3")
+    assert [expert.kept for expert in Model(folder).info().experts] == [0, 0]
+
+
+def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):
+    page, pictures = visit("/?inbox", teach=True), unseen["brick"][:3] + unseen["0"][:3]
+    picks = [int(re.search(r"\d+", each.path)[0]) for each in Model(folder).suggest(pictures)]
+    choose(page, page, "Choose pictures", [*pictures, b""])
+    expect(page.locator(".warning")).to_contain_text("6.png: the file is empty")
+    expect(page.locator("#picks li")).to_have_count(len(picks))
+    expect(page.locator("#labelling")).to_be_focused()
+    for key in ("5", "ArrowLeft", "Backspace", "4"):
+        page.keyboard.press(key)
+    expect(page.locator("#choices").get_by_text("Enter")).to_be_visible()
+    page.keyboard.type("\nnbricks\n")
+    given = page.locator("#picks .labelled").evaluate_all("all => all.map(each => each.title)")
+    guess = Model(folder).predict(pictures[picks[1]])[0].label
+    assert [title.rpartition(": ")[2] for title in given] == ["brick", guess, "bricks"]
+
+    tab_to(page, page.locator("#teach-picks"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#messages")).to_contain_text("Learned 3 pictures. New class: “bricks”.")
+    expect(page.locator("#messages")).to_contain_text("join them with “Merge”")
+    expect(page.locator("#inbox-count")).to_have_text("3")
+
+
+def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder, unseen):
+    page = visit(teach=True)
+    fill_tray(page, "1", [unseen["0"][4], *unseen["1"][:3]])
+    page.get_by_text("Other uses").click()
+    press(page, "Check their labels")
+    press(page.locator(".marked"), "Move to “0”")
+    expect(page.locator(".tray").last.get_by_label("Class")).to_have_value("0")
+    press(page, "Teach 4 pictures")
+    expect(page.locator("#revisions li").first).to_contain_text("learned 4 images")
+
+    fill_tray(page, "", unseen["1"][2:4])  # Withdrawing needs no name.
+    press(page, "Withdraw them")
+    expect(page.locator("#messages")).to_contain_text("forgot 1 picture. It had never learned 1.")
+    press(page, "grass")
+    page.get_by_label("Merge into").select_option("brick")
+    press(page, "Merge")
+    expect(page.locator(".chip")).to_have_text(["0", "1", "2", "brick"])
 
 
 def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):

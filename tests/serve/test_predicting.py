@@ -29,7 +29,8 @@ def assert_same(response, prediction, name="picture.png"):
     assert response.status_code == 200, response.text
     expected = asdict(prediction) | {"path": name}
     for record in (expected, *expected["top"]):
-        record["score"] = pytest.approx(record["score"], abs=1e-4)
+        for field in record.keys() & {"score", "unknown_level", "anomaly"}:
+            record[field] = pytest.approx(record[field], abs=1e-4)
     assert response.json() == expected
 
 

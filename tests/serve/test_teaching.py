@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from typing import get_args
 from zipfile import ZipFile
 
 import pytest
@@ -11,14 +12,16 @@ from pictures import snapshot
 
 from budwood import BudwoodError, Model
 from budwood.serve import Settings
-from budwood.serve.jobs import Jobs
+from budwood.serve.authorisation import QUESTIONS
+from budwood.serve.jobs import Jobs, Kind
 
 
 def test_without_the_flag_no_route_changes_the_model(serve, unseen):
     client = serve()
     assert client.teach(unseen["gravel"], "gravel").status_code == 404
     assert client.post("/undo?checksum=0").status_code == 404
-    assert set(client.get("/openapi.json").json()["paths"]) == {"/predict", "/health", "/info"}
+    paths = client.get("/openapi.json").json()["paths"]
+    assert set(paths) == {"/predict", "/explain", "/health", "/info"}
 
 
 def test_a_lesson_makes_the_model_that_learn_would_and_can_be_undone(
@@ -97,6 +100,10 @@ def test_the_first_lesson_makes_the_model(serve, folder, unseen):
 
 
 def test_the_export_is_a_zip_that_answers_as_the_model_does(serve, folder, unseen, tmp_path):
+    shutil.rmtree(folder)
+    model = Model(folder, backbone="patches", image_size=8)  # the quickest to trace
+    for task, classes in (("digits", "01"), ("textures", ("brick", "grass"))):
+        model.learn([unseen[c][n] for c in classes for n in (1, 2)], sorted(classes * 2), task=task)
     client = serve(teach=True)
     assert client.get("/export").status_code == 404
     assert client.finished(client.post("/export?task=textures"))["error"] is None
@@ -143,13 +150,22 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
     assert snapshot(folder) == before
 
 
-def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(serve, folder, unseen):
+def test_the_largest_lesson_has_room_for_its_labels_and_options(serve):
+    refused = serve(teach=True).teach([b""] * 999, ["a"] * 999, task="a", keep=1, normal="a")
+    assert len(refused.json()["unreadable"]) == 999
+
+
+def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(
+    serve, folder, unseen, monkeypatch
+):
+    monkeypatch.setattr("budwood.model.dssae.BUFFER", 10)  # Its training is as long as its buffer.
     shutil.rmtree(folder)
     model = Model(folder, method="dssae")
     model.stream(unseen["0"][:3] + unseen["1"][:3], list("000111"))
     client = serve()
     assert client.predict(unseen["1"][0]).json()["label"] == model.predict(unseen["1"][0])[0].label
     assert client.head("/health").status_code == 200
+    assert "not dssae" in client.form("/explain", unseen["1"][:1]).json()["error"]
     for refused in (
         lambda: serve(teach=True),
         lambda: model.pack(folder.parent / "task", task="expert-1"),
@@ -162,7 +178,8 @@ def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(serve, f
 def statuses(client, headers):
     """Of a bad request to each route that only --teach adds, so 422 means that it was let by."""
     paths = client.get("/openapi.json").json()["paths"]
-    guarded = {path for path in paths if "post" in paths[path]} - {"/predict", "/access"}
+    guarded = {path for path in paths if "post" in paths[path]} - {*QUESTIONS, "/access"}
+    assert guarded == {f"/{kind}" for kind in get_args(Kind)}
     assert all(paths[path]["post"]["security"] for path in guarded)
     bad = {"params": {"task": " "}, "data": {"bad": "field"}, "headers": headers}
     return {client.post(path, **bad).status_code for path in guarded}

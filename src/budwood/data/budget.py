@@ -4,6 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from PIL import Image
+
+# glibc keeps a freed block of up to 32 MB for the thread that had it, so that each thread would
+# go on holding the vastest image that it ever decoded. A larger block goes back to the system.
+Image.core.set_block_size(max(Image.core.get_block_size(), 64 * 2**20))
+
 
 class Budget:
     def __init__(self, total: int) -> None:

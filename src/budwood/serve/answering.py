@@ -2,8 +2,10 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from budwood.data import Decoded
 from budwood.errors import BudwoodError
@@ -11,6 +13,8 @@ from budwood.model.method import Opened
 from budwood.model.prediction import Predictor
 from budwood.model.repository import Repository
 from budwood.results import Prediction, Unreadable
+
+T = TypeVar("T")
 
 log = logging.getLogger("uvicorn.error")
 
@@ -60,6 +64,9 @@ class Batcher:
             self._waiting.append(question)
         self._thread.submit(self._answer_a_batch)  # It finds none if an earlier turn took this one.
         return question.answer
+
+    def between_batches(self, work: Callable[[], T]) -> Future[T]:
+        return self._thread.submit(work)
 
     def _answer_a_batch(self) -> None:
         if not (batch := [q for q in self._take() if q.answer.set_running_or_notify_cancel()]):

@@ -31,6 +31,11 @@ class Authorisation:
         await (refused or self.app)(scope, receive, send)
 
 
+def may_see_kept_pictures(headers: Headers, settings: Settings) -> bool:
+    """They are the owner's own, so a server that others can reach shows them only for a token."""
+    return (bool(settings.token) or not settings.is_exposed) and not objection(headers, settings)
+
+
 def objection(headers: Headers, settings: Settings) -> Response | None:
     host = headers.get("host", "").lower()
     parts = HOST.fullmatch(host)

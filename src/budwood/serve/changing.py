@@ -8,7 +8,8 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from budwood.data import Source, decode
+from budwood.config import DEFAULT_CONFIDENCE, DEFAULT_SUGGESTIONS
+from budwood.data import decode
 from budwood.model import repository_of
 from budwood.serve.exporting import Exporter
 from budwood.serve.forms import MULTIPART, FormRoute, Images, LabelledImages, Name
@@ -23,20 +24,38 @@ Key = Annotated[
         description="Any text that is new. Sent again, it gives the same job and starts none.",
     ),
 ]
-Holder = Annotated[
-    Name | None, Field(description="The expert that holds the class. Needed if several do.")
-]
 
 
 class Lesson(LabelledImages):
     task: Name | None = Field(None, description="The expert to make or extend. Default: chosen.")
     refit: bool = Field(False, description="Make the expert again from these images alone.")
+    keep: int | None = Field(
+        None, ge=0, description="Pictures to store of each class, from now on. Default: as before."
+    )
+    normal: Name | None = Field(None, description="The class of good parts.")
+
+
+class Candidates(Images):
+    count: int = Field(
+        DEFAULT_SUGGESTIONS, ge=1, description=f"How many to pick. Default: {DEFAULT_SUGGESTIONS}."
+    )
+
+
+class Calibrating(LabelledImages):
+    precision: float = Field(
+        gt=0, lt=1, description="The share of accepted answers to be right.", examples=[0.95]
+    )
+    confidence: float = Field(
+        DEFAULT_CONFIDENCE, gt=0, lt=1, description=f"That it holds. Default: {DEFAULT_CONFIDENCE}."
+    )
+    only: Name | None = Field(None, description="The class whose answers it is of. Default: all.")
 
 
 class Renaming(BaseModel, extra="forbid"):
     old: Name = Field(description="The class's name.", examples=["wren"])
     new: Name = Field(description="The name that it is to have.", examples=["robin"])
-    task: Holder = None
+    task: Name | None = Field(None, description="Its expert. Needed if several have the class.")
+    merge: bool = Field(False, description="Join it to the class that has the new name.")
 
 
 class Forgetting(BaseModel, extra="forbid"):
@@ -52,22 +71,18 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         documented = responses(401, 403, 409, *UPLOAD_REFUSALS, sample=Job(1, kind), status=202)
         return guarded(f"/{kind}", status_code=202, responses=documented)
 
-    def readable(form: Images) -> Source:
-        samples = form.samples()
-        source = Source(lambda: iter(samples), len(samples))
-        images = enumerate(decode(source, repository_of(model).preprocessing_to_learn(source)))
-        if causes := {index: image.error for index, image in images if image.error}:
-            raise UnreadableImages([sample.name for sample in samples], causes)
-        return source
-
     @starts("teach")
     def teach(form: Annotated[Lesson, Form(media_type=MULTIPART)], key: Key = None) -> Job:
         """Start to learn these images. One that was learned under another label is corrected.
 
         If any cannot be read, the refusal lists them in `unreadable`, and none is learned.
         """
-        learn = partial(model.learn, readable(form), task=form.task, refit=form.refit)
-        return jobs.start("teach", learn, key)
+        source = form.source()
+        images = enumerate(decode(source, repository_of(model).preprocessing_to_learn(source)))
+        if causes := {index: image.error for index, image in images if image.error}:
+            raise UnreadableImages([sample.name for sample in source], causes)
+        options = form.model_dump(exclude={"file", "label"})
+        return jobs.start("teach", partial(model.learn, source, **options), key)
 
     @starts("undo")
     def undo(
@@ -79,13 +94,37 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
 
     @starts("rename")
     def rename(form: Annotated[Renaming, Form(media_type=MULTIPART)], key: Key = None) -> Job:
-        """Start to give a class another name."""
+        """Start to give a class another name, or to merge it into another."""
         return jobs.start("rename", partial(model.rename, **dict(form)), key)
 
     @starts("forget")
     def forget(form: Annotated[Forgetting, Form(media_type=MULTIPART)], key: Key = None) -> Job:
         """Start to drop a class, or a whole expert."""
         return jobs.start("forget", partial(model.forget, **dict(form)), key)
+
+    @starts("withdraw")
+    def withdraw(form: Annotated[Images, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to forget these images, as `budwood forget --images` does."""
+        work = partial(model.forget, images=form.source(), task=form.task)
+        return jobs.start("withdraw", work, key)
+
+    @starts("suggest")
+    def suggest(form: Annotated[Candidates, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to pick the images that are most worth a label. None of them is stored."""
+        work = partial(model.suggest, form.source(), count=form.count, task=form.task)
+        return jobs.start("suggest", work, key)
+
+    @starts("audit")
+    def audit(form: Annotated[LabelledImages, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to look for wrong labels and near-duplicates. None of the images is stored."""
+        return jobs.start("audit", partial(model.audit, form.source(), task=form.task), key)
+
+    @starts("calibrate")
+    def calibrate(form: Annotated[Calibrating, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to set the thresholds of `accepted`, from images that the model has not learned."""
+        terms = form.model_dump(include={"precision", "confidence", "task"})
+        work = partial(model.calibrate, form.source(), label=form.only, **terms)
+        return jobs.start("calibrate", work, key)
 
     @starts("export")
     def export(

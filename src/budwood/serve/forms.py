@@ -10,12 +10,13 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from budwood.data import Sample
+from budwood.data import Sample, Source
 from budwood.data.labels import class_name
 from budwood.errors import DataError
 from budwood.wording import counted
 
 MULTIPART = "multipart/form-data"
+MOST_FIELDS = 1_010  # beside the files: a label for each of them, and the options
 
 
 def _checked(text: str) -> str:
@@ -32,12 +33,15 @@ Name = Annotated[str, AfterValidator(_checked)]  # of a class or task
 
 class Images(BaseModel, extra="forbid"):
     file: list[UploadFile] = Field(description="An image. Repeat the field for up to 999.")
+    task: Name | None = Field(None, description="The expert to use. Default: chosen.")
 
-    def samples(self) -> list[Sample]:
-        return [
+    def source(self) -> Source:
+        """In memory, since a job outlives its request's files."""
+        samples = [
             Sample.of(upload.filename or "", label, upload.file.read())
             for upload, label in zip(self.file, self._labels(), strict=True)
         ]
+        return Source(lambda: iter(samples), len(samples))
 
     def _labels(self) -> list[str] | list[None]:
         return [None] * len(self.file)
@@ -76,8 +80,9 @@ class _FormRequest(Request):
         if not self.headers.get("content-type", "").startswith(MULTIPART):
             return await super().form(**limits)
         if self._parsed is None:
+            parser = _Parser(self.headers, self.stream(), **{"max_fields": MOST_FIELDS} | limits)
             try:
-                self._parsed = await _Parser(self.headers, self.stream(), **limits).parse()
+                self._parsed = await parser.parse()
             except MultiPartException as error:
                 raise HTTPException(400, error.message) from error
         return self._parsed

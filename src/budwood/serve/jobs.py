@@ -10,13 +10,15 @@ from starlette.exceptions import HTTPException
 
 from budwood.errors import BudwoodError
 from budwood.model import Model, repository_of
-from budwood.results import Update
+from budwood.results import Calibration, Suggestion, Suspect, Unreadable, Update, Withdrawal
 from budwood.wording import cause
 
 SECONDS_TO_STOP = 10
 JOBS_REMEMBERED = 100
 
-Kind = Literal["teach", "undo", "rename", "forget", "export"]
+Kind = Literal[
+    "teach", "undo", "rename", "forget", "withdraw", "suggest", "audit", "calibrate", "export"
+]
 Work = Callable[[], object]
 
 log = logging.getLogger("uvicorn.error")
@@ -36,10 +38,20 @@ class Job:
     checksum: str | None = None
     error: str | None = None
     revision: int | None = None
+    withdrawal: Withdrawal | None = None
+    suggestions: list[Suggestion | Unreadable] | None = None
+    suspects: list[Suspect | Unreadable] | None = None
+    calibration: Calibration | None = None
 
 
 # The field that holds what a job of this kind returns.
-RESULTS: Mapping[Kind, str] = {"teach": "update"}
+RESULTS: Mapping[Kind, str] = {
+    "teach": "update",
+    "withdraw": "withdrawal",
+    "suggest": "suggestions",
+    "audit": "suspects",
+    "calibrate": "calibration",
+}
 
 
 class Jobs:

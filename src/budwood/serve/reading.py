@@ -1,9 +1,11 @@
 """The routes that leave the model as it is."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
@@ -17,8 +19,10 @@ from budwood.model.prediction import PredictionOptions, Predictor
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.answering import Batcher, Follower
+from budwood.serve.authorisation import may_see_kept_pictures
+from budwood.serve.explaining import Explained, explained
 from budwood.serve.forms import MULTIPART, FormRoute, Name
-from budwood.serve.reference import SAMPLE_PREDICTION, UPLOAD_REFUSALS, responses
+from budwood.serve.reference import SAMPLE_PREDICTION, SAMPLE_WHY, UPLOAD_REFUSALS, responses
 from budwood.serve.settings import Settings
 from budwood.serve.uploads import Places
 from budwood.store import describe
@@ -38,6 +42,11 @@ class Options(BaseModel, extra="forbid"):
 
 class Picture(Options):
     file: UploadFile = Field(description="One image.")
+
+
+PictureForm = Annotated[Picture, Form(media_type=MULTIPART)]
+QueryOptions = Annotated[Options, Query()]
+Ask = Callable[[Predictor, Decoded], Future[Any]]
 
 
 @dataclass(frozen=True)
@@ -74,26 +83,40 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         status: Literal["ok", "stale"] = "stale" if fault else "ok"
         return Health(status, revision, fault, settings.teach, needs_token, busy, *limits)
 
-    documented = responses(*UPLOAD_REFUSALS, sample=SAMPLE_PREDICTION)
-
-    @router.post("/predict", response_model=Prediction, responses=documented)
-    async def predict(
-        request: Request,
-        form: Annotated[Picture, Form(media_type=MULTIPART)],
-        query: Annotated[Options, Query()],
-    ) -> Response:
-        """Label one image, as `budwood predict --json` does. Options go in the form or the query.
-
-        The header `Budwood-Revision` names the revision that answered.
-        """
+    async def reply(request: Request, form: Picture, query: Options, ask: Ask) -> Response:
         if len((await request.form()).getlist("file")) > 1:
             raise BudwoodError("Send one file in each request. Concurrent requests are batched.")
         predictor, image = await asyncio.wrap_future(decoders.submit(prepare, form, query))
         if image.error:
             return JSONResponse(asdict(Unreadable(image.name, image.error)), 422)
-        record = await asyncio.wrap_future(batcher.ask(predictor, image))
+        record = await asyncio.wrap_future(ask(predictor, image))
         revision = str(predictor.opened.manifest.revision)
         return JSONResponse(asdict(record), headers={"Budwood-Revision": revision})
+
+    documented = partial(responses, *UPLOAD_REFUSALS)
+
+    @router.post(
+        "/predict", response_model=Prediction, responses=documented(sample=SAMPLE_PREDICTION)
+    )
+    async def predict(request: Request, form: PictureForm, query: QueryOptions) -> Response:
+        """Label one image, as `budwood predict --json` does. Options go in the form or the query.
+
+        The header `Budwood-Revision` names the revision that answered.
+        """
+        return await reply(request, form, query, batcher.ask)
+
+    @router.post("/explain", response_model=Explained, responses=documented(sample=SAMPLE_WHY))
+    async def explain(request: Request, form: PictureForm, query: QueryOptions) -> Response:
+        """As `/predict`, with a heat map and the nearest of the pictures that the model keeps.
+
+        `nearest` is empty unless the request passes the same checks as a change.
+        """
+        is_owner = may_see_kept_pictures(request.headers, settings)
+
+        def ask(predictor: Predictor, image: Decoded) -> Future[Explained]:
+            return batcher.between_batches(partial(explained, predictor, image, is_owner))
+
+        return await reply(request, form, query, ask)
 
     @router.head("/health", include_in_schema=False)
     @router.get("/health", responses=responses(sample=health_at(3, None, False)))

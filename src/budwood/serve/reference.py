@@ -6,6 +6,7 @@ from typing import Any
 from fastapi.security import HTTPBearer
 
 from budwood.results import Candidate, Prediction
+from budwood.serve.explaining import Explained, KeptPicture
 
 # It only describes the header. `Authorisation` checks it, before any upload is read.
 TOKEN = HTTPBearer(
@@ -32,6 +33,11 @@ SAMPLE_PREDICTION = Prediction(
     task="birds",
     unknown=False,
     top=[Candidate("wren", 0.93), Candidate("robin", 0.07)],
+)
+SAMPLE_WHY = Explained(
+    **vars(SAMPLE_PREDICTION) | {"heatmap": "data:image/webp;base64,…"},
+    shows="label",
+    nearest=[KeptPicture("wren", 0.81, "data:image/webp;base64,…")],
 )
 
 

@@ -5,6 +5,8 @@ import { make, named, percent } from "./dom.js";
 import { inPageWords } from "./messages.js";
 import { server } from "./server.js";
 
+export const canExplain = () => ![undefined, null, "patches"].includes(server.model.backbone);
+
 // A prediction, with its `heatmap` and `nearest` pictures if `why`, or else an `error`.
 export async function ask(file, { why = false, top = 3 } = {}) {
   if (!server.model.classes.length) return { error: "The model has no classes yet. Teach it some." };
@@ -12,13 +14,13 @@ export async function ask(file, { why = false, top = 3 } = {}) {
     return { error: `${file.name} is over this server's limit of ${server.health.upload_bytes / 1e6} MB.` };
   }
   try {
-    return await persistently(() => post(why ? "explain" : "predict", { file, top }));
+    return await persistently(() => post(why && canExplain() ? "explain" : "predict", { file, top }));
   } catch (error) {
     return { error: inPageWords(error.message) };
   }
 }
 
-export function answerView({ error, label, task, unknown, top, accepted, anomaly, unknown_level, notes }) {
+export function answerView({ error, label, task, unknown, top, accepted, stale, anomaly, unknown_level, notes }) {
   if (error) return make("p", { className: "error" }, error);
   const candidates = top.map(({ label, score }) =>
     make(
@@ -34,7 +36,7 @@ export function answerView({ error, label, task, unknown, top, accepted, anomaly
     server.model.experts.length > 1 && fact("The expert that answered", "from ", named(task)),
     unknown_level != null &&
       fact("The share of taught pictures that look more familiar", `unfamiliar ${percent(unknown_level)}`),
-    anomaly != null && fact("How unlike the good parts it is", `anomaly ${anomaly.toFixed(2)}`),
+    anomaly != null && fact("How unlike the good parts it is. Above 1 is an alarm", `anomaly ${anomaly.toFixed(2)}`),
   ];
   const verdict = accepted ? "Accepted" : "Check by hand";
   return make(
@@ -48,6 +50,7 @@ export function answerView({ error, label, task, unknown, top, accepted, anomaly
     ),
     make("p", { className: "facts" }, ...facts),
     make("ol", {}, ...candidates),
+    stale && make("p", { className: "facts" }, "The model has changed since its precision was promised."),
     ...notes.map((note) => make("p", { className: "facts" }, inPageWords(note))),
   );
 }

@@ -1,8 +1,9 @@
 // The Try tab: a card for each picture, with the model's answer, why, and a way to correct it.
 
-import { answerView, ask } from "./answer.js";
+import { answerView, ask, canExplain } from "./answer.js";
 import { editClass } from "./classes.js";
 import { $, button, classField, fill, make, named, nameIn, quoted, thumbnail } from "./dom.js";
+import { addToInbox } from "./inbox.js";
 import { expertsWith, onModelChange, server } from "./server.js";
 import { teach } from "./teaching.js";
 import { showView } from "./views.js";
@@ -51,19 +52,30 @@ class Card {
 
   constructor(file) {
     this.file = file;
-    const picture = make("figure", { title: file.name }, thumbnail(file));
-    const pictures = make("div", { className: "pictures" }, picture, this.#heatmap);
+    const picture = make("figure", {}, thumbnail(file));
+    const ariaLabel = `Enlarge ${file.name}`;
+    const pictures = make("button", { className: "pictures", ariaLabel, onclick: () => this.#enlarge() }, picture, this.#heatmap);
     this.element = make("li", { className: "card" }, pictures, this.#body, this.#remark, this.#correction());
   }
 
   async update() {
     const turn = ++this.#turn;
-    const answer = await ask(this.file);
+    const answer = await ask(this.file, { why: $("#why").checked });
     if (turn !== this.#turn) return; // A newer one is coming.
-    const { heatmap, nearest } = answer;
-    fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: "Heat map: where the model looked" }));
+    const { heatmap, shows, nearest } = answer;
+    const title = `Heat map of what ${shows === "anomaly" ? "is unlike the good parts" : "spoke for the label"}`;
+    fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: title, title }));
     fill(this.#body, answerView(answer), nearest?.length && nearestView(nearest));
     if (this.#taught) fill(this.#remark, ...this.#disagreement(answer));
+  }
+
+  #enlarge() {
+    const heatmap = this.#heatmap.firstChild;
+    fill($("#picture-name"), named(this.file.name));
+    const figures = [make("figure", {}, thumbnail(this.file)), this.#heatmap.cloneNode(true)];
+    fill($("#picture-dialog .pictures"), ...figures);
+    fill($("#picture-dialog p"), heatmap && `${heatmap.alt}. Yellow counts the most.`);
+    $("#picture-dialog").showModal();
   }
 
   #correction() {
@@ -73,7 +85,8 @@ class Card {
     const summary = make("summary", {}, "Relabel");
     const details = make("details", { className: "teaching" }, summary, form);
     details.ontoggle = () => {
-      const options = server.model.experts.map(({ name }) => new Option(`Expert: ${name}`, name));
+      const option = ({ name }) => new Option(`Expert: ${name}`, name, false, name === task.value);
+      const options = server.model.experts.map(option);
       fill(task, new Option("Expert: automatic", ""), ...options).hidden = options.length < 2;
       if (details.open && document.activeElement === summary) label.focus();
     };
@@ -115,7 +128,7 @@ class Card {
     return [
       `${learned} one picture does not outweigh those of ${quoted(label)} that look like it. ${more}. `,
       "If those have the wrong name, ",
-      button(`rename ${quoted(label)}`, () => editClass(label, task), "quiet"),
+      button(`rename or merge ${quoted(label)}`, () => editClass(label, task), "quiet"),
     ];
   }
 }
@@ -127,5 +140,15 @@ function nearestView(nearest) {
 }
 
 $("#clear").onclick = clear;
-onModelChange(() => askAbout(cards));
+$("#why").onchange = () => askAbout(cards);
+$("#to-inbox").onclick = () => {
+  const pictures = cards.map(({ file }) => ({ file }));
+  clear();
+  showView("inbox");
+  addToInbox(pictures);
+};
+onModelChange(() => {
+  $("#why").parentElement.hidden = !canExplain();
+  askAbout(cards);
+});
 document.addEventListener("unlocked", () => askAbout(cards));

@@ -1,7 +1,7 @@
 // The model as it stands: its classes, which can be mended, its revisions and its export.
 
 import { get, persistently } from "./api.js";
-import { $, button, counted, fill, make, named, nameIn, quoted, withArrowKeys } from "./dom.js";
+import { $, button, counted, fill, make, named, nameIn, percent, quoted, withArrowKeys } from "./dom.js";
 import { change, inTurn, perform, undo } from "./jobs.js";
 import { extend } from "./lesson.js";
 import { tell } from "./messages.js";
@@ -10,7 +10,7 @@ import { onModelChange, server } from "./server.js";
 const CLASSES_SHOWN = 60;
 const dialog = $("#class-dialog");
 
-onModelChange(({ revision, backbone, method, image_size, classes, experts, revisions }) => {
+onModelChange(({ revision, backbone, method, image_size, classes, experts, promises, revisions }) => {
   const facts = [
     `${counted(classes.length, "class")} in ${counted(experts.length, "expert")}`,
     `${backbone ?? method} at ${image_size} px`,
@@ -21,6 +21,7 @@ onModelChange(({ revision, backbone, method, image_size, classes, experts, revis
   const none = !experts.length && make("li", { className: "muted" }, "None yet.");
   fill($("#experts"), none, ...experts.map(expertView));
   if (hadFocus) $("#experts .chips button")?.focus();
+  fill($("#promises"), ...promises.map(promiseView));
   fill($("#revisions"), ...revisions.map(revisionView).reverse());
   fill($("#classes"), ...classes.map((value) => make("option", { value })));
   fill($("#tasks"), ...experts.map(({ name }) => make("option", { value: name })));
@@ -29,10 +30,10 @@ onModelChange(({ revision, backbone, method, image_size, classes, experts, revis
 
 function expertView({ name: task, classes, images, normal, kept }) {
   const chip = (name) => {
-    const words = make("span", {}, named(name), name === normal && make("em", {}, " · good"));
+    const words = make("span", {}, named(name), name === normal && make("em", {}, " · good parts"));
     if (!server.health.teach) return Object.assign(words, { className: "chip" });
     const edit = button(words, () => editClass(name, task), "chip");
-    return Object.assign(edit, { title: "Rename or drop" });
+    return Object.assign(edit, { title: "Rename, merge or drop" });
   };
   const chips = withArrowKeys(make("div", { className: "chips" }, ...classes.slice(0, CLASSES_SHOWN).map(chip)));
   if (classes.length > CLASSES_SHOWN) {
@@ -44,27 +45,40 @@ function expertView({ name: task, classes, images, normal, kept }) {
   return make("li", {}, make("div", { className: "heading" }, ...heading), chips);
 }
 
+function promiseView({ label, precision, confidence, stale }) {
+  const answers = label ? `accepted answers of ${quoted(label)}` : "accepted answers";
+  const promise = `${+(100 * precision).toFixed(1)}% of ${answers} are right, with ${percent(confidence)} confidence.`;
+  const lapse = stale && make("strong", { className: "error" }, " The model has changed since: promise it again.");
+  return make("li", { className: "muted" }, `Promised: ${promise}`, lapse);
+}
+
 const revisionView = ({ revision, summary }) =>
   make("li", {}, make("span", {}, String(revision)), named(summary));
 
 export function editClass(label, task) {
   const others = server.model.experts.find(({ name }) => name === task).classes.filter((name) => name !== label);
-  const [field] = [$("#rename input")];
+  const [field, choice] = [$("#rename input"), $("#merge select")];
   fill($("#class-name"), named(label));
+  fill(choice, new Option("Choose a class", ""), ...others.map((name) => new Option(name, name)));
   field.value = label;
   field.setCustomValidity("");
+  $("#merge").hidden = !others.length;
 
   const rename = (name) => {
-    const [from, to, merge] = [quoted(label), quoted(name), false];
+    const [from, to, merge] = [quoted(label), quoted(name), others.includes(name)];
     if (merge && !confirm(`All that ${from} has learned will join ${to}. Merge them?`)) return;
     dialog.close();
     if (name === label) return;
     const [title, news] = merge ? ["Merging", `Merged ${from} into ${to}.`] : ["Renaming", `Renamed ${from} to ${to}.`];
-    change(`${title} ${from}`, "rename", { old: label, new: name, task }, news);
+    change(`${title} ${from}`, "rename", { old: label, new: name, task, merge }, news);
   };
   $("#rename").onsubmit = (event) => {
     event.preventDefault();
     if (nameIn(field)) rename(nameIn(field));
+  };
+  $("#merge").onsubmit = (event) => {
+    event.preventDefault();
+    rename(choice.value);
   };
   $("#forget").onclick = () => {
     if (!confirm(`The model will forget ${quoted(label)}, and any pictures that it keeps of it. Drop it?`)) return;

@@ -81,8 +81,9 @@ export const change = (title, path, fields, news) =>
 
 export const undo = (checksum) => change("Undoing", `undo?checksum=${checksum}`, {}, "Undone.");
 
-export function announce(news, { checksum, revision }) {
-  const canUndo = checksum && revision > 1;
+// Undo steps back one revision, so it is not offered for work that took several jobs.
+export function announce(news, { checksum, revision }, ...laterJobs) {
+  const canUndo = checksum && revision > 1 && !laterJobs.length;
   tell(news, canUndo && button("Undo", () => undo(checksum), "quiet"));
 }
 

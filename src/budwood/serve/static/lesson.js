@@ -1,7 +1,7 @@
 // The Teach tab: a tray for each class, and what can be done with their pictures.
 
 import { stopRecording } from "./camera.js";
-import { $, counted, listed, nameIn, quoted } from "./dom.js";
+import { $, counted, fill, listed, nameIn, percent, quoted } from "./dom.js";
 import { byClass, chooseFolder } from "./files.js";
 import { announce, inTurn } from "./jobs.js";
 import { tell, warn } from "./messages.js";
@@ -11,7 +11,7 @@ import { Tray } from "./tray.js";
 import { showView } from "./views.js";
 
 let trays = [];
-const lesson = { place, trayFor, remove, changed };
+const lesson = { place, trayFor, remove, onlyGood, changed };
 const isBlank = (tray) => !tray.name && !tray.pictures.length;
 
 export const hasLesson = () => trays.some((tray) => tray.pictures.length);
@@ -70,23 +70,27 @@ function keepOnly(stays) {
   for (const tray of trays) tray.draw();
 }
 
+function onlyGood(chosen) {
+  for (const tray of trays) tray.good.checked &&= tray === chosen;
+}
+
 function changed() {
   const count = trays.reduce((sum, tray) => sum + tray.ready.length, 0);
   $("#start-lesson").textContent = count ? `Teach ${counted(count, "picture")}` : "Teach";
 }
 
 // Lends the ready pictures to some work. Those that it has learned or used up leave their trays.
-async function withPictures(work) {
+async function withPictures(work, { needsNames = true } = {}) {
   stopRecording();
   const filled = trays.filter((tray) => tray.ready.length);
   if (!filled.length) return warn("Add some pictures to a class first.");
-  if (!filled.every((tray) => nameIn(tray.field))) return;
+  if (needsNames && !filled.every((tray) => nameIn(tray.field))) return;
   const lend = (tray) => tray.ready.map((picture) => Object.assign(picture, { label: tray.name, isSent: true }));
   const pictures = filled.flatMap(lend);
   for (const tray of filled) tray.draw();
   await work(pictures, filled);
   for (const picture of pictures) picture.isSent = false;
-  for (const tray of filled) tray.pictures = tray.pictures.filter(({ isLearned }) => !isLearned);
+  for (const tray of filled) tray.pictures = tray.pictures.filter(({ isDone }) => !isDone);
   keepOnly((tray) => tray.pictures.length || !filled.includes(tray));
   $("#trays .marked li")?.scrollIntoView({ block: "center" });
 }
@@ -94,13 +98,15 @@ async function withPictures(work) {
 async function teachAll(pictures, filled) {
   const task = $("#task").value.trim().normalize() || null;
   const refit = $("#refit").checked || null;
-  if (!isMeant(filled, task, refit)) return;
+  const keep = $("#keep").value === $("#keep").defaultValue ? null : $("#keep").value || 0;
+  if (!$("#keep").reportValidity() || !isMeant(filled, task, refit)) return;
+  const normal = filled.find((tray) => tray.good.checked)?.name;
   // These two are for one lesson. Left as they are, they would misplace the next.
   $("#task").value = "";
   $("#refit").checked = false;
-  if (!(await teach(pictures, { task, refit }))) {
+  if (!(await teach(pictures, { task, refit, keep, normal }))) {
     $("#task").value ||= task ?? "";
-    $("#refit").checked = Boolean(refit) && !pictures.some(({ isLearned }) => isLearned);
+    $("#refit").checked = Boolean(refit) && !pictures.some(({ isDone }) => isDone);
     if (task || refit) $("#lesson-options").open = true;
   }
 }
@@ -112,6 +118,48 @@ function isMeant(filled, task, refit) {
   const question = `Another expert has ${listed(doubled.map(quoted))}. Make a separate class in ${quoted(task)}?`;
   return !doubled.length || confirm(question);
 }
+
+const audit = (pictures) =>
+  inTurn("Checking labels", async () => {
+    for (const picture of pictures) picture.doubt = null;
+    for (const part of partsOf(pictures)) {
+      const { suspects, named } = await performOn(part, "audit", labelsOf(part));
+      for (const { path, reason, suggested } of suspects.filter(({ error }) => !error).reverse()) {
+        Object.assign(named.get(path), { doubt: reason, suggested });
+      }
+    }
+    const count = pictures.filter(({ doubt }) => doubt).length;
+    tell(count ? `Marked ${counted(count, "picture")} for a second look.` : "No label looks wrong.");
+  });
+
+const withdraw = (pictures) =>
+  inTurn(`Withdrawing ${counted(pictures.length, "picture")}`, async () => {
+    const jobs = [];
+    for (const part of partsOf(pictures)) {
+      jobs.push(await performOn(part, "withdraw"));
+      for (const picture of part) picture.isDone = !picture.fault;
+    }
+    const total = (field) => jobs.reduce((sum, { withdrawal }) => sum + withdrawal[field], 0);
+    const emptied = jobs.flatMap(({ withdrawal }) => withdrawal.classes_removed);
+    const news = [
+      `The model forgot ${counted(total("images"), "picture")}.`,
+      total("not_learned") && `It had never learned ${total("not_learned")}.`,
+      emptied.length && `That leaves nothing of ${listed(emptied.map(quoted))}.`,
+    ];
+    announce(news.filter(Boolean).join(" "), ...jobs);
+  });
+
+const calibrate = (pictures) =>
+  $("#precision").reportValidity() &&
+  inTurn("Setting the precision", async () => {
+    if (partsOf(pictures).length > 1) throw new Error("That is more than one request can carry. Use fewer pictures.");
+    const terms = { precision: $("#precision").value / 100, only: $("#promised").value || null };
+    const job = await performOn(pictures, "calibrate", { ...labelsOf(pictures), ...terms });
+    const { coverage, label, notes } = job.calibration;
+    const share = coverage ? `About ${percent(coverage)} of the` : "No";
+    const news = `${share} answers ${label ? `of ${quoted(label)} ` : ""}will be accepted.`;
+    announce([news, ...notes].join(" "), job);
+  });
 
 $("#teach").onsubmit = (event) => {
   event.preventDefault();
@@ -127,9 +175,18 @@ $("#trays").onkeydown = (event) => {
 $("#add-tray").onclick = () => addTray().field.focus();
 $("#add-folder").onclick = () => chooseFolder(place);
 $("#clear-trays").onclick = () => keepOnly(() => false);
+$("#audit").onclick = () => withPictures(audit);
+$("#withdraw").onclick = () => withPictures(withdraw, { needsNames: false });
+$("#calibrate").onclick = () => withPictures(calibrate);
 
-onModelChange(({ classes }) => {
+onModelChange(({ classes, keep = 0 }) => {
   $("#welcome").hidden = classes.length > 0;
+  // A number that was typed must not outlast its undoing, or the next lesson would store pictures.
+  if ($("#keep").defaultValue !== String(keep)) $("#keep").value = $("#keep").defaultValue = keep;
+  $("#keeping").textContent = keep ? `· keeps up to ${counted(keep, "picture")} of each class` : "";
+  const promised = $("#promised").value;
+  const choice = (name) => new Option(`of answers of ${quoted(name)}`, name, false, name === promised);
+  fill($("#promised"), new Option("of all answers", ""), ...classes.map(choice));
   if (!trays.length && !classes.length) addTray();
   if (trays.length < (classes.length ? 1 : 2)) addTray();
   for (const tray of trays) tray.draw();

@@ -9,14 +9,18 @@ const CONTROLS = {
   "--task": "“Expert”",
   "--normal": "“Good parts”",
   "--merge": "“Merge”",
+  "`rename --merge`": "“Merge”, under “Classes”",
   "`learn`": "“Teach”",
-  "`calibrate`": "“Promise”",
+  "`undo`": "“Undo”",
+  "`unknown`": "“Unknown”",
+  "Calibrate it again": "Promise it again, under “Teach”",
 };
 
+// Quoted names are matched too, so that nothing within one is reworded.
+const ADVICE = /(?<!\w)'[^']*'|“[^”]*”|`[^`]+`|(?<!\S)--[a-z-]+|Calibrate it again/g;
+
 export const inPageWords = (text) =>
-  text.replace(/(?<![\w'“-])(?:`?(--[a-z-]+)`?|(`[a-z]+`))/g, (whole, flag, verb) =>
-    CONTROLS[flag ?? verb] ?? (flag ? `the command's ${flag}` : whole),
-  );
+  text.replace(ADVICE, (words) => CONTROLS[words] ?? (words.startsWith("--") ? `the command's ${words}` : words));
 
 export function tell(text, ...actions) {
   $("#messages .news")?.remove();

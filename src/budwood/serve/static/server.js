@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { $ } from "./dom.js";
 
-const NO_MODEL = { revision: 0, classes: [], experts: [], revisions: [] };
+const NO_MODEL = { revision: 0, classes: [], experts: [], promises: [], revisions: [] };
 const listeners = [];
 
 export const server = { health: null, model: null };

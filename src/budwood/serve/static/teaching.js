@@ -11,12 +11,17 @@ export const partsOf = (pictures) => inParts(pictures, server.health.lesson_byte
 export async function performOn(pictures, path, fields) {
   const named = new Map();
   for (const picture of pictures) {
-    const { name } = picture.file;
-    named.set(named.has(name) ? `${name} (${named.size + 1})` : name, picture);
+    // A form would escape these characters, and so change the name.
+    let name = picture.file.name.replace(/["\\\r\n]/g, "_");
+    while (named.has(name)) name += ` (${named.size + 1})`;
+    named.set(name, picture);
   }
   const file = [...named].map(([name, picture]) => new File([picture.file], name));
   try {
-    return { ...(await perform(path, { file, ...fields })), named };
+    const job = await perform(path, { file, ...fields });
+    const records = job.suggestions ?? job.suspects ?? (job.calibration ?? job.withdrawal)?.unreadable ?? [];
+    for (const { path, error } of records) if (error) named.get(path).fault = error;
+    return { ...job, named };
   } catch (error) {
     if (!error.unreadable) throw error;
     for (const { index, error: fault } of error.unreadable) pictures[index].fault = fault;
@@ -27,17 +32,16 @@ export async function performOn(pictures, path, fields) {
 
 export const labelsOf = (pictures) => ({ label: pictures.map(({ label }) => label) });
 
-// Each picture that is learned gets `isLearned`, even if a later part fails.
+// Each picture that is learned gets `isDone`, even if a later part fails.
 export function teach(pictures, { refit, ...options } = {}) {
   return inTurn(`Teaching ${counted(pictures.length, "picture")}`, async () => {
     const jobs = [];
     for (const part of partsOf(pictures)) {
       const once = jobs.length ? {} : { refit };
       jobs.push(await performOn(part, "teach", { ...labelsOf(part), ...options, ...once }));
-      for (const picture of part) picture.isLearned = true;
+      for (const picture of part) picture.isDone = true;
     }
-    // Undo steps back one revision, which would be only the last of several parts.
-    announce(outcome(jobs.map(({ update }) => update).reduce(added)), jobs.length === 1 ? jobs[0] : {});
+    announce(outcome(jobs.map(({ update }) => update).reduce(added)), ...jobs);
   });
 }
 

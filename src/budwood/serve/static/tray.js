@@ -22,6 +22,8 @@ export class Tray {
     this.lesson = lesson;
     this.field = classField({ value: name, placeholder: "Name of the class", ariaLabel: "Class" });
     this.field.oninput = () => this.draw();
+    this.good = make("input", { type: "checkbox", onchange: () => lesson.onlyGood(this) });
+    const title = "The model learns what these look like, and flags whatever differs.";
     this.choose = button("Add pictures", () => chooseFiles((pictures) => lesson.place(pictures, this)));
     this.element = make(
       "li",
@@ -33,7 +35,8 @@ export class Tray {
         "div",
         { className: "row" },
         this.#facts,
-        button("Remove", () => lesson.remove(this), "quiet last"),
+        make("label", { className: "check last", title }, this.good, "Good parts"),
+        button("Remove", () => lesson.remove(this), "quiet"),
       ),
     );
     onDrop(this.element, (pictures) => lesson.place(pictures, this));
@@ -111,7 +114,7 @@ export class Tray {
       make("figure", {}, thumbnail(file)),
       make("p", {}, make("strong", {}, named(file.name)), make("br"), fault ?? doubt),
       !fault && suggested && button(`Move to ${quoted(suggested)}`, move, "quiet"),
-      !fault && button("It is right", keep, "quiet"),
+      !fault && button("Keep it here", keep, "quiet"),
       button("Remove", () => this.remove(picture), "quiet"),
     );
   }
