@@ -53,10 +53,15 @@ class Pretrained(Backbone):
         return torch.cat([mean[:, 0], (variance + 1e-6).log() / 2], dim=1)
 
     def patch_features(self, hidden: Tensor) -> Tensor:
-        """A float32 row of unit length for each position, from three quarters of the way in."""
-        blocks = self.later_blocks[: max(1, 2 * len(self.later_blocks) // 3)]
-        positions = self.positions(blocks(hidden)).float()
-        return F.normalize(positions, dim=2)
+        """Early blocks show specks and late ones shapes, so three depths are added up.
+
+        They are a quarter, three quarters and all of the way in, as far as they share one grid.
+        """
+        depth = max(1, 2 * len(self.later_blocks) // 3)
+        middle = self.later_blocks[:depth](hidden)
+        depths = hidden, middle, self.later_blocks[depth:](middle)
+        alike = (self.positions(each).float() for each in depths if each.shape == middle.shape)
+        return F.normalize(torch.stack([F.normalize(each, dim=2) for each in alike]).sum(0), dim=2)
 
     def layers(self, reach: Reach) -> dict[str, Layer]:
         return {path: part for path, part in self._within(reach) if isinstance(part, Layer)}
