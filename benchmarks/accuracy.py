@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from sets import Set, changed, load, other_camera
 
 from budwood import Model
+from budwood.model import repository_of
 
 DOMAINS = ("mnist", "gtsrb", "textures", "cifar100", "tiny-imagenet")
 
@@ -38,7 +39,7 @@ class Run:
         return train.at_most(train_images), test
 
     def learn(self, model, parts, **options):
-        model._keeper.check()  # loads the backbone, which is start-up
+        repository_of(model).check()  # loads the backbone, which is start-up
         taken, reasons = [], []
         for part in parts:
             start = time.process_time()

@@ -117,8 +117,18 @@ def test_only_a_training_adapter_moves_its_statistics(case):
         adapter.attach(case.backbone).train()(PIXELS)
     assert torch.equal(case.features(adapter), start)
     case.features(adapter.train(), PIXELS[:1])
-    keeps_its_own = case.backbone.batch_norms("all") and case.name not in ("head", "piggyback")
+    keeps_its_own = case.backbone.batch_norms("all") and case.name in ("rkr", "mask-rkr", "full")
     assert torch.equal(case.features(adapter.eval()), start) != bool(keeps_its_own)
+
+
+def test_sign_rkr_is_read_with_the_statistics_that_it_had_in_format_1(tmp_path, monkeypatch):
+    backbone = load_backbone(save_tiny_backbone("resnet", tmp_path), 32, torch.device("cpu"))
+    case = Case("sign-rkr", backbone, None)
+    with monkeypatch.context() as patch:
+        patch.setattr(ADAPTERS["sign-rkr"], "own_statistics", True)
+        old = trained(case)
+    assert old.statistics
+    assert torch.equal(case.features(case.reloaded(old)), case.features(old))
 
 
 def test_it_stays_within_its_reach(case):

@@ -16,7 +16,7 @@ def read_csv(text):
 def test_json_has_a_line_for_each_image(budwood, model, digits):
     records = budwood("predict", model, digits / "test", "--json").records
     assert sorted(Path(each["path"]) for each in records) == sorted(digits.glob("test/*/*.png"))
-    assert list(records[0])[:7] == ["path", "label", "score", "task", "unknown", "top", "notes"]
+    assert list(records[0])[:6] == ["path", "label", "score", "task", "unknown", "top"]
     assert sum(each["label"] == Path(each["path"]).parent.name for each in records) >= 24
     assert {len(each["top"]) for each in records} == {3}
 

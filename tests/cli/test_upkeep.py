@@ -58,4 +58,4 @@ def test_a_backbone_that_has_moved_can_be_named(budwood, digits, backbone, tmp_p
     assert "--backbone" in budwood("predict", model, digits, code=1).err
     budwood("predict", model, digits, *moved)
     budwood("rename", model, "zero", "nought", *moved)
-    assert "nought" in budwood("evaluate", model, digits, "--json").out
+    assert '"label": "nought"' in budwood("predict", model, digits, "--json").out

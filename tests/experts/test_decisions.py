@@ -1,5 +1,6 @@
 """Keeping or dropping an adapter, and novelty."""
 
+import numpy as np
 import pytest
 import torch
 from pictures import digits, scores, textures
@@ -19,11 +20,16 @@ def new_model(tmp_path):
     return lambda name: Model(tmp_path / name, backbone=backbone, image_size=32)
 
 
-def test_a_first_adapter_that_wins_is_kept(new_model):
-    images, labels = digits("0123456789", 100)
-    data = images, [["even", "odd"][int(label) % 2] for label in labels]  # hard for a linear head
-    tried, plain = new_model("tried"), new_model("plain")
-    (decision,) = tried.learn(*data).events
+def test_a_first_adapter_that_wins_is_kept(tmp_path):
+    """Whether two digits add up to an odd number is more than a linear head can tell."""
+    images, labels = digits("0123", 75)
+    pairs = list(enumerate(np.random.default_rng(0).permutation(len(images))))
+    data = (
+        [np.hstack([images[a], images[b]]).repeat(2, axis=0) for a, b in pairs],
+        [["even", "odd"][(int(labels[a]) + int(labels[b])) % 2] for a, b in pairs],
+    )
+    tried, plain = (Model(tmp_path / name, image_size=28) for name in ("tried", "plain"))
+    (decision,) = tried.learn(*data, epochs=12).events
     assert (decision.adapter, "so it was kept" in decision.reason) == ("sign-rkr", True)
     assert decision.holdout_accuracy > plain.learn(*data, adapter="head").holdout_accuracy
 

@@ -1,7 +1,9 @@
 """A stored model that is wrong under right checksums is refused, and never runs."""
 
+import os
 import pickle
 import shutil
+from contextlib import suppress
 
 import pytest
 import torch
@@ -62,11 +64,12 @@ def accepted(folder, fields, changes, use):
     passed = []
     for change in changes:
         seal(folder, fields)
-        try:
-            use(Model(folder))  # A model that stayed open would keep its unchanged experts.
+        # An update that succeeds deletes files that the later forgeries need.
+        copy = shutil.copytree(folder, folder.with_name("copy"), copy_function=os.link)
+        with suppress(ModelError):
+            use(Model(copy))
             passed.append(change)
-        except ModelError:
-            pass
+        shutil.rmtree(copy)
     return passed
 
 

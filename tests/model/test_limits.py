@@ -204,17 +204,17 @@ def file_that_is_vast(here):
 
 @case("is no tensor file")
 def tensor_with_a_huge_shape(here):
-    return forged_file(here, "head", claiming("F32", [2**20, 2**20], 2**42))
+    return forged_file(here, "heads", claiming("F32", [2**20, 2**20], 2**42))
 
 
 @case("is no tensor file")
 def empty_tensor_with_a_huge_shape(here):
-    return forged_file(here, "head", claiming("F32", [0, 2**63], 0))
+    return forged_file(here, "heads", claiming("F32", [0, 2**63], 0))
 
 
 @case("is no tensor file")
 def tensor_of_a_type_that_torch_lacks(here):
-    return forged_file(here, "head", claiming("F6_E2M3", [4], 3))
+    return forged_file(here, "heads", claiming("F6_E2M3", [4], 3))
 
 
 @case("does not fit this backbone")

@@ -58,7 +58,7 @@ def test_a_revision_that_uses_a_new_field_carries_the_new_number(old, field):
 
 def test_so_does_a_revision_or_task_file_that_uses_a_new_role(old, tmp_path_factory):
     def formats():
-        model.pack(file, task=model.info().experts[0].name)
+        model.pack(file, task=model.info().experts[-1].name)
         return model.info().format, int(re.search(rb'format\\": (\d)', file.read_bytes())[1])
 
     model, file = Model(old), tmp_path_factory.mktemp("packed") / "task"

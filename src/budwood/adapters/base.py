@@ -42,9 +42,10 @@ class Adapter(nn.Module, ABC):
     ) -> None:
         super().__init__()
         rank = self._choose_rank(rank, base)
+        norms = backbone.batch_norms(self.reach) if self.own_statistics else {}
         statistics = {
             path: Statistics(norm.running_mean.clone(), norm.running_var.clone())  # type: ignore[union-attr]
-            for path, norm in self._batch_norms(backbone).items()
+            for path, norm in norms.items()
         }
         self._hold(backbone, rank, self.start(backbone, rank, generator, base), statistics)
 
@@ -93,9 +94,11 @@ class Adapter(nn.Module, ABC):
         """The adapter that was packed, in evaluation mode."""
         stored = Reader(tensors, f"{cls.name} adapter")
         changes = cls.restore(backbone, stored, base)
+        # In format 1, sign-rkr had statistics of its own too.
+        norms = backbone.batch_norms(cls.reach) if cls.own_statistics or stored.has_floats else {}
         statistics = {
             path: Statistics(stored.floats([norm.num_features]), stored.floats([norm.num_features]))
-            for path, norm in cls._batch_norms(backbone).items()
+            for path, norm in norms.items()
         }
         stored.finish()
         # The constructor would draw a fresh adapter, which takes far longer than reading one.
@@ -140,10 +143,6 @@ class Adapter(nn.Module, ABC):
         self.parts = nn.ModuleList([*changes.values(), *statistics.values()])
         if backbone.device.type != "cpu":
             self.to(backbone.device)
-
-    @classmethod
-    def _batch_norms(cls, backbone: Backbone) -> dict[str, nn.BatchNorm2d]:
-        return backbone.batch_norms(cls.reach) if cls.own_statistics else {}
 
 
 def _stored_by(changes: Changes) -> list[Tensor]:

@@ -52,6 +52,10 @@ class Reader:
             raise self._misfit("no valid rank")
         return self._ranks[0]
 
+    @property
+    def has_floats(self) -> bool:
+        return len(self._unread["floats"]) > 0
+
     def floats(self, shape: Sequence[int]) -> Tensor:
         # A copy is aligned as a trained tensor is, and alignment can decide a product's rounding.
         return self._take("floats", shape).clone()
@@ -60,7 +64,7 @@ class Reader:
         return self._take("bits", shape)
 
     def finish(self) -> None:
-        if len(self._unread["floats"]) or len(self._unread["bits"]) >= 8:
+        if self.has_floats or len(self._unread["bits"]) >= 8:
             raise self._misfit("more values than the layers need")
 
     def _take(self, kind: str, shape: Sequence[int]) -> Tensor:

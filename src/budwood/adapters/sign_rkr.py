@@ -44,6 +44,7 @@ class SignRKR(Adapter):
     default_rank = 3
     learning_rate = 3e-3
     has_rank = True
+    own_statistics = False  # Replacing the backbone's undoes more than so few bits can mend.
 
     @classmethod
     def start(

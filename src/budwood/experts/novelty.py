@@ -1,7 +1,7 @@
 """Whether two lots of images are of one domain.
 
 Hold out a whole class. If the lots are one domain, its images lie as near to the other lot's
-classes as to the rest of their own. Novelty is the log of how much nearer their own are, on average.
+classes as to the rest of their own. Novelty is the mean log of how much nearer their own are.
 """
 
 from statistics import fmean
