@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from remembering import remember_frozen_outputs
 from sets import Set, changed, load, other_camera
 
 from budwood import Model
-from budwood.model import repository_of
 
 DOMAINS = ("mnist", "gtsrb", "textures", "cifar100", "tiny-imagenet")
 
@@ -39,14 +39,12 @@ class Run:
         return train.at_most(train_images), test
 
     def learn(self, model, parts, **options):
-        repository_of(model).check()  # loads the backbone, which is start-up
-        taken, reasons = [], []
-        for part in parts:
-            start = time.process_time()
-            reasons += [e.reason for e in model.learn(*part, seed=self.seed, **options).events]
-            taken.append(round(time.process_time() - start, 1))
-        experts = [(e.adapter, e.adapter_bytes) for e in model.info().experts]
-        return {"cpu seconds": taken, "experts": experts, "why": reasons}
+        updates = [model.learn(*part, seed=self.seed, **options) for part in parts]
+        return {
+            "experts": [(e.adapter, e.adapter_bytes) for e in model.info().experts],
+            "why": [event.reason for update in updates for event in update.events],
+            "bytes on disk": sum(f.stat().st_size for f in model.path.rglob("*") if f.is_file()),
+        }
 
 
 def score(model, test, task=None):
@@ -133,6 +131,17 @@ def later_camera(run):
     return results
 
 
+def forgetting(run):
+    """A class that swamps the others is learned and forgotten."""
+    train, test = run.data("cifar10", 1800, 500)
+    model, more = run.model("model", 56), train.at_most(1500, skip=300).images
+    run.learn(model, [train.at_most(300)], adapter="head")
+    before = score(model, test)
+    run.learn(model, [Set(more, ["misc"] * len(more))])
+    model.forget("misc")
+    return {"before": before, "after": score(model, test)}
+
+
 def patches(run, name, classes):
     train, test = load(name, "train"), load(name, "test")
     if run.validation:
@@ -178,6 +187,7 @@ SCENARIOS = {
     "domain-stream": domain_stream,
     "unknown": unknown,
     "later-camera": later_camera,
+    "forgetting": forgetting,
     "exported": exported,
     "patches-mnist": partial(patches, name="mnist", classes=2),
     "patches-cifar10": partial(patches, name="cifar10", classes=2),
@@ -192,6 +202,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a folder to leave the models in")
     options = parser.parse_args()
+    remember_frozen_outputs()
     for name in options.scenarios:
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep / name if options.keep else scratch

@@ -4,24 +4,19 @@ Each run prints one line of JSON. A seed sets the order of the classes and every
 """
 
 import argparse
-import hashlib
 import json
 import random
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import rivals
-import torch
+from remembering import remember_frozen_outputs
 from sets import changed, load, other_camera
 
 from budwood import Model
-from budwood.backbones.companion import Companion
-from budwood.backbones.pretrained import Pretrained
-from budwood.experts.network import Network
 
 CARTONS = ("Alpro", "Arla", "Bravo", "Garant", "God-Morgon", "Oatly", "Tropicana", "Valio", "Yoggi")
 
@@ -83,6 +78,11 @@ def ours(train, test, job, seed, *, stepwise, keep=None, adapter=None, camera=Fa
     return result
 
 
+def halved(train, test, job, seed):
+    """At half the size, where a model errs more, and so should be less sure."""
+    return ours(train, test, job._replace(size=job.size // 2), seed, stepwise=False)
+
+
 def rare(train, test, job, seed):
     """Every other class has two pictures."""
     few = train.classes[seed % 2 :: 2]
@@ -100,38 +100,12 @@ METHODS = {
     "keep": partial(ours, stepwise=True, keep=True),
     "at-once": partial(ours, stepwise=False),
     "camera": partial(ours, stepwise=False, adapter="head", camera=True),
+    "halved": halved,
     "rare": rare,
     "logistic": rivals.logistic,
     "ranpac": rivals.ranpac,
     "retrained": rivals.retrained,
 }
-
-
-def remember_frozen_outputs():
-    """Runs of one job pass the same images through the same frozen networks. Once will do."""
-    known = {}
-
-    def by_row(compute, key, pixels):
-        names = [(*key, hashlib.sha256(row.contiguous().numpy()).digest()) for row in pixels]
-        if missing := [row for row, name in enumerate(names) if name not in known]:
-            outputs = zip(*compute(missing), strict=True)
-            known.update(zip((names[row] for row in missing), outputs, strict=True))
-        return [torch.stack(each) for each in zip(*map(known.get, names), strict=True)]
-
-    shared, final, maps = Pretrained.shared, Network.features, Companion.forward
-
-    def remembered_shared(self, pixels):
-        if torch.is_grad_enabled() or torch.is_autocast_enabled(self.device.type):
-            return shared(self, pixels)  # for training
-        return by_row(lambda rows: [shared(self, pixels[rows])], ["shared", self.name], pixels)[0]
-
-    def remembered_final(self, hidden, pixels):
-        key = ["final", self.backbone.name, self.key]
-        return by_row(lambda rows: [final(self, hidden[rows], pixels[rows])], key, pixels)[0]
-
-    Pretrained.shared, Network.features = remembered_shared, remembered_final
-    Companion.forward = lambda self, x: by_row(lambda rows: maps(self, x[rows]), ["maps"], x)
-    return known
 
 
 def main():
@@ -149,9 +123,8 @@ def main():
         train, test = split(name, options.validation)
         for method in options.methods:
             for seed in (seed for seed in options.seeds if (name, method, seed) not in done):
-                start, run = time.process_time(), {"job": name, "method": method, "seed": seed}
-                run |= METHODS[method](train, test, JOBS[name], seed)
-                line = json.dumps(run | {"cpu seconds": round(time.process_time() - start)})
+                run = {"job": name, "method": method, "seed": seed}
+                line = json.dumps(run | METHODS[method](train, test, JOBS[name], seed))
                 print(line, flush=True)
                 if options.out:
                     with options.out.open("a") as file:
