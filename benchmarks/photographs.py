@@ -7,6 +7,7 @@ import argparse
 import json
 import random
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -58,14 +59,17 @@ def ours(train, test, job, seed, *, stepwise, keep=None, adapter=None, camera=Fa
     lessons = [train.of_classes([name]) for name in classes] if stepwise else [train]
     with tempfile.TemporaryDirectory() as folder:
         model, trials = Model(folder, image_size=job.size, **model), []
+        start = time.process_time()
         for lesson in lessons:
             update = model.learn(*lesson, keep=keep and job.keep, adapter=adapter, seed=seed)
             trials += [event.reason for event in update.events if "adapter took" in event.reason]
+        taken = time.process_time() - start
         predictions = model.predict(test.images, top=1)
         right = np.array([p.label for p in predictions]) == test.labels
         sure = right[np.array([p.score for p in predictions]) > 0.9]
         result = {
             "accuracy": right.mean(),
+            "cpu seconds": round(taken),
             "held out": [update.holdout_accuracy, update.holdout_interval, update.holdout_images],
             "right of those above 0.9": [int(sure.sum()), len(sure)],
             "unknown": np.mean([p.unknown for p in predictions]),
@@ -115,16 +119,18 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--validation", action="store_true", help="leave the test split alone")
     parser.add_argument("--out", type=Path, help="a file to add the lines to, and to resume from")
+    parser.add_argument("--timed", action="store_true", help="share no work between the runs")
     options = parser.parse_args()
     lines = options.out.read_text().splitlines() if options.out and options.out.exists() else []
     done = {(run["job"], run["method"], run["seed"]) for run in map(json.loads, lines)}
-    known = remember_frozen_outputs()
+    known = {} if options.timed else remember_frozen_outputs()
     for name in options.jobs:
         train, test = split(name, options.validation)
         for method in options.methods:
             for seed in (seed for seed in options.seeds if (name, method, seed) not in done):
                 run = {"job": name, "method": method, "seed": seed}
-                line = json.dumps(run | METHODS[method](train, test, JOBS[name], seed))
+                run |= METHODS[method](train, test, JOBS[name], seed)
+                line = json.dumps({k: run[k] for k in run if options.timed or k != "cpu seconds"})
                 print(line, flush=True)
                 if options.out:
                     with options.out.open("a") as file:

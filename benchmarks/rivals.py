@@ -1,6 +1,7 @@
 """What someone would do without budwood. Each is given all the pictures at once."""
 
 import math
+import time
 from functools import cache
 
 import numpy as np
@@ -62,7 +63,7 @@ def ranpac(train, test, job, seed):
 def retrained(train, test, job, seed):
     """All of an ImageNet ResNet-18, by one cycle of AdamW on randomly zoomed and shifted images."""
     torch.manual_seed(seed)
-    classes, device = train.classes, choose_device(None)
+    classes, device, start = train.classes, choose_device(None), time.process_time()
     network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
     network.to(device, memory_format=torch.channels_last)
     mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -82,9 +83,11 @@ def retrained(train, test, job, seed):
             F.cross_entropy(logits.float(), targets[rows], label_smoothing=0.1).backward()
             optimiser.step()
             schedule.step()
+    taken = time.process_time() - start
     with torch.no_grad():
         predicted = torch.cat([network.eval()(few) for few in prepared(test).split(BATCH)])
-    return {"accuracy": np.mean(np.array(classes)[predicted.argmax(dim=1).cpu()] == test.labels)}
+    right = np.array(classes)[predicted.argmax(dim=1).cpu()] == test.labels
+    return {"accuracy": right.mean(), "cpu seconds": round(taken)}
 
 
 def _cropped(images):

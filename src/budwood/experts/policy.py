@@ -12,9 +12,9 @@ VALIDATED = 1024  # images of an expert
 AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
 # The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.
 PRIOR, LEAST_RIDGE = 0.15, 1e-3
-# The share of the noise in a mean of few images that is made up for. The whole of it would give
-# rare classes more of the others' images than of their own.
-RARE_CLASS_ALLOWANCE = 0.75
+# The share of the noise in a mean of few images that is made up for. The whole of it would cost the
+# common classes more than it gives the rare ones.
+RARE_CLASS_ALLOWANCE = 0.85
 
 # The paired test, for growth and adapters alike
 SIGNIFICANT = 1.28  # standard errors

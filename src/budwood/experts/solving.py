@@ -105,16 +105,21 @@ def view_head(
     discriminant = Discriminant(sums)
     outputs, distances, left = discriminant.held_out(rows, view, targets, groups)
     between = -2 * discriminant.bias().mean()
-    noise = (distances / (1 + 1 / left))[queries].mean() if queries.any() else torch.zeros(())
-    unit = (noise + 0.01 * between if queries.any() else between).clamp(min=1e-12)
+    noises = distances / (1 + 1 / left)
+    usual = noises[queries].mean() if queries.any() else torch.zeros(())
+    unit = (usual + 0.01 * between if queries.any() else between).clamp(min=1e-12)
 
-    # The noise in a mean of n images puts it further from every image, by `noise` / n.
-    allowance = policy.RARE_CLASS_ALLOWANCE * noise / 2
-    outputs += allowance / discriminant.counts
-    outputs[:, torch.arange(len(rows)), targets] += allowance * (
-        1 / left - 1 / discriminant.counts[targets]
+    # The noise in a mean of n images puts it further from every image, by their mean noise / n.
+    judged, counts = queries[0], discriminant.counts
+    typical = noises[0, judged].mean() if judged.any() else usual
+    excess = torch.zeros(len(counts)).index_add_(0, targets[judged], noises[0, judged] - typical)
+    share = policy.RARE_CLASS_ALLOWANCE / 2
+    allowance = share * (typical + excess / counts) / counts
+    # A held-out image has no say in its own class's allowance.
+    outputs += allowance.expand(len(rows), -1).scatter(
+        1, targets[:, None], share * typical / left[:, None]
     )
-    bias = discriminant.bias() + allowance / discriminant.counts
+    bias = discriminant.bias() + allowance
     return ViewHead(discriminant.centre, discriminant.weights() / unit, bias / unit, outputs / unit)
 
 
