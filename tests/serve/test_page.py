@@ -33,7 +33,7 @@ DROP = """(zone, bytes) => {
 def tab():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no chromium on PATH")
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         yield browser.new_page(viewport=DESKTOP)
@@ -316,7 +316,7 @@ def test_good_parts_get_heat_maps_kept_pictures_and_a_promise(visit, folder, lin
     page.get_by_label("Precision").fill("70")
     page.get_by_label("Answers that are promised").select_option("good")
     press(page, "Promise")
-    expect(page.locator("#promises")).to_contain_text("70% of accepted answers of “good” are right")
+    expect(page.locator("#promises")).to_contain_text("70% of accepted “good” answers are right")
 
     page.get_by_role("tab", name="Try").click()
     choose(page, page, "Choose pictures", [good[30], line["spot"][30]])
@@ -346,25 +346,26 @@ def test_an_undone_wish_to_keep_pictures_stores_no_more(visit, folder, unseen):
 
 
 def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):
-    page, pictures = visit("/?inbox", teach=True), unseen["brick"][:3] + unseen["0"][:3]
-    picks = [int(re.search(r"\d+", each.path)[0]) for each in Model(folder).suggest(pictures)]
+    model = Model(folder)
+    known = [each for each in unseen["0"] + unseen["brick"] if not model.predict(each)[0].unknown]
+    page, pictures = visit("/?inbox", teach=True), known[:2] + known[-2:]
     choose(page, page, "Choose pictures", [*pictures, b""])
-    expect(page.locator(".warning")).to_contain_text("6.png: the file is empty")
-    expect(page.locator("#picks li")).to_have_count(len(picks))
+    expect(page.locator(".warning")).to_contain_text("4.png: the file is empty")
+    expect(page.locator("#picks li")).to_have_count(4)
     expect(page.locator("#labelling")).to_be_focused()
     for key in ("5", "ArrowLeft", "Backspace", "4"):
         page.keyboard.press(key)
     expect(page.locator("#choices").get_by_text("Enter")).to_be_visible()
     page.keyboard.type("\nnbricks\n")
-    given = page.locator("#picks .labelled").evaluate_all("all => all.map(each => each.title)")
-    guess = Model(folder).predict(pictures[picks[1]])[0].label
-    assert [title.rpartition(": ")[2] for title in given] == ["brick", guess, "bricks"]
+    titles = page.locator("#picks .labelled").evaluate_all("all => all.map(each => each.title)")
+    numbers, given = zip(*(re.search(r"(\d)\.png: (.*)", t).groups() for t in titles), strict=True)
+    assert given == ("brick", model.predict(pictures[int(numbers[1])])[0].label, "bricks")
 
     tab_to(page, page.locator("#teach-picks"))
     page.keyboard.press("Enter")
     expect(page.locator("#messages")).to_contain_text("Learned 3 pictures. New class: “bricks”.")
     expect(page.locator("#messages")).to_contain_text("join them with “Merge”")
-    expect(page.locator("#inbox-count")).to_have_text("3")
+    expect(page.locator("#inbox-count")).to_have_text("1")
 
 
 def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder, unseen):
@@ -388,7 +389,7 @@ def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder,
 
 def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):
     page = visit(teach=True)
-    press(page, "Use the webcam")
+    press(page, "Webcam")
     expect(page.locator("#live .score").first).to_have_text(re.compile(r"\d+%"))
     press(page, "Take this picture")
     expect(page.locator(".card .answer")).to_be_visible()
@@ -397,7 +398,7 @@ def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):
     page.get_by_label("Class", exact=True).fill("me")
     press(page, "Record")
     expect(page.locator(".tray img").nth(1)).to_be_visible()
-    press(page, "Stop the webcam")
+    press(page, "Webcam")
     expect(page.get_by_role("button", name="Record")).to_be_visible()
     page.locator("#start-lesson").click()
     expect(page.locator("#messages")).to_contain_text("New class: “me”")

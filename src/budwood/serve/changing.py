@@ -46,9 +46,12 @@ class Calibrating(LabelledImages):
         gt=0, lt=1, description="The share of accepted answers to be right.", examples=[0.95]
     )
     confidence: float = Field(
-        DEFAULT_CONFIDENCE, gt=0, lt=1, description=f"That it holds. Default: {DEFAULT_CONFIDENCE}."
+        DEFAULT_CONFIDENCE,
+        gt=0,
+        lt=1,
+        description=f"How sure the promise is to hold. Default: {DEFAULT_CONFIDENCE}.",
     )
-    only: Name | None = Field(None, description="The class whose answers it is of. Default: all.")
+    only: Name | None = Field(None, description="One class to make the promise of. Default: all.")
 
 
 class Renaming(BaseModel, extra="forbid"):
@@ -104,24 +107,27 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
 
     @starts("withdraw")
     def withdraw(form: Annotated[Images, Form(media_type=MULTIPART)], key: Key = None) -> Job:
-        """Start to forget these images, as `budwood forget --images` does."""
+        """Start to forget these images, as `forget --images` does. It ends with `withdrawal`."""
         work = partial(model.forget, images=form.source(), task=form.task)
         return jobs.start("withdraw", work, key)
 
     @starts("suggest")
     def suggest(form: Annotated[Candidates, Form(media_type=MULTIPART)], key: Key = None) -> Job:
-        """Start to pick the images that are most worth a label. None of them is stored."""
+        """Start to pick those most worth a label. It stores none, and ends with `suggestions`."""
         work = partial(model.suggest, form.source(), count=form.count, task=form.task)
         return jobs.start("suggest", work, key)
 
     @starts("audit")
     def audit(form: Annotated[LabelledImages, Form(media_type=MULTIPART)], key: Key = None) -> Job:
-        """Start to look for wrong labels and near-duplicates. None of the images is stored."""
+        """Start to find wrong labels and duplicates. It stores none, and ends with `suspects`."""
         return jobs.start("audit", partial(model.audit, form.source(), task=form.task), key)
 
     @starts("calibrate")
     def calibrate(form: Annotated[Calibrating, Form(media_type=MULTIPART)], key: Key = None) -> Job:
-        """Start to set the thresholds of `accepted`, from images that the model has not learned."""
+        """Start to set the thresholds of `accepted`. It ends with `calibration`.
+
+        Give it images that the model has not learned. It stores none.
+        """
         terms = form.model_dump(include={"precision", "confidence", "task"})
         work = partial(model.calibrate, form.source(), label=form.only, **terms)
         return jobs.start("calibrate", work, key)

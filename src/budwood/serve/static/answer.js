@@ -20,7 +20,7 @@ export async function ask(file, { why = false, top = 3 } = {}) {
   }
 }
 
-export function answerView({ error, label, task, unknown, top, accepted, stale, anomaly, unknown_level, notes }) {
+export function answerView({ error, label, task, unknown, top, accepted, stale, anomaly, notes }, name) {
   if (error) return make("p", { className: "error" }, error);
   const candidates = top.map(({ label, score }) =>
     make(
@@ -33,9 +33,8 @@ export function answerView({ error, label, task, unknown, top, accepted, stale, 
   );
   const fact = (title, ...words) => make("span", { title }, ...words);
   const facts = [
+    name && fact("The file", named(name)),
     server.model.experts.length > 1 && fact("The expert that answered", "from ", named(task)),
-    unknown_level != null &&
-      fact("The share of taught pictures that look more familiar", `unfamiliar ${percent(unknown_level)}`),
     anomaly != null && fact("How unlike the good parts it is. Above 1 is an alarm", `anomaly ${anomaly.toFixed(2)}`),
   ];
   const verdict = accepted ? "Accepted" : "Check by hand";

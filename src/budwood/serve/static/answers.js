@@ -65,7 +65,7 @@ class Card {
     const { heatmap, shows, nearest } = answer;
     const title = `Heat map of what ${shows === "anomaly" ? "is unlike the good parts" : "spoke for the label"}`;
     fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: title, title }));
-    fill(this.#body, answerView(answer), nearest?.length && nearestView(nearest));
+    fill(this.#body, answerView(answer, this.file.name), nearest?.length && nearestView(nearest));
     if (this.#taught) fill(this.#remark, ...this.#disagreement(answer));
   }
 

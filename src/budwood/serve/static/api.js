@@ -40,9 +40,15 @@ async function send(path, options) {
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const answer = await (isJson ? response.json() : response.blob()).catch(offline);
   if (response.ok) return answer;
-  const { error = `The server answered with status ${response.status}.`, path: file, unreadable } = answer;
+  const { error = inPlainWords(response.status), path: file, unreadable } = answer;
   throw refusal(file ? `${file}: ${error}` : error, { status: response.status, unreadable });
 }
+
+// The server's own refusals come with their cause.
+const inPlainWords = (status) =>
+  status === 413
+    ? "A proxy in front of the server allows no upload so large. Send fewer pictures at once, or raise its limit."
+    : `The server answered with status ${status}.`;
 
 export async function persistently(request, onWait = () => {}) {
   for (;;) {

@@ -49,7 +49,7 @@ async function toggle() {
     stop();
     warn(`The webcam did not start: ${error.message}`);
   }
-  $("#camera-switch").textContent = video.srcObject ? "Stop the webcam" : "Use the webcam";
+  $("#camera-switch").ariaPressed = String(Boolean(video.srcObject));
   $("#camera").hidden = !video.srcObject;
 }
 

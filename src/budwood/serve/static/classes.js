@@ -46,10 +46,10 @@ function expertView({ name: task, classes, images, normal, kept }) {
 }
 
 function promiseView({ label, precision, confidence, stale }) {
-  const answers = label ? `accepted answers of ${quoted(label)}` : "accepted answers";
+  const answers = label ? `accepted ${quoted(label)} answers` : "accepted answers";
   const promise = `${+(100 * precision).toFixed(1)}% of ${answers} are right, with ${percent(confidence)} confidence.`;
   const lapse = stale && make("strong", { className: "error" }, " The model has changed since: promise it again.");
-  return make("li", { className: "muted" }, `Promised: ${promise}`, lapse);
+  return make("li", { className: "muted" }, `Promised: at least ${promise}`, lapse);
 }
 
 const revisionView = ({ revision, summary }) =>

@@ -57,6 +57,8 @@ async function suggest(pictures, count) {
   return ranked.sort((a, b) => a.rank - b.rank).slice(0, count);
 }
 
+// The model has no guess worth agreeing with at a picture that it does not know.
+const guessAt = ({ answer }) => (answer?.unknown ? null : answer?.label);
 const groupOf = (pick) => picks.filter((each) => each !== pick && pick.group && each.group === pick.group && !each.label);
 
 function give(label) {
@@ -102,7 +104,7 @@ function tile(pick, position) {
 }
 
 function drawPick(pick) {
-  const { top = [], label: guess } = pick.answer ?? {};
+  const { top = [] } = pick.answer ?? {};
   fill(
     $("#pick-facts"),
     make("h3", {}, `${place + 1} of ${picks.length} · `, named(pick.file.name)),
@@ -115,7 +117,7 @@ function drawPick(pick) {
   choices = every.length <= KEYS ? every : [...new Set(likeliest.filter(Boolean))].slice(0, KEYS);
   const choice = (name, position) => {
     const score = top.find(({ label }) => label === name)?.score;
-    const hint = name === guess && make("kbd", {}, "Enter");
+    const hint = name === guessAt(pick) && make("kbd", {}, "Enter");
     const share = score != null && make("span", { className: "score" }, percent(score));
     const properties = { onclick: () => give(name), ariaPressed: String(name === pick.label) };
     return make("button", properties, make("kbd", {}, String(position + 1)), named(name), hint, share);
@@ -125,7 +127,7 @@ function drawPick(pick) {
   if (hadFocus) panel.focus();
   const alike = groupOf(pick).length;
   $("#whole-group").hidden = !alike;
-  $("#whole-group span").textContent = `Give the same label to the ${counted(alike, "other")} like it`;
+  $("#whole-group span").textContent = `Label the ${counted(alike, "other")} like it too`;
 }
 
 panel.onkeydown = (event) => {
@@ -133,11 +135,12 @@ panel.onkeydown = (event) => {
   if (key === "Escape") panel.focus();
   if (target.matches("#other input") || ctrlKey || metaKey || altKey || (key === "Enter" && target !== panel)) return;
   const pick = picks[place];
-  const label = key === "Enter" ? pick.answer?.label : choices[key - 1];
+  const label = key === "Enter" ? guessAt(pick) : choices[key - 1];
   const step = !target.closest("#picks") && { ArrowLeft: -1, ArrowRight: 1 }[key];
   if (label) give(label);
   else if (step) moveTo(place + step);
   else if (key.toLowerCase() === "n") $("#other input").focus();
+  else if (key.toLowerCase() === "g") $("#whole-group:not([hidden]) input")?.click();
   else if (key === "Backspace") unlabel(pick);
   else return;
   event.preventDefault();

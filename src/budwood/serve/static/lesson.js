@@ -157,7 +157,7 @@ const calibrate = (pictures) =>
     const job = await performOn(pictures, "calibrate", { ...labelsOf(pictures), ...terms });
     const { coverage, label, notes } = job.calibration;
     const share = coverage ? `About ${percent(coverage)} of the` : "No";
-    const news = `${share} answers ${label ? `of ${quoted(label)} ` : ""}will be accepted.`;
+    const news = `${share} ${label ? `${quoted(label)} answers` : "answers"} will be accepted.`;
     announce([news, ...notes].join(" "), job);
   });
 
@@ -185,7 +185,7 @@ onModelChange(({ classes, keep = 0 }) => {
   if ($("#keep").defaultValue !== String(keep)) $("#keep").value = $("#keep").defaultValue = keep;
   $("#keeping").textContent = keep ? `· keeps up to ${counted(keep, "picture")} of each class` : "";
   const promised = $("#promised").value;
-  const choice = (name) => new Option(`of answers of ${quoted(name)}`, name, false, name === promised);
+  const choice = (name) => new Option(`of ${quoted(name)} answers`, name, false, name === promised);
   fill($("#promised"), new Option("of all answers", ""), ...classes.map(choice));
   if (!trays.length && !classes.length) addTray();
   if (trays.length < (classes.length ? 1 : 2)) addTray();

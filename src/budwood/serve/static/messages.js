@@ -1,4 +1,4 @@
-// What the page tells the user. News gives way to later news; a warning outlasts it.
+// What the page tells the user. News gives way to later news or another tab; a warning outlasts it.
 
 import { $, button, make } from "./dom.js";
 
@@ -22,8 +22,10 @@ const ADVICE = /(?<!\w)'[^']*'|“[^”]*”|`[^`]+`|(?<!\S)--[a-z-]+|Calibrate 
 export const inPageWords = (text) =>
   text.replace(ADVICE, (words) => CONTROLS[words] ?? (words.startsWith("--") ? `the command's ${words}` : words));
 
+export const clearNews = () => $("#messages .news")?.remove();
+
 export function tell(text, ...actions) {
-  $("#messages .news")?.remove();
+  clearNews();
   show("news", text, actions);
 }
 

@@ -35,7 +35,7 @@ export class Tray {
         "div",
         { className: "row" },
         this.#facts,
-        make("label", { className: "check last", title }, this.good, "Good parts"),
+        make("label", { className: "check", title }, this.good, "Good parts"),
         button("Remove", () => lesson.remove(this), "quiet"),
       ),
     );
@@ -76,9 +76,12 @@ export class Tray {
     fill(this.#thumbnails, rest, ...shown.map((picture) => this.#tile(picture)));
     fill(this.#marked, ...this.pictures.filter((each) => !isPlain(each)).map((each) => this.#mark(each)));
     const count = this.pictures.length;
+    const holders = expertsWith(this.name);
+    const isGood = holders.some(({ normal }) => normal === this.name);
+    this.good.parentElement.hidden = isGood;
     this.#facts.textContent = [
       count ? counted(count, "picture") : "Drop pictures or a folder here",
-      this.name && (expertsWith(this.name).length ? "adds to an old class" : "a new class"),
+      this.name && (holders.length ? `adds to ${isGood ? "the good parts" : "an old class"}` : "a new class"),
     ]
       .filter(Boolean)
       .join(" · ");

@@ -1,6 +1,7 @@
 // The three tabs. The address names the one that is open, so a reload comes back to it.
 
 import { $ } from "./dom.js";
+import { clearNews } from "./messages.js";
 
 const tabs = [...$("#tabs").children];
 const viewOf = (tab) => tab.getAttribute("aria-controls");
@@ -9,6 +10,7 @@ export const VIEWS = tabs.map(viewOf);
 export const openView = () => VIEWS.find((view) => !$(`#${view}`).hidden);
 
 export function showView(view) {
+  clearNews();
   for (const tab of tabs) {
     const isOpen = viewOf(tab) === view;
     Object.assign(tab, { ariaSelected: String(isOpen), tabIndex: isOpen ? 0 : -1 });
