@@ -218,6 +218,15 @@ def test_a_lesson_outlasts_a_lost_network_and_is_sent_once(visit, folder, unseen
     assert (sent, Model(folder).info().revision) == ([202], 3)
 
 
+def test_a_lesson_that_a_proxy_refuses_says_why_and_stays_in_its_tray(visit, unseen):
+    page = visit(teach=True)
+    page.route("**/teach?*", lambda route: route.fulfill(status=413, body="<h1>Too large</h1>"))
+    fill_tray(page, "gravel", unseen["gravel"][:2])
+    press(page, "Teach 2 pictures")
+    expect(page.locator(".warning")).to_contain_text("A proxy in front of the server allows no")
+    expect(page.locator("#start-lesson")).to_have_text("Teach 2 pictures")
+
+
 def test_an_experts_name_is_for_one_lesson_and_a_class_needs_a_name(visit, folder, unseen):
     page = visit(teach=True)
     fill_tray(page, "   ", unseen["gravel"][:3])
