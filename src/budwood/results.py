@@ -117,8 +117,9 @@ class Evaluation:
     balanced_accuracy: float | None = None  # the mean of the classes' accuracies
     precision: float | None = None  # the mean of their precisions
     curve: list[Cut] = field(default_factory=list)  # by rising coverage
-    accepted: float | None = None  # the share of `images`; None until calibrated
+    accepted: float | None = None  # the share of all images, unlearned too; None until calibrated
     accepted_precision: float | None = None  # the share of those that are right
+    unlearned_unknown: float | None = None  # None without a normal class or a promise
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,19 @@ def test_later_revisions_are_answered_with_no_more_tracing(root, prepared, predi
     assert predict(prepared) == before
 
 
+def test_a_promise_and_a_normal_class_reach_the_answers(root, prepared, predict):
+    model = Model(prepared, device="cpu")
+    model.calibrate(*digits("012", 15, 30), precision=0.7, task="low")
+    model.learn(*digits("0", 1, 60), task="low")
+    for normal in (None, "7"):
+        model.learn(*digits("7", 15), task="high", normal=normal)
+        records, expected = predict(prepared), model.predict(root / "pictures")
+        for field in ("accepted", "stale", "anomaly"):
+            wanted = [getattr(each, field) for each in expected]
+            assert [each[field] for each in records] == pytest.approx(wanted, abs=1e-3)
+            assert any(wanted) == (field != "anomaly" or bool(normal))
+
+
 def test_fast_computes_in_integers_and_stays_close(root):
     model = Model(root / "model", device="cpu")
     exact, fast = (

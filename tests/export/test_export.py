@@ -191,6 +191,7 @@ def test_an_export_gives_the_anomaly_and_says_what_is_accepted(tmp_path):
     model.learn(*joined(parts(20), parts(4, 20, "spot")), task="parts", normal="good")
     model.calibrate(*digits("012", 20, skip=20), precision=0.7, task="task-0")
     model.calibrate(*parts(30, 30), precision=0.8, task="parts", label="good")
+    model.learn(*digits("0", 1, skip=60), task="task-0")
     model.export(tmp_path / "export")
     probes = PROBES + parts(10, 100)[0] + parts(2, 100, "spot")[0] + parts(2, 100, "hole")[0]
     files = [tmp_path / f"{number}.png" for number in range(len(probes))]
@@ -200,6 +201,7 @@ def test_an_export_gives_the_anomaly_and_says_what_is_accepted(tmp_path):
     lines = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
     expected = model.predict(files)
     assert len({(p.task, p.accepted) for p in expected}) == 4
+    assert {(p.task, p.stale) for p in expected} == {("task-0", True), ("parts", False)}
     for answer, prediction in zip(map(json.loads, lines), expected, strict=True):
         for field in ("label", "task", "unknown", "accepted", "stale", "score", "anomaly"):
             assert answer.get(field) == pytest.approx(getattr(prediction, field), abs=1e-3)

@@ -51,9 +51,16 @@ def test_good_parts_alone_find_defects(taught):
     assert anomalies(taught, SPOTS).mean() > 1 > anomalies(taught, GOOD).mean()
 
 
+def test_a_camera_can_teach_the_good_parts(new_model):
+    with new_model() as model:
+        model.observe(*parts(10), normal="good", keep=2)
+    (expert,) = model.info().experts
+    assert (expert.normal, expert.kept) == ("good", 2)
+
+
 def test_a_named_defect_becomes_a_class_and_a_new_kind_is_still_flagged(model):
     model.learn(*parts(5, 50, "spot"))
-    assert np.mean([p.label == "spot" for p in model.predict(SPOTS)]) >= 0.8
+    assert np.mean([p.label == "spot" and not p.unknown for p in model.predict(SPOTS)]) >= 0.8
     assert np.mean([p.label == "good" and not p.unknown for p in model.predict(GOOD)]) >= 0.8
     assert unknown(model, HOLES) >= 0.8
 
@@ -117,7 +124,7 @@ def test_a_normal_class_that_cannot_be_had_is_refused(new_model):
     assert snapshot(model.path) == before
     assert model.learn(*parts(10), normal="good").saved
     with pytest.raises(BackboneError, match="needs a pretrained backbone"):
-        new_model("patches", 12).learn(*parts(10), normal="good")
+        new_model("patches", 12).learn(*parts(2), normal="good")
 
 
 @pytest.mark.parametrize("family", ["swin", "resnet"])

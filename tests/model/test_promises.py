@@ -62,9 +62,28 @@ def test_good_parts_are_accepted_by_their_anomaly(new_model):
     model = new_model()
     model.learn(*parts(30), normal="good")
     data = joined(parts(60, 30), parts(20, 90, "hole"))
-    assert model.calibrate(*data, precision=0.9, label="good").measure == "anomaly"
+    for label in (None, "good"):
+        assert model.calibrate(*data, precision=0.9, label=label).measure == "anomaly"
     assert not any(p.accepted for p in model.predict(parts(10, 150, "hole")[0]))
     assert np.mean([p.accepted for p in model.predict(parts(20, 150)[0])]) > 0.7
+
+
+def test_a_promise_goes_stale_when_another_task_takes_its_name(model):
+    model.learn(*digits("67", 5), task="more")
+    model.calibrate(*HELD, precision=0.8, label="0")
+    model.rename("6", "0", merge=True)
+    assert model.info().promises[0].stale
+
+
+def test_an_accepted_image_of_a_class_never_learned_is_a_mistake(model):
+    model.calibrate(*HELD, precision=0.8)
+    images, labels = joined(LATER, digits("9", 30))
+    predictions, evaluation = model.predict(images), model.evaluate(images, labels)
+    right = [p.label == label for p, label in zip(predictions, labels, strict=True) if p.accepted]
+    assert any(p.accepted for p in predictions[-30:])
+    assert evaluation.accepted == pytest.approx(len(right) / len(images))
+    assert evaluation.accepted_precision == pytest.approx(np.mean(right))
+    assert evaluation.unlearned_unknown == np.mean([p.unknown for p in predictions[-30:]])
 
 
 def test_what_cannot_support_a_promise_accepts_nothing(model):

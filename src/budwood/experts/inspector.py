@@ -18,8 +18,9 @@ from budwood.experts.unknown import conformal_levels
 from budwood.experts.views import FINAL
 
 SPOT_SHARE = 0.01  # of an image's patches: the strangest, which it is judged by
-SUSPECT = 1.28  # deviations of strangeness, past which a part grows less likely to be good
-SUSPICION = 3  # logits, for each deviation more
+SUSPECT = 0.75  # deviations of strangeness: below, a part is likelier to be good; above, less so
+SUSPICION = 2  # logits, for each deviation
+MOST_TRUST = 2  # deviations, so that whole images can still tell what patches miss, such as colour
 IMAGES_AT_ONCE = 8
 
 
@@ -61,12 +62,14 @@ class Inspector:
 
         spots = self.head.logits({FINAL: spot_features(patches, distances)})
         is_normal = torch.arange(probabilities.shape[1]) == self.normal
-        suspicion = SUSPICION * (standard - SUSPECT).clamp(min=0)[:, None] * is_normal
+        suspicion = SUSPICION * (standard - SUSPECT).clamp(min=-MOST_TRUST)[:, None] * is_normal
         logits = ((probabilities + 1e-12).log() + spots) / 2 - suspicion * bool(len(self.knots))
 
-        # A defect that has a name is unknown only for what no taught defect explains.
+        # Defects vary more than good parts do. So a spot is measured from the taught defects, and
+        # is forgiven as much again as it lies nearer to them than to the good patches.
         if len(self.defects):
-            unexplained = strangest(torch.minimum(distances, distances_to(self.defects, patches)))
+            own = spot(patches, distances, spot_size(distances.shape[1]))
+            unexplained = 2 * distances_to(self.defects, own).mean(dim=1) - strangeness
             is_defect = logits.argmax(dim=1) != self.normal
             standard = torch.where(is_defect, (unexplained - usual) / deviation, standard)
         levels = conformal_levels(standard, self.knots)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from budwood.errors import BudwoodError, DataError, ModelError
 from budwood.experts.acceptance import is_familiar
 from budwood.model import risk
-from budwood.model.prediction import Predictor
+from budwood.model.prediction import Predictor, asked_experts
 from budwood.model.reading import Reading, once_each
 from budwood.model.repository import Repository
 from budwood.results import Calibration, Measure, Prediction
@@ -87,9 +87,13 @@ def calibrate(
 
 def _measure(manifest: Manifest, task: str | None, label: str | None) -> Measure:
     """A part is passed as good for looking ordinary, which tells even where no defect is known."""
-    experts = (expert for expert in manifest.contents.experts if task in (None, expert.name))
-    holders = [expert for expert in experts if label in expert.classes]
-    return "anomaly" if holders and all(each.normal == label for each in holders) else "score"
+    are_normal = (
+        name == expert.normal
+        for expert in asked_experts(manifest, task)
+        for name in expert.classes
+        if label in (None, name)
+    )
+    return "anomaly" if all(are_normal) else "score"
 
 
 def _data_notes(

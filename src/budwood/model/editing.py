@@ -32,8 +32,8 @@ def rename(repository: Repository, old: str, new: str, task: str | None, merge: 
             raise ModelError(
                 f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
             )
-        if not merge:
-            _rename_promises(transaction, old, new)
+        if new not in holder.classes:
+            _rename_promises(transaction, old, new, holder.name)
         transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
         return transaction.saved.revision
 
@@ -50,16 +50,15 @@ def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
         method.rename(staying, new, holder.name)
 
 
-def _rename_promises(transaction: Transaction, old: str, new: str) -> None:
-    """A promise follows its class, unless it was of several tasks' answers."""
+def _rename_promises(transaction: Transaction, old: str, new: str, holder: str) -> None:
+    """A promise follows its class. If the name is shared with another task, it goes stale."""
     before, after = transaction.basis.contents, transaction.method.contents()
 
     def renamed(promise: PromiseRecord) -> PromiseRecord:
-        is_whole = old not in after.classes(promise.task) and new not in before.classes(
-            promise.task
-        )
-        follows = promise.label == old and is_whole
-        return promise.model_copy(update={"label": new}) if follows else promise
+        if promise.label not in (old, new) or promise.task not in (None, holder):
+            return promise
+        is_shared = old in after.classes(promise.task) or new in before.classes(promise.task)
+        return promise.model_copy(update={"fingerprint": ""} if is_shared else {"label": new})
 
     transaction.amend(promises=list(map(renamed, transaction.basis.promises)))
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Survey
-from budwood.model.prediction import BasePredictor
+from budwood.model.prediction import BasePredictor, asked_experts
 from budwood.progress import Progress, track
 from budwood.report.gallery import Verdict
 from budwood.results import ClassResult, Cut, Evaluation, Mistake, Prediction
@@ -41,15 +41,23 @@ def evaluate(
     judged: dict[bytes, Verdict] = {}
     verdicts: list[tuple[bool, bool]] = []  # of calibrated answers: accepted, and right
     is_stale = False
-    answers = track(predictor.predict(found.read(asked)), "Evaluating", len(asked), progress)
+    # A promise and a normal class are also judged by what they do with classes never learned.
+    experts = asked_experts(manifest, predictor.options.task)
+    is_guarded = manifest.promises or any(expert.normal is not None for expert in experts)
+    shown = found.labels.keys() if is_guarded else asked
+    caught: list[bool] = []
+    answers = track(predictor.predict(found.read(shown)), "Evaluating", len(shown), progress)
     for image, prediction in answers:
         assert isinstance(prediction, Prediction) and image.label is not None
-        confusion[image.label][prediction.label] += 1
-        unknown += prediction.unknown
-        judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if prediction.accepted is not None:
             verdicts.append((prediction.accepted, prediction.label == image.label))
         is_stale |= prediction.stale
+        if image.digest not in asked:
+            caught.append(prediction.unknown)
+            continue
+        confusion[image.label][prediction.label] += 1
+        unknown += prediction.unknown
+        judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if prediction.label != image.label:
             picture = Image.fromarray(np.asarray(image.pixels))
             mistake = Mistake(image.name, image.label, prediction.label, prediction.score, picture)
@@ -80,8 +88,9 @@ def evaluate(
         balanced_accuracy=_mean(result.accuracy for result in per_class.values()),
         precision=_mean(result.precision or 0 for result in per_class.values()),
         curve=_curve([(each.score, each.is_right) for each in judged.values()]),
-        accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(asked) if verdicts else None,
+        accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(shown) if verdicts else None,
         accepted_precision=_mean(is_right for is_accepted, is_right in verdicts if is_accepted),
+        unlearned_unknown=_mean(caught),
     )
     return evaluation, judged
 

@@ -1,7 +1,7 @@
 """Why an image got its answer: a heat map, and the kept pictures that are nearest to it."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -29,6 +29,8 @@ ANOMALY_COLOURS = (0.7, 1.1)  # from none to full
 COLOURS = np.array([[60, 0, 160], [220, 30, 60], [255, 150, 0], [255, 255, 120]])
 OPACITY = 0.6
 
+_kept_points: WeakKeyDictionary[Expert, tuple[list[bytes], Tensor]] = WeakKeyDictionary()
+
 
 def explain(
     predictor: Predictor, images: Iterable[Decoded]
@@ -43,7 +45,6 @@ def explain(
 def _explained(
     predictor: Predictor, experts: dict[str, Expert], images: Iterable[Decoded]
 ) -> Iterator[tuple[Decoded, Explanation | Unreadable]]:
-    album = cache(Album)
     for batch in in_batches(images, predictor.batch_size):
         answers = predictor.answers(image for image in batch if not image.error)
         for image in batch:
@@ -65,7 +66,7 @@ def _explained(
                 "label" if answer.patches is None else "anomaly",
                 heat.numpy(),
                 _overlaid(np.asarray(image.pixels), shown.clamp(0, 1).numpy()),
-                album(expert).nearest(answer.features),
+                _nearest(expert, answer.features),
             )
             yield image, explanation
 
@@ -75,39 +76,32 @@ def strangeness(patches: Tensor, size: int) -> Tensor:
     return (spread(patches, size, SHARP) + glow) / 2
 
 
-class Album:
-    """An expert's kept pictures."""
-
-    def __init__(self, expert: Expert) -> None:
-        self.pictures = kept_pictures(expert)
-        self.views = similarity.content_views(expert.network.views)
-        self.digests: list[bytes] = []
-        self.points: list[Tensor] = []
-        if self.pictures:
-            rows, _ = expert.statistics().rows.split(self.pictures.labels)
-            self.digests, self.points = [*rows.digests], [similarity.points(rows, self.views)]
-            folded = self.pictures.only(self.pictures.labels.keys() - set(rows.digests))
-            for digests, pixels in folded.batches(batch_size_for(expert.backbone)):
-                self.digests += digests
-                self.points.append(similarity.points(expert.network.embed(pixels), self.views))
-
-    def nearest(self, features: Features) -> list[Neighbour]:
-        if not self.digests:
-            return []
-        point = similarity.points(features, self.views)[0]
-        cosines = torch.cat([points @ point for points in self.points])
-        best = cosines.topk(min(NEAREST, len(cosines)))
-        digests = [self.digests[place] for place in best.indices.tolist()]
-        pixels = {d: x.permute(1, 2, 0).numpy() for d, x in self.pictures.read(set(digests))}
-        return [
-            Neighbour(self.pictures.labels[digest], cosine, Image.fromarray(pixels[digest]))
-            for digest, cosine in zip(digests, best.values.tolist(), strict=True)
-        ]
+def _nearest(expert: Expert, features: Features) -> list[Neighbour]:
+    if not (pictures := kept_pictures(expert)):
+        return []
+    views = similarity.content_views(expert.network.views)
+    if expert not in _kept_points:
+        rows, _ = expert.statistics().rows.split(pictures.labels)
+        digests, points = [*rows.digests], [similarity.points(rows, views)]
+        folded = pictures.only(pictures.labels.keys() - set(digests))
+        for some, pixels in folded.batches(batch_size_for(expert.backbone)):
+            digests += some
+            points.append(similarity.points(expert.network.embed(pixels), views))
+        _kept_points[expert] = digests, torch.cat(points)
+    digests, kept = _kept_points[expert]
+    best = (kept @ similarity.points(features, views)[0]).topk(min(NEAREST, len(kept)))
+    digests = [digests[place] for place in best.indices.tolist()]
+    arrays = {d: x.permute(1, 2, 0).numpy() for d, x in pictures.read(set(digests))}
+    return [
+        Neighbour(pictures.labels[digest], cosine, Image.fromarray(arrays[digest]))
+        for digest, cosine in zip(digests, best.values.tolist(), strict=True)
+    ]
 
 
 def _overlaid(pixels: np.ndarray, heat: np.ndarray) -> Image.Image:
-    """Where there is no heat, the picture is left as it is."""
+    """On a grey copy, since a picture's own colours would read as heat."""
+    grey = pixels.mean(axis=2, keepdims=True)
     steps = np.linspace(0, 1, len(COLOURS))
     colour = np.stack([np.interp(heat, steps, channel) for channel in COLOURS.T], axis=2)
     opacity = OPACITY * np.minimum(1, 2 * heat)[..., None]
-    return Image.fromarray((pixels + opacity * (colour - pixels)).round().astype(np.uint8))
+    return Image.fromarray((grey + opacity * (colour - grey)).round().astype(np.uint8))

@@ -212,6 +212,7 @@ class Model:
         task: str | None = None,
         seed: int = 0,
         keep: int | None = None,
+        normal: str | None = None,
         range: Range | None = None,
     ) -> list[Update]:
         """Take the next images of a stream, and return the updates that they set off, often none.
@@ -220,7 +221,9 @@ class Model:
         """
         source = open_labelled(images, labels, purpose="learn")
         with self._observing:
-            stream = Stream(self._repository, _task_name(task), seed)
+            stream = Stream(
+                self._repository, _task_name(task), seed, keep=keep, normal=_class_name(normal)
+            )
             if self._observed and self._observed_as:
                 held = self._observed_as[1]
                 preprocessing = held.fitted(source) if range is None else held.with_range(range)
@@ -246,7 +249,9 @@ class Model:
             if not self._observed or not self._observed_as:
                 return None
             held, preprocessing = self._observed_as
-            stream = Stream(self._repository, held.task, held.seed)
+            stream = Stream(
+                self._repository, held.task, held.seed, keep=held.keep, normal=held.normal
+            )
             try:
                 update = stream.run_once(self._observed, preprocessing)
             except DataError:

@@ -83,6 +83,8 @@ def _describe(evaluation: Evaluation) -> Iterator[str]:
     if unlearned := evaluation.unlearned:
         images = counted(sum(unlearned.values()), "image")
         yield f"Left out {images} of classes never learned: {listed(unlearned, quote='')}"
+        if evaluation.unlearned_unknown is not None:
+            yield f"Of those, marked unknown: {evaluation.unlearned_unknown:.1%}"
     if evaluation.skipped:
         yield f"Skipped {counted(evaluation.skipped, 'file')}."
     yield from noted(evaluation.notes)
