@@ -43,7 +43,7 @@ class Run:
         return {
             "experts": [(e.adapter, e.adapter_bytes) for e in model.info().experts],
             "why": [event.reason for update in updates for event in update.events],
-            "bytes on disk": sum(f.stat().st_size for f in model.path.rglob("*") if f.is_file()),
+            "bytes on disk": sum(f.stat().st_size for f in self.folder.rglob("*") if f.is_file()),
         }
 
 
