@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from pictures import digits, scores, textures
+from pictures import digits, joined, scores, textures
 from safetensors.numpy import load_file
 
 from budwood import BudwoodError, Model, ModelError
@@ -40,6 +40,37 @@ def test_pictures_of_learned_images_can_be_kept_later(new_model):
     assert not model.learn(*digits("01", 5), keep=4).saved
 
 
+def test_a_stream_that_is_run_again_can_keep_them_too(new_model):
+    model = new_model()
+    model.stream(*digits("01", 5))
+    update = model.stream(*digits("01", 5), keep=4)
+    assert (update.images, update.already_learned, update.kept) == (0, 10, 8)
+    assert model.stream(*digits("01", 5), normal="0").saved
+    assert model.info().experts[0].normal == "0"
+
+
+def test_observed_pictures_are_kept(new_model):
+    model = new_model()
+    model.observe(*digits("01", 5), keep=2)
+    assert model.flush().kept == 4
+
+
+def test_a_merged_class_keeps_no_more_than_another(new_model):
+    model = new_model()
+    model.learn(*digits("012", 5), keep=3)
+    model.rename("2", "1", merge=True)
+    assert model.info().experts[0].kept == 6
+
+
+def test_a_damaged_revision_shelters_no_picture(new_model):
+    model = new_model()
+    for name in "0123":
+        model.learn(*digits(name, 2), keep=2)
+    (model.path / "revisions/2.json").write_text("{")
+    model.forget("0")
+    assert pictures_on_disk(model) == 6
+
+
 @pytest.mark.parametrize("drop", ["class", "task", "all"])
 def test_dropped_pictures_leave_every_revision(new_model, drop):
     model = new_model()
@@ -56,7 +87,7 @@ def test_dropped_pictures_leave_every_revision(new_model, drop):
     assert model.learn(*digits("0", 1, skip=9), task="digits").images == 1
 
 
-def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path):
+def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path, caplog):
     model = new_model()
     model.learn(*digits("01", 4), task="digits", keep=2)
     for with_pictures in (False, True):
@@ -66,6 +97,7 @@ def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path):
         assert (b"JFIF" in file.read_bytes()) == with_pictures
         other = new_model()
         other.add(file)
+        assert ("keeps up to 2 of every class" in caplog.text) == with_pictures
         assert other.learn(*digits("2", 4), task="digits").kept == 6 * with_pictures
 
 
@@ -84,6 +116,31 @@ def test_kept_pictures_train_an_adapter_for_classes_that_came_alone(
     assert model.learn(images[:6], ["tails"] * 6).relabelled == 3
     model.learn(*textures(["brick"], 10))
     assert {each.label for each in model.predict(textures(["brick"], 5, skip=10)[0])} == {"brick"}
+
+
+def test_images_from_before_the_adapter_can_be_corrected(new_model, monkeypatch, caplog):
+    monkeypatch.setattr(policy, "FEWEST_TO_TRAIN", 20)
+    monkeypatch.setattr(policy, "ROOM_TO_GAIN", -1)
+    monkeypatch.setattr("budwood.experts.update.is_gain", lambda gains: True)
+    model, (bricks, _) = new_model("resnet"), textures(["brick"], 6)
+    model.learn(*joined(digits("0", 6), (bricks, ["0"] * 6)), task="t")
+    lesson = digits("01", 12, skip=6)
+    assert model.learn(*lesson, task="t", epochs=1).events[0].adapter == "sign-rkr"
+    assert model.learn(bricks, ["brick"] * 6, task="t").relabelled == 6
+    images, labels = joined(digits("01", 4, skip=30), textures(["brick"], 4, skip=6))
+    assert [each.label for each in model.predict(images)] == labels
+    assert not caplog.text
+    model.forget(images=lesson[0][:12])
+    assert "No image of '0' is left that has been run under the adapter" in caplog.text
+
+
+def test_known_images_that_come_again_join_a_trial(new_model, monkeypatch):
+    monkeypatch.setattr(policy, "FEWEST_TO_TRAIN", 20)
+    monkeypatch.setattr(policy, "ROOM_TO_GAIN", -1)
+    model = new_model("resnet")
+    model.learn(*digits("0", 12), task="t")
+    (decision,) = model.learn(*digits("01", 12), task="t", keep=12, epochs=1).events
+    assert "adapter took" in decision.reason
 
 
 def test_bad_requests_are_refused(new_model):
@@ -143,4 +200,5 @@ def test_it_says_when_unknown_is_off(new_model, caplog):
     with caplog.at_level(logging.INFO, "budwood"):
         assert {each.unknown_level for each in model.predict(PROBES)} == {0}
     assert "`unknown` is off" in caplog.text
+    assert "`unknown` is off" in model.evaluate(*digits("01", 2, skip=50)).notes[0]
     assert not model.learn(*digits("01", 10)).notes

@@ -128,6 +128,11 @@ def refitted(
     """Solved again under the same adapter, after classes or images have gone or moved."""
     seen = {digest: label for digest, label in seen.items() if label in statistics.counts}
     staying = {digest.hex() for digest in seen} if expert.pictures else set()
+    if unseen := sorted(statistics.counts.keys() - statistics.final_counts().keys()):
+        logging.getLogger("budwood").warning(
+            f"No image of {listed(unseen)} is left that has been run under the adapter of "
+            f"'{expert.name}', so its answers will suffer until you teach it one, or --refit."
+        )
     solution = solve(statistics, expert.network.views)
     return fit(
         expert.name,

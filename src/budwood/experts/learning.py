@@ -51,6 +51,8 @@ class EnsembleUpdate:
         consulted = [name for name in self.experts if task in (None, name)]
         unseen = self._correct_known_images(dataset, consulted)
         self.outcome.images = len(unseen)
+        if len(unseen) < len(dataset):  # A trial may use the pictures of the known ones.
+            self.keep_pictures(dataset)
         if unseen and task is not None:
             self._update(task, unseen, options, "The task was named.")
         elif unseen:
@@ -200,5 +202,6 @@ class EnsembleUpdate:
 def _refit_advice(name: str, keep: int) -> str:
     return (
         f"A refit would probably help '{name}', which lacks the pictures to try an adapter on. "
-        f"Learn them all again with --refit, or with {'a larger' if keep else 'the option'} --keep."
+        f"Learn them all again with --refit. With {'a larger' if keep else 'the option'} --keep "
+        "too, later lessons will need none."
     )

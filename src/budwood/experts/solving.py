@@ -1,6 +1,6 @@
 """From statistics to a head and a detector, in closed form, and their validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -76,7 +76,7 @@ def solve(
 def _held_out(statistics: Statistics, most: int) -> tuple[Rows, Groups]:
     """Whole groups, each class's first before any class's second, and their places in the rows."""
     rows = statistics.rows
-    statuses, final_counts = rows.statuses.tolist(), _final_counts(statistics)
+    statuses, final_counts = rows.statuses.tolist(), statistics.final_counts()
     ranked = []
     for name, own in groups_by_class(rows, statistics.counts).items():
         unseen = (sum(statuses[place] == Status.UNSEEN for place in group) for group in own)
@@ -89,13 +89,6 @@ def _held_out(statistics: Statistics, most: int) -> tuple[Rows, Groups]:
             groups.append(list(range(len(places), len(places) + len(group))))
             places += group
     return rows[places], groups
-
-
-def _final_counts(statistics: Statistics) -> Mapping[str, int]:
-    counts = statistics.folded[FINAL].counted() if statistics.folded else {}
-    in_rows = statistics.rows.targets(statistics.counts)[statistics.rows.have(FINAL)]
-    pairs = zip(statistics.counts, in_rows.bincount(minlength=len(statistics.counts)), strict=True)
-    return {name: int(count) + counts.get(name, 0) for name, count in pairs}
 
 
 def view_head(

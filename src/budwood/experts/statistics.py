@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
 import torch
@@ -37,6 +38,12 @@ class Statistics:
 
     def folded_counts(self) -> Counter[str]:
         return Counter(self.counts) - Counter(self.rows.labels)
+
+    def final_counts(self) -> Counter[str]:
+        """How many images of each class have final features."""
+        have = self.rows.have(FINAL).tolist()
+        in_rows = Counter(compress(self.rows.labels, have))
+        return in_rows + self.folded[FINAL].counted() if self.folded else in_rows
 
     def is_consistent(self) -> bool:
         """Whether the rows and sums hold the images that are counted, or some of them."""
@@ -74,10 +81,9 @@ class Statistics:
     def relabelled(self, images: Rows, labels: Mapping[bytes, str]) -> Self:
         """With learned images, given under their learned labels, moved to these."""
         stored, _ = self.rows.split(set(images.digests))
-        _, summed = images.split(set(stored.digests))
-        return self.without(images) + type(self).of(
-            Rows.joined([stored, summed]).relabelled(labels)
-        )
+        whole = stored[stored.have(FINAL).nonzero()[:, 0].tolist()]
+        _, afresh = images.split(set(whole.digests))
+        return self.without(images) + type(self).of(Rows.joined([whole, afresh]).relabelled(labels))
 
     def merged(self, old: str, new: str) -> Self:
         """With every image of one class moved to another."""

@@ -46,6 +46,7 @@ def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
         ensemble.experts[holder.name] = fitting.merged(
             ensemble.experts[holder.name], leaving, staying
         )
+    method.keep_pictures(ensemble.keep)
     if staying != new:
         method.rename(staying, new, holder.name)
 

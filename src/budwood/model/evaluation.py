@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from budwood.data import Survey
-from budwood.model.prediction import BasePredictor, asked_experts
+from budwood.model.prediction import BasePredictor, asked_experts, unknown_notes
 from budwood.progress import Progress, track
 from budwood.report.gallery import Verdict
 from budwood.results import ClassResult, Cut, Evaluation, Mistake, Prediction
@@ -29,7 +29,8 @@ def evaluate(
     manifest = predictor.manifest
     learned = set(manifest.contents.classes(predictor.options.task))
     asked = {digest for digest, label in found.labels.items() if label in learned}
-    notes = list(found.notes)
+    task = predictor.options.task
+    notes = [*found.notes, *unknown_notes(manifest, None if task is None else [task])]
     if overlap := len(asked & taught):
         notes.append(
             f"The model was taught {counted(overlap, 'image')} of these, which flatters it."

@@ -93,13 +93,14 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
         _try_out(guest, backbone)
 
     with folder.writing(repository.progress):
-        manifest = guest
+        manifest, kept_before = guest, 0
         if folder.exists():
             host = folder.current()
             _check_fit(host, guest)  # again, as another writer may have come between
             experts = [*host.contents.experts, *guest.contents.experts]
             shared = guest.contents.shared | host.contents.shared
-            keep = host.contents.keep or guest.contents.keep
+            kept_before = host.contents.keep
+            keep = kept_before or guest.contents.keep
             update = {"experts": experts, "shared": shared, "keep": keep}
             contents = host.contents.model_copy(update=update)
             fields: dict[str, object] = {
@@ -113,6 +114,11 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
         # Named as it was found now, which may be another folder than before.
         found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
         folder.commit(manifest.model_copy(update={"backbone": found}))
+    if manifest.contents.keep > kept_before:
+        logging.getLogger("budwood").warning(
+            f"The task came with its pictures, so from now on the model keeps up to "
+            f"{manifest.contents.keep:,} of every class that it learns. --keep 0 drops them."
+        )
     if manifest.preprocessing != guest.preprocessing:
         logging.getLogger("budwood").info(
             "The task and the model were made by releases that read JPEG files, colour profiles "

@@ -105,7 +105,7 @@ class Stream:
         self, transaction: Transaction, source: Source, preprocessing: Preprocessing
     ) -> RowReader:
         """Past the bookmark, if this is the stream that it was left in."""
-        mark = transaction.basis.bookmark
+        mark = None if self._needs_earlier_rows(transaction) else transaction.basis.bookmark
         reader = self._rows(source, preprocessing).skip(mark.rows if mark else 0)
         if mark and reader.bookmark().sha256 != mark.sha256:
             return self._rows(source, preprocessing)
@@ -115,6 +115,15 @@ class Stream:
             reader = self._rows(source, preprocessing).skip(mark.rewind.rows)
         self.outcome.already_learned, self.skipped = reader.rows - reader.bad_rows, reader.bad_rows
         return reader
+
+    def _needs_earlier_rows(self, transaction: Transaction) -> bool:
+        """For their pictures or their patches, which the last run was not asked to keep."""
+        contents = transaction.basis.contents
+        plain = (each for each in contents.experts if each.normal != self.normal)
+        is_newly_normal = any(
+            self.normal in each.classes and self.task in (None, each.name) for each in plain
+        )
+        return is_newly_normal or (self.keep or 0) > contents.keep
 
     def _rows(self, source: Source, preprocessing: Preprocessing) -> RowReader:
         images = track(

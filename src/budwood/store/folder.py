@@ -123,10 +123,12 @@ class Folder:
                 if self.exists() and (revision := self.current().revision) < manifest.revision:
                     self.revisions.mkdir(exist_ok=True)
                     atomic.write(self._past_path(revision), self.manifest.read_bytes())
-                if purge:  # First, so that a command that is stopped can be run again.
-                    self._purge(manifest)
+                # First, so that a command that is stopped can be run again.
+                dropped = self._purge(manifest) if purge else set()
                 atomic.write(self.manifest, manifest.to_bytes())
                 self.committed = manifest
+                for name in dropped:  # Pruning would wait while any revision is damaged.
+                    self._remove(self.tensors / name)
             finally:
                 self._prune()  # After a fault too, which gives a full disk its space back.
 
@@ -149,11 +151,18 @@ class Folder:
                 self._prune()
             return self.current()
 
-    def _purge(self, manifest: Manifest) -> None:
+    def _purge(self, manifest: Manifest) -> set[str]:
+        """The names of the files that no revision needs any more."""
         pictures = manifest.contents.pictures()
-        for past in self.past(manifest.revision):
-            if (purged := past.keeping(pictures)).checksum != past.checksum:
-                atomic.write(self._past_path(past.revision), purged.to_bytes())
+        before, after = set[str](), {file.name for file in manifest.files()}
+        for path in map(self._past_path, self._kept_revisions()):
+            with suppress(ModelError):  # A damaged one must not shelter the others' pictures.
+                past = self._read(path)
+                if (purged := past.keeping(pictures)).checksum != past.checksum:
+                    atomic.write(path, purged.to_bytes())
+                before.update(file.name for file in past.files())
+                after.update(file.name for file in purged.files())
+        return before - after
 
     def _undo_target(self) -> Path:
         earlier, faults = self._kept_revisions(), []
@@ -206,9 +215,12 @@ class Folder:
         # Revisions go first, so that none is ever left without its files.
         for path in (*self.revisions.glob("*"), *self.tensors.glob("*")):
             if path not in kept and OURS.fullmatch(path.name):
-                with suppress(PermissionError):  # Windows keeps an open file. A later turn will do.
-                    path.unlink()
-                self._parsed.pop(path, None)
+                self._remove(path)
+
+    def _remove(self, path: Path) -> None:
+        with suppress(PermissionError):  # Windows keeps an open file. A later turn will do.
+            path.unlink(missing_ok=True)
+        self._parsed.pop(path, None)
 
     def _past_path(self, revision: int) -> Path:
         return self.revisions / f"{revision}.json"

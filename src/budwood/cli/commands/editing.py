@@ -51,8 +51,9 @@ def forget(
 ) -> None:
     """Drop a class, a whole task, or some images.
 
-    A dropped class is never predicted again, but this is not unlearning: what its images added to
-    the expert's adapter and shared statistics stays.
+    A dropped class is never predicted again, but this is not unlearning: an adapter keeps what it
+    was trained on, and the earlier revisions keep the class's features. Its kept pictures leave
+    every revision, so `undo` does not bring those back.
     """
     if label is None and task is None and not images:
         raise BadParameter("name a class, or a task with --task, or --images.", param_hint="CLASS")
