@@ -96,6 +96,8 @@ def test_an_image_that_does_not_suit_the_range_is_noted():
     assert image.notes == ("Values outside the model's range, -100 to 300, were clipped",)
     [note] = read(tiff(GREY.astype(np.uint16) * 4), FORMAT_1).notes
     assert "under a sixteenth of the model's range, 0 to 65,535" in note
+    thermal = tiff(GREY.astype(np.uint16) * 4 + 29_000)
+    assert "under a sixteenth" in read(thermal, fitted(thermal)).notes[0]
 
 
 def test_format_1_keeps_the_top_byte_and_refuses_the_rest():

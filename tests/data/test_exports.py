@@ -293,9 +293,13 @@ def test_a_folder_of_tar_shards_is_read_by_split(write, tmp_path):
         (["jpg"], "imagelabels.mat", "\0"),
         (["holiday"], "list.csv", "0.jpg,cat"),
         (["batch1", "batch2"], "list.csv", "file,breed\n0.jpg,manx"),
+        (["seg_train", "seg_test"], "list.csv", "picture,kind\n0.jpg,manx"),
+        (["scans"], "book.xlsx", workbook(one=[["Foto", "Ergebnis"], ["0.jpg", "gut"]])),
         (["monday", "tuesday"], "labels.csv", "monday/0.jpg,manx"),
+        (["monday", "tuesday"], "sheet.csv", "image,defect\nmonday/0.jpg,dent"),
         (["monday", "tuesday"], "list.csv", "path,label\nmonday/0.jpg,круг".encode("cp1251")),
     ],
+    ids=lambda value: str(value)[:16],
 )
 def test_a_label_file_that_cannot_be_read_stops_the_folder(write, folders, name, content):
     root = write({name: content, **{f"{folder}/{n}.jpg": None for n, folder in enumerate(folders)}})
@@ -312,6 +316,7 @@ def test_a_label_file_that_cannot_be_read_stops_the_folder(write, folders, name,
         ("credits.csv", "file,author\n0.jpg,Ann"),
         ("train_log.csv", "epoch,loss\n0,1.5\n1,0.5"),
         ("results.xlsx", workbook(one=[["loss"], [1.5]])),
+        ("results.xlsx", workbook(one=[["class", "loss"], ["all", 1.5]])),
         ("labels.csv", "0.jpg,cat\n1.jpg,dog"),
         ("labels.csv", "path,label\ncat/0.jpg,cat"),
         ("labels.csv", "path,label\ncat/0.jpg,0\ndog/1.jpg,1"),
@@ -343,3 +348,16 @@ def test_a_table_that_half_agrees_with_folders_or_another_table_is_refused(write
     write({"labels.csv": "id,label\n0,manx", "old.csv": "id,label\n0,tabby"})
     with pytest.raises(DataError, match=r"disagree, at .*labels\.csv.*old\.csv"):
         learn(root)
+
+
+def test_a_column_of_splits_is_known_by_its_values(write):
+    rows = "path,label,phase,note\n0.jpg,cat,train,test\n1.jpg,dog,Test,test"
+    root = write({"list.csv": rows, "0.jpg": None, "1.jpg": None})
+    for data in root, root / "list.csv":
+        assert results(learn(data)) == ["cat"]
+        assert results(open_labelled(data, purpose="evaluate")) == ["dog"]
+
+
+def test_a_zip_in_a_folder_is_named(write):
+    with pytest.raises(DataError, match=r"Did not look inside .*train\.zip"):
+        learn(write({"train.zip": "PK"}))

@@ -29,8 +29,9 @@ def test_a_refusal_stays_short_however_many_images_are_bad(png):
 
 
 def test_a_name_that_joins_two_classes_is_pointed_out(png):
-    [note] = surveyed([png(n) for n in range(4)], ["cat", "dog", "cat|dog", "a, b"]).notes
-    assert note.endswith("a class of its own: 'cat|dog'.")
+    labels = ["cat", "dog", "cat|dog", "a, b", "dog cat", "hot dog"]
+    [note] = surveyed([png(n) for n in range(6)], labels).notes
+    assert note.endswith("a class of its own: 'cat|dog', 'dog cat'.")
 
 
 @pytest.mark.parametrize("skip_bad", [False, True])

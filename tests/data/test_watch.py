@@ -128,3 +128,17 @@ def test_events_bring_files_between_the_scans_of_a_large_folder(folder, tmp_path
     (root / "cat/a.png").rename(root / "dog/a.png")
     assert wait_for("dog/a.png") == "dog"
     assert len(seen) == 4
+
+
+@pytest.mark.parametrize("header", ["id,label", "id,breed"])
+def test_a_folder_whose_labels_are_in_a_table_is_refused(folder, monkeypatch, header):
+    root = folder("train_images/a.png", "test_images/b.png")
+    (root / "train.csv").write_text(f"{header}\na,manx")
+    with pytest.raises(DataError, match=r"train\.csv"):
+        Watcher(root, monkeypatch)
+
+
+def test_a_table_that_repeats_the_folders_is_no_obstacle(folder, monkeypatch):
+    root = folder("cat/a.png", "dog/b.png")
+    (root / "list.csv").write_text("path,label\ncat/a.png,cat")
+    assert Watcher(root, monkeypatch).after(2) == {"cat/a.png": "cat", "dog/b.png": "dog"}

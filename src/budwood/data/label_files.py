@@ -15,17 +15,21 @@ from budwood.data.formats import has_suffix
 from budwood.data.references import Index, Locator
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_in, split_note, words
-from budwood.data.table_files import open_table
+from budwood.data.table_files import open_table, workbook_text
 from budwood.data.tables import Manifest, Row, Table
 from budwood.data.text import read_text, refuse_garbled
-from budwood.data.tree import File, Parts, Tree, stem
+from budwood.data.tree import File, Parts, Tree, normal, stem
 from budwood.errors import DataError
 from budwood.wording import counted, listed
 
 BINARY = (*formats.WORKBOOKS, *formats.PARQUET, ".mat", ".numbers", ".npy", ".pkl", ".arrow")
 MAY_HOLD_LABELS = (*formats.TABLES, *BINARY, ".cls", ".yaml", ".yml")
+MOST_TEXT = 1_000_000
 SIDECARS = (".cls", ".json", ".txt", ".xml")
 SPEAKS_OF_LABELS = re.compile(r"label|annot|truth|train[^/]*\.(csv|xls)", re.IGNORECASE)
+LABEL_COLUMN = re.compile(
+    r"label|annot|truth|class|categor|species|breed|diagnos|defect|grade|verdict", re.IGNORECASE
+)
 CONTAINERS = re.compile(
     r"(image|img|photo|picture|pic|frame|file|upload|jpe?g|png)s?|data|dataset|media|default"
 )
@@ -59,6 +63,20 @@ def read_tree(tree: Tree, request: SplitRequest, columns: Columns) -> Source:
         raise DataError(f"--images is for a table's images, and {tree.name} holds no such table.")
     refuse_garbled(sorted(classes), tree.guessed_encoding, f"A name in {tree.name}")
     return replace(by_folder, notes=[*by_folder.notes, *notes])
+
+
+def require_class_folders(tree: Tree) -> None:
+    """For a reader that goes by the folders' names alone."""
+    paths = [(parts, file) for parts, file in tree.image_paths() if len(parts) > 1]
+    samples = [Sample(file.name, normal(parts)[0], file.fetch) for parts, file in paths]
+    entries, _, unread = _read_label_files(tree, Columns())
+    if entries and _overrule(entries, Source(samples.__iter__, len(samples)), tree):
+        raise DataError(
+            f"The labels of {tree.name} are in {entries[0].table}, and --watch reads only the "
+            "names of class folders. Leave it out."
+        )
+    if samples:
+        list(_doubts(unread, tree, {str(sample.label) for sample in samples}))
 
 
 def _read_label_files(
@@ -230,13 +248,11 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
     stems = set(map(stem, names))
     all_containers = all(map(_is_container, classes))
     has_container = all_containers or any(map(_is_container, classes))
-    is_series = len({re.sub(r"(?<=\D)\d+", "", name) for name in classes}) == 1  # batch1, batch2
+    is_series = len(set(map(_series, classes))) == 1
     # Any log has numbers in it, so they are weak evidence against folders that look like classes.
     names |= {name for name in stems if has_container or not name.isdigit()}
     for parts, (file, reason) in unread.items():
-        is_binary, text = has_suffix(file.name, BINARY), ""
-        with suppress(DataError):
-            text = "" if is_binary else file.read()[:1_000_000].decode(errors="ignore")
+        is_binary, text = has_suffix(file.name, BINARY), _text_of(file)
         cells = {cell.strip() for cell in re.split(r"""[\n,;\t"'<>]""", text.replace("\0", ""))}
         if not all_containers and classes <= cells:  # It names the same classes.
             continue
@@ -244,11 +260,13 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
         is_sidecar = stem(parts[-1]) in stems
         lists_images = is_sidecar or not names.isdisjoint(tokens)
         is_prose = has_suffix(file.name, (".txt",))
-        has_header = has_suffix(file.name, (".csv", ".tsv"))
-        title = "/".join(parts) + text[:200].partition("\n")[0] * has_header
+        has_header = has_suffix(file.name, (".csv", ".tsv", *formats.WORKBOOKS))
+        header = text[:200].partition("\n")[0] * has_header
+        title = "/".join(parts) + header * (not is_binary)
+        speaks = SPEAKS_OF_LABELS.search(title) or (lists_images and LABEL_COLUMN.search(header))
         signs = (
             lists_images or is_binary,
-            bool(SPEAKS_OF_LABELS.search(title)) or (all_containers and not is_prose),
+            bool(speaks) or (all_containers and not is_prose),
             has_container or (is_series and lists_images and len(parts) == 1),
         )
         if sum(signs) > 1 and (classes or lists_images or not is_prose):
@@ -259,6 +277,21 @@ def _doubts(unread: dict[Parts, tuple[File, str]], tree: Tree, classes: set[str]
             )
         if is_sidecar or (lists_images and not is_prose):
             yield f"The labels are the folders' names, not from {file.name}, which lists images."
+
+
+def _text_of(file: File) -> str:
+    """As much of its start as can be read."""
+    with suppress(DataError):
+        if has_suffix(file.name, formats.WORKBOOKS):
+            return workbook_text(file)[:MOST_TEXT]
+        if not has_suffix(file.name, BINARY):
+            return file.read()[:MOST_TEXT].decode(errors="ignore")
+    return ""
+
+
+def _series(name: str) -> str:
+    """The same for batch1 and batch2, and for seg_train and seg_test."""
+    return "".join(part for part in re.split(r"[_ -]|(?<=\D)\d+", name) if not is_split(part))
 
 
 def _is_container(name: str) -> bool:

@@ -189,7 +189,7 @@ def _range_to_use(bands: Bands, version: int, stored: Range | None, notes: list[
         notes.append(f"The model has no range, so values were scaled from {shown}")
     elif bands.span[0] < low or bands.span[1] > high:
         notes.append(f"Values outside the model's range, {shown}, were clipped")
-    elif low < bands.span[1] < low + (high - low) / 16:
+    elif 0 < bands.span[1] - bands.span[0] < (high - low) / 16:
         notes.append(f"Values fill under a sixteenth of the model's range, {shown}")
     return low, high
 

@@ -142,7 +142,8 @@ def class_notes(sizes: Counter[str]) -> Iterator[str]:
     for names in spellings.values():
         if len(names) > 1:
             yield f"The names {listed(names)} differ only by case, and are separate classes."
-    parts = {name: {part.strip() for part in re.split(r"[|;,]", name)} for name in sorted(sizes)}
+    parts = {name: set(re.split(r"\s*[|;,]\s*", name)) for name in sorted(sizes)}
+    parts = {name: own if len(own) > 1 else set(name.split()) for name, own in parts.items()}
     if joined := [name for name in parts if len(parts[name]) > 1 and parts[name] <= sizes.keys()]:
         yield f"An image has one label, so each of these is a class of its own: {listed(joined)}."
 

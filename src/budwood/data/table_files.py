@@ -88,8 +88,13 @@ def _separators(columns: Columns) -> tuple[str, ...]:
     return (separator,)
 
 
-def _workbook(raw: bytes, name: str, columns: Columns, labelled: bool) -> Table:
-    """Its one sheet of images, or its sheets that are named for splits."""
+def workbook_text(file: File) -> str:
+    """Every sheet's rows, a line each."""
+    sheets = _sheets(file.read(), file.name).values()
+    return "\n".join(",".join(row.cells) for rows in sheets for row in rows())
+
+
+def _sheets(raw: bytes, name: str) -> dict[str, Rows]:
     from python_calamine import CalamineWorkbook
 
     try:
@@ -98,7 +103,12 @@ def _workbook(raw: bytes, name: str, columns: Columns, labelled: bool) -> Table:
         grids = {title: sheet.to_python(skip_empty_area=False) for title, sheet in sheets.items()}
     except Exception as error:
         raise DataError(f"{name} is damaged or not a workbook: {cause(error)}") from error
-    readings = {title: partial(_cells, grid) for title, grid in grids.items()}
+    return {title: partial(_cells, grid) for title, grid in grids.items()}
+
+
+def _workbook(raw: bytes, name: str, columns: Columns, labelled: bool) -> Table:
+    """Its one sheet of images, or its sheets that are named for splits."""
+    readings = _sheets(raw, name)
     tables = _headed(readings, name, columns, labelled)
     if not tables:
         raise _no_header(readings.values(), name, columns, labelled)

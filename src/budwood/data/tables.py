@@ -1,6 +1,6 @@
 """The one path for every table: its rows, where its images are, and its split column."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -48,6 +48,8 @@ class Manifest:
         self.class_columns = class_columns(columns, [header, *top])
         is_plain = labelled and not self.class_columns
         self.label_at = find_label(columns, header, table.name) if is_plain else None
+        if self.split_at is None and is_plain:
+            self.split_at = self._column_of_splits(top)
         locator = locator if columns.images is None else Locator.named(columns.images)
         paths = (cells[self.path_at] for cells in top if len(cells) == len(header))
         self.locator = locator.suited_to(list(filter(None, map(reference_in, paths))))
@@ -101,6 +103,20 @@ class Manifest:
             return Sample(name, self._label(row), partial(self._content, row))
         except DataError as error:
             return Sample.bad(name, str(error))
+
+    def _column_of_splits(self, top: Sequence[Sequence[Any]]) -> int | None:
+        """Whatever it is called, one that holds nothing but the names of several splits."""
+        width = len(self.table.header)
+
+        def names(at: int, rows: Iterable[Sequence[Any]]) -> set[str]:
+            return {standard(str(cells[at]).strip()) for cells in rows if len(cells) == width}
+
+        for at in range(width):
+            if at not in (self.path_at, self.label_at) and all(map(is_split, names(at, top))):
+                found = names(at, (row.cells for row in self.table.rows()))
+                if len(found) > 1 and all(map(is_split, found)):
+                    return at
+        return None
 
     def _assigned(self, row: Row) -> str | None:
         if self.split_at is None or self._fault(row):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from budwood.data import formats, limits
 from budwood.errors import DataError
-from budwood.wording import cause, counted
+from budwood.wording import cause, counted, listed
 
 SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
@@ -82,7 +82,10 @@ class Tree:
         return [*notes, *self.unread_notes()]
 
     def unread_notes(self) -> Iterator[str]:
-        return formats.unread_notes(file.name for _, file in self.other_paths())
+        names = [file.name for _, file in self.other_paths()]
+        yield from formats.unread_notes(names)
+        if zips := [name for name in names if formats.has_suffix(name, formats.ZIPS)]:
+            yield f"Did not look inside {listed(zips)}. To use one, name it or unpack it."
 
 
 def stem(name: str) -> str:

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from budwood.data import layout
 from budwood.data.decoding import Preprocessing, decode_one
 from budwood.data.formats import IMAGES, has_suffix
+from budwood.data.label_files import require_class_folders
 from budwood.data.labels import class_name, untagged
 from budwood.data.samples import Sample
 from budwood.data.splits import is_split
@@ -61,8 +62,9 @@ def watch(folder: str | os.PathLike[str], *, stop: threading.Event) -> Iterator[
     root = expanded(folder)
     if not root.is_dir():
         raise DataError(f"{folder} is not a folder, so it cannot be watched.")
-    if fault := _layout_fault(list_folder(root)):
+    if fault := _layout_fault(tree := list_folder(root)):
         raise fault
+    require_class_folders(tree)
     return Watcher(root).polls(stop)
 
 
