@@ -34,7 +34,8 @@ def assert_identical(first, second):
 
 
 def assert_same_state(first, second):
-    assert DSSAEMethod(first).contents().same_as(DSSAEMethod(second).contents())
+    stored = [DSSAEMethod(each).contents().model_dump_json() for each in (first, second)]
+    assert stored[0] == stored[1]
 
 
 @pytest.fixture(scope="module")

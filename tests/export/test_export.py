@@ -158,6 +158,15 @@ def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, ca
     assert files["model.onnx.data"] > 100_000
 
 
+def test_it_says_when_unknown_is_off(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("budwood.export.write", lambda *arguments: None)
+    model = Model(tmp_path / "model", backbone=save_tiny_backbone("vit", tmp_path), image_size=32)
+    model.learn(PROBES[:2], ["a", "b"])
+    with caplog.at_level("INFO", "budwood"):
+        model.export(tmp_path / "out")
+    assert "`unknown` is off" in caplog.text
+
+
 def test_refusals_write_nothing(exported, tmp_path):
     model, _ = exported
     (theirs := tmp_path / "example.py").write_text("mine")

@@ -121,7 +121,8 @@ def test_a_dssae_stream_killed_at_any_checkpoint_ends_the_same(new_model, kills,
     assert {classes_in(moment) for moment in moments} == {None, ("0",), ("0", "1"), ("0", "1", "2")}
     for moment in moments:
         Model(moment, image_size=8, method="dssae").stream(*data)
-        assert Folder(moment).current().contents.same_as(Folder(model.path).current().contents)
+        resumed, whole = (Folder(each).current().contents for each in (moment, model.path))
+        assert resumed.model_dump_json() == whole.model_dump_json()
         describe(moment, verify=True)
 
 

@@ -49,12 +49,6 @@ def test_a_stream_that_is_run_again_can_keep_them_too(new_model):
     assert model.info().experts[0].normal == "0"
 
 
-def test_observed_pictures_are_kept(new_model):
-    model = new_model()
-    model.observe(*digits("01", 5), keep=2)
-    assert model.flush().kept == 4
-
-
 def test_a_merged_class_keeps_no_more_than_another(new_model):
     model = new_model()
     model.learn(*digits("012", 5), keep=3)

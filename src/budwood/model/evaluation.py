@@ -27,9 +27,9 @@ def evaluate(
 ) -> tuple[Evaluation, dict[bytes, Verdict]]:
     """The results, and each image's own by its hash."""
     manifest = predictor.manifest
-    learned = set(manifest.contents.classes(predictor.options.task))
-    asked = {digest for digest, label in found.labels.items() if label in learned}
     task = predictor.options.task
+    learned = set(manifest.contents.classes(task))
+    asked = {digest for digest, label in found.labels.items() if label in learned}
     notes = [*found.notes, *unknown_notes(manifest, None if task is None else [task])]
     if overlap := len(asked & taught):
         notes.append(
@@ -43,7 +43,7 @@ def evaluate(
     verdicts: list[tuple[bool, bool]] = []  # of calibrated answers: accepted, and right
     is_stale = False
     # A promise and a normal class are also judged by what they do with classes never learned.
-    experts = asked_experts(manifest, predictor.options.task)
+    experts = asked_experts(manifest, task)
     is_guarded = manifest.promises or any(expert.normal is not None for expert in experts)
     shown = found.labels.keys() if is_guarded else asked
     caught: list[bool] = []

@@ -19,7 +19,7 @@ from budwood.experts.solving import solve
 from budwood.experts.views import ROUTING
 from budwood.extras import require_extra
 from budwood.model.method import Method
-from budwood.model.prediction import require_classes, require_task
+from budwood.model.prediction import require_classes, require_task, unknown_notes
 from budwood.model.repository import METHODS, Repository
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
@@ -43,6 +43,8 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
     limits = [[promises.limits(each.name, label) for label in each.classes] for each in chosen]
     if stale := [each.name for each in chosen if promises.are_stale(each.name)]:
         logging.getLogger("budwood").warning(STALE)
+    for note in unknown_notes(manifest, [each.name for each in chosen]):
+        logging.getLogger("budwood").info(note)
     write(
         chosen, limits, stale, repository.preprocessing(manifest), folder, int8, repository.progress
     )

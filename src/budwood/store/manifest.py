@@ -142,9 +142,6 @@ class Contents(Record, frozen=True):
     def keeping(self, pictures: Container[str]) -> Self:
         return self.model_copy(update={"experts": [e.keeping(pictures) for e in self.experts]})
 
-    def same_as(self, other: "Contents") -> bool:
-        return self.model_dump_json() == other.model_dump_json()
-
 
 class Rewind(Record, frozen=True):
     """What the model held after a stream's last whole chunk."""
