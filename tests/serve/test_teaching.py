@@ -1,7 +1,6 @@
 import io
 import json
 import shutil
-import subprocess
 import sys
 from functools import partial
 from typing import get_args
@@ -11,9 +10,15 @@ import pytest
 from pictures import snapshot
 
 from budwood import BudwoodError, Model
-from budwood.serve import Settings
+from budwood.serve import Settings, exporting
 from budwood.serve.authorisation import QUESTIONS
 from budwood.serve.jobs import Jobs, Kind
+
+NOTE_ARGUMENTS = """
+import json, pathlib, sys
+(folder := pathlib.Path(sys.argv[-1])).mkdir()
+(folder / "arguments").write_text(json.dumps(sys.argv[1:-1]))
+"""
 
 
 def test_without_the_flag_no_route_changes_the_model(serve, unseen):
@@ -99,23 +104,19 @@ def test_the_first_lesson_makes_the_model(serve, folder, unseen):
     assert Model(folder).info().revisions[0].summary == "learned 6 images: '0', 'b'"
 
 
-def test_the_export_is_a_zip_that_answers_as_the_model_does(serve, folder, unseen, tmp_path):
-    shutil.rmtree(folder)
-    model = Model(folder, backbone="patches", image_size=8)  # the quickest to trace
-    for task, classes in (("digits", "01"), ("textures", ("brick", "grass"))):
-        model.learn([unseen[c][n] for c in classes for n in (1, 2)], sorted(classes * 2), task=task)
+def test_the_export_command_is_run_and_gives_a_zip_or_its_refusal(serve, folder, monkeypatch):
     client = serve(teach=True)
+    assert "no task 'birds'" in client.finished(client.post("/export?task=birds"))["error"]
     assert client.get("/export").status_code == 404
+
+    # Tracing would take half a minute, and tests/export has it. This writes down its arguments.
+    monkeypatch.setattr(exporting, "COMMAND", (sys.executable, "-c", NOTE_ARGUMENTS))
     assert client.finished(client.post("/export?task=textures"))["error"] is None
     assert client.get("/export", headers={"Host": "rebound.example"}).status_code == 403
     response = client.get("/export")
     assert "budwood-export.zip" in response.headers["content-disposition"]
-    ZipFile(io.BytesIO(response.content)).extractall(tmp_path)
-    (picture := tmp_path / "picture.png").write_bytes(unseen["grass"][0])
-    example = [sys.executable, tmp_path / "budwood-export" / "example.py", picture]
-    said = subprocess.run(example, capture_output=True, text=True, check=True).stdout
-    [expected] = Model(folder).predict(picture, task="textures")
-    assert json.loads(said)["score"] == pytest.approx(expected.score, abs=1e-3)
+    noted = ZipFile(io.BytesIO(response.content)).read("budwood-export/arguments")
+    assert json.loads(noted) == ["--task=textures", "--", str(folder)]
 
 
 def test_stopping_ends_a_job_and_changes_nothing(folder, unseen, eventually):
