@@ -1,7 +1,10 @@
+import re
 from dataclasses import fields
 from html.parser import HTMLParser
 
 import pytest
+from pictures import parts
+from PIL import Image
 
 from budwood.report import gallery
 from budwood.report.confusion import SELECTED_CLASSES, cells_of, lay_out
@@ -93,6 +96,24 @@ def test_a_model_without_heat_maps_still_shows_its_pictures(budwood, digits, tmp
     budwood("evaluate", model, digits, "--report", file)
     assert set(Page(file).pictures) <= {"zero", "one", "two"} and Page(file).pictures
     assert "heat map" not in Page(file).text
+
+
+def test_defects_that_were_never_learned_are_shown_as_caught_or_passed(budwood, quickly, tmp_path):
+    (good, _), (spots, _) = parts(24), parts(2, 30, "spot")
+    sets = {"train/good": good[:20], "test/good": good[20:23], "test/spot": [*spots, good[23]]}
+    for name, images in sets.items():
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / "data" / name / f"{number}.png")
+    model, data, file = tmp_path / "model", tmp_path / "data", tmp_path / "report.html"
+    budwood("learn", model, data, "--normal", "good", *quickly)
+    budwood("evaluate", model, data, "--report", file)
+    shown = Page(file).text.partition("3 of 3 images")[2]
+    assert re.findall("Passed as good|Marked unknown", shown) == [
+        "Passed as good",
+        *["Marked unknown"] * 2,
+    ]
+    assert "Worst mistakes" not in Page(file).text and "unlike them" in shown
 
 
 def test_only_unlearned_classes_give_no_accuracy(budwood, model, tmp_path, write_pictures):

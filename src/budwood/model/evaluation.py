@@ -53,12 +53,13 @@ def evaluate(
         if prediction.accepted is not None:
             verdicts.append((prediction.accepted, prediction.label == image.label))
         is_stale |= prediction.stale
+        verdict = judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if image.digest not in asked:
             caught.append(prediction.unknown)
+            judged[image.digest] = verdict._replace(caught=prediction.unknown)
             continue
         confusion[image.label][prediction.label] += 1
         unknown += prediction.unknown
-        judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if prediction.label != image.label:
             picture = Image.fromarray(np.asarray(image.pixels))
             mistake = Mistake(image.name, image.label, prediction.label, prediction.score, picture)
@@ -88,7 +89,7 @@ def evaluate(
         notes=notes,
         balanced_accuracy=_mean(result.accuracy for result in per_class.values()),
         precision=_mean(result.precision or 0 for result in per_class.values()),
-        curve=_curve([(each.score, each.is_right) for each in judged.values()]),
+        curve=_curve([(judged[digest].score, judged[digest].is_right) for digest in asked]),
         accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(shown) if verdicts else None,
         accepted_precision=_mean(is_right for is_accepted, is_right in verdicts if is_accepted),
         unlearned_unknown=_mean(caught),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from budwood.report.confusion import cells_of, lay_out, mix_ups
-from budwood.report.gallery import Example, by_cell, worst_mistakes
+from budwood.report.gallery import Example, by_cell, of_unlearned, worst_mistakes
 from budwood.report.page import write_page
 from budwood.results import Evaluation, Info
 
@@ -34,6 +34,7 @@ def write_evaluation(
         "cell_numbers": {(c.label, c.predicted): number for number, c in enumerate(cells)},
         "examples": by_cell(examples),
         "worst_mistakes": worst_mistakes(examples),
+        "strangers": of_unlearned(examples),
         "heat_shows": {example.shows for example in examples},
     }
     write_page(file, "evaluation.html", values)

@@ -16,15 +16,20 @@ class Verdict(NamedTuple):
     label: str
     predicted: str
     score: float
+    caught: bool | None = None  # for a class never learned: whether it was marked unknown
 
     @property
     def is_right(self) -> bool:
         return self.label == self.predicted
 
     @property
+    def is_mistake(self) -> bool:
+        return self.caught is None and not self.is_right
+
+    @property
     def dullness(self) -> float:
-        """A confident mistake tells the most, and so does a doubtful right answer."""
-        return self.score if self.is_right else -self.score
+        """A confident mistake that was not caught tells the most, then a doubtful right answer."""
+        return self.score if self.is_right else bool(self.caught) - self.score
 
 
 class Example(NamedTuple):
@@ -51,7 +56,8 @@ def select(verdicts: Mapping[Key, Verdict]) -> set[Key]:
         )
     }
     chosen = sorted(turns, key=turns.__getitem__)[: max(MOST_PICTURES, len(cells))]
-    return {*chosen, *(key for key in telling_first[:WORST_MISTAKES] if not verdicts[key].is_right)}
+    mistakes = [key for key in telling_first if verdicts[key].is_mistake]
+    return {*chosen, *mistakes[:WORST_MISTAKES]}
 
 
 def by_cell(examples: Iterable[Example]) -> Mapping[tuple[str, str], list[Example]]:
@@ -61,6 +67,14 @@ def by_cell(examples: Iterable[Example]) -> Mapping[tuple[str, str], list[Exampl
     return cells
 
 
+def of_unlearned(examples: Iterable[Example]) -> Mapping[str, list[Example]]:
+    classes = defaultdict(list)
+    for example in sorted(examples, key=lambda example: example.verdict.dullness):
+        if example.verdict.caught is not None:
+            classes[example.verdict.label].append(example)
+    return classes
+
+
 def worst_mistakes(examples: Iterable[Example]) -> list[Example]:
-    wrong = (example for example in examples if not example.verdict.is_right)
+    wrong = (example for example in examples if example.verdict.is_mistake)
     return sorted(wrong, key=lambda example: example.verdict.dullness)[:WORST_MISTAKES]
