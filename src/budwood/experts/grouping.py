@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.backbones.linear import linear
+from budwood.experts import policy
 from budwood.experts.rows import Rows, Status
 from budwood.experts.views import CNN, FINAL, LAYOUT
 
-LARGEST_GROUP = 32
 ROWS_AT_ONCE = 512
 
 
@@ -36,7 +36,7 @@ def groups_by_class(rows: Rows, counts: Mapping[str, int]) -> dict[str, list[lis
     for name, places in members.items():
         own = features[places]
         relative = 2 * _distances(own, own) / (reach[places] + reach[places, None] + 1e-9)
-        largest = min(LARGEST_GROUP, 2 * counts[name] // 3)  # so that the class keeps a mean
+        largest = min(policy.LARGEST_GROUP, 2 * counts[name] // 3)  # so the class keeps a mean
         groups[name] = [[places[i] for i in group] for group in average_linkage(relative, largest)]
     return groups
 

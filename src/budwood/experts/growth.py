@@ -15,8 +15,6 @@ from budwood.experts.novelty import Novelty, novelty
 from budwood.experts.router import Router
 from budwood.experts.views import CNN, frozen_features
 
-IMAGES_TO_FIND_NEAREST = 64
-
 
 class Placement(NamedTuple):
     host: Expert | None  # None: grow
@@ -51,7 +49,7 @@ def nearest(dataset: Dataset, experts: Sequence[Expert]) -> Expert:
     views = [] if router.directions is None else [CNN]
     costs = [
         router.costs(frozen_features(backbone, pixels, backbone.shared(pixels), views))
-        for _, pixels in dataset.sample(IMAGES_TO_FIND_NEAREST).batches(batch_size_for(backbone))
+        for _, pixels in dataset.sample(policy.COMPARED).batches(batch_size_for(backbone))
     ]
     return experts[int(torch.cat(costs).median(dim=0).values.argmin())]
 

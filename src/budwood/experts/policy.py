@@ -9,6 +9,7 @@ from budwood.errors import BudwoodError
 # Statistics and heads
 MOST_ROWS = 5120  # of an expert. Past it, all but `VALIDATED` are folded into sums.
 VALIDATED = 1024  # images of an expert
+LARGEST_GROUP = 32  # of near-duplicates, which are held out together
 AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
 # The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.
 PRIOR, LEAST_RIDGE = 0.15, 1e-3
@@ -21,6 +22,7 @@ SIGNIFICANT = 1.28  # standard errors
 
 # Growth. Novelty is the log of how much nearer images lie to their own side's other classes.
 FEWEST_TO_GROW = 20
+COMPARED = 64  # images of a lesson, by which its nearest expert is found
 NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
 
 # When to try an adapter
