@@ -134,9 +134,11 @@ class Card {
 }
 
 function nearestView(nearest) {
-  const item = ({ label, picture }) => make("li", {}, make("img", { src: picture, alt: "" }), named(label));
-  const list = make("ul", {}, ...nearest.map(item));
-  return make("div", { className: "nearest" }, make("p", {}, "Nearest kept pictures"), list);
+  const item = ({ label, picture }) => make("li", {}, make("img", { src: picture, alt: label, title: label }));
+  const labels = nearest.map(({ label }) => label);
+  const names = (new Set(labels).size > 1 ? labels : [labels[0]]).map((label) => make("span", {}, named(label)));
+  const parts = [make("ul", {}, ...nearest.map(item)), make("p", { className: "facts" }, ...names)];
+  return make("div", { className: "nearest" }, make("p", {}, "Nearest kept pictures"), ...parts);
 }
 
 $("#clear").onclick = clear;
