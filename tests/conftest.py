@@ -1,5 +1,6 @@
 import os
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def benchmark_data():
     if "BUDWOOD_DATA" not in os.environ:
         pytest.skip("set BUDWOOD_DATA to the folder of benchmark images (docs/bench.md)")
     return Path(os.environ["BUDWOOD_DATA"])
+
+
+@pytest.fixture(scope="session")
+def quick_tracing():
+    """torch's exporter builds the same table of operators for each piece, at a second a time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        build = staticmethod(cache(ONNXRegistry.from_torchlib))
+        patch.setattr(ONNXRegistry, "from_torchlib", build)
+        yield

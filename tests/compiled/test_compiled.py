@@ -21,6 +21,8 @@ from budwood.compiled import cache as caching
 from budwood.compiled.recording import record
 from budwood.export.tracing import Tracer
 
+pytestmark = pytest.mark.usefixtures("quick_tracing")
+
 WITHOUT_TORCH = """
 import sys
 from budwood.cli import main

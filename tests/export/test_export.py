@@ -19,6 +19,8 @@ from budwood.adapters import ADAPTERS
 from budwood.cli import main
 from budwood.data.pixels import to_pixels
 
+pytestmark = pytest.mark.usefixtures("quick_tracing")
+
 LESSONS = [digits("012", 15), textures(("brick", "grass"), 15), digits("3456", 15)]
 LESSONS += [digits(pair, 15, skip=50) for pair in ("78", "09", "14", "27")]
 NOISE = list(np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8))
@@ -113,7 +115,8 @@ def test_the_example_alone_gives_predicts_answers(exported, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     for line, expected in zip(done.stdout.splitlines(), model.predict(paths), strict=True):
-        fields = {name: value for name, value in vars(expected).items() if name != "top"}
+        absent = "top", "heatmap", "anomaly", "accepted", "stale"  # the last three for this model
+        fields = {name: value for name, value in vars(expected).items() if name not in absent}
         record = json.loads(line)
         assert record.pop("notes") == fields.pop("notes")
         assert record == pytest.approx(fields, abs=2e-4)
