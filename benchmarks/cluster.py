@@ -5,11 +5,15 @@ It runs both sides' code in this process, on one thread, and needs no cluster. P
 
 import argparse
 import json
+import os
 import pickle  # only to weigh what Ray would send
 import tempfile
 import time
 import tracemalloc
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import islice
+from operator import add
 
 import sets
 import torch
@@ -19,6 +23,7 @@ from budwood.backbones import batch_size_for
 from budwood.data import Preprocessing, decode, open_labelled, survey
 from budwood.experts import fitting
 from budwood.experts.dataset import Dataset
+from budwood.experts.statistics import Statistics
 from budwood.model import repository_of, sharding
 from budwood.model.method import pixels_of
 from budwood.model.prediction import PredictionOptions
@@ -26,11 +31,19 @@ from budwood.store import TensorFile
 from budwood.store.codecs import CODECS
 
 IMAGES = 100_000_000
+RUN = 64  # images that go through the network
+ADDED = 10_000  # rows that the driver adds up: enough to be folded into sums twice
 
 
 def timed(work):
     start = time.process_time()
     return work(), time.process_time() - start
+
+
+def as_shard(rows, length):
+    """The statistics of a whole shard, from these rows repeated under new hashes."""
+    repeated = rows[[place % len(rows) for place in range(length)]]
+    return Statistics.of(replace(repeated, digests=[os.urandom(len(d)) for d in repeated.digests]))
 
 
 def measure(size, folder):
@@ -53,15 +66,16 @@ def measure(size, folder):
         return pickle.dumps(({digest: found.labels[digest] for digest in digests}, pixels.numpy()))
 
     sent, sending = timed(first_shard)
-    shard = pickle.loads(sent)
-    assert len(shard[0]) == length, "this size makes shards larger than the data set"
+    labels, pixels = pickle.loads(sent)
+    assert len(labels) == length, "this size makes shards larger than the data set"
     predict = partial(sharding.shard_predictions, manifest, PredictionOptions())
     predict(images[:8])  # loads the worker's backbone
-    network = expert.adapter, expert.weights, None
-    statistics, summing = timed(lambda: sharding.shard_statistics(manifest, *network, shard))
-    returned = pickle.dumps(statistics)
-    _, adding = timed(lambda: [statistics + pickle.loads(returned) for _ in range(10)])
-    records, predicting = timed(lambda: predict(images[:96]))
+    network = expert.network.views, expert.adapter, expert.weights, None
+    few = dict(islice(labels.items(), RUN)), pixels[:RUN]
+    statistics, summing = timed(lambda: sharding.shard_statistics(manifest, *network, few))
+    returned = [pickle.dumps(as_shard(statistics.rows, length)) for _ in range(ADDED // length)]
+    _, adding = timed(lambda: reduce(add, map(pickle.loads, returned)))
+    records, predicting = timed(lambda: predict(images[:RUN]))
 
     tracemalloc.start()
     kept = survey(source, Preprocessing(size), skip_bad=False)
@@ -71,16 +85,16 @@ def measure(size, folder):
     tracemalloc.stop()
     count = len(images)
     return {
-        "shard": {"images": length, "bytes_out": len(sent), "bytes_back": len(returned)},
+        "shard": {"images": length, "bytes_out": len(sent), "bytes_back": len(returned[0])},
         "cpu_seconds_per_image": {
-            "learn_worker": summing / length,
-            "learn_driver": surveying / count + (sending + adding / 10) / length,
+            "learn_worker": summing / RUN,
+            "learn_driver": surveying / count + (sending + adding / len(returned)) / length,
             "predict_worker": predicting / len(records),
             "predict_driver": decoding / count,
         },
         "bytes_per_image": {
             "out": len(sent) / length,
-            "learn_back": len(returned) / length,
+            "learn_back": len(returned[0]) / length,
             "predict_back": len(pickle.dumps(records)) / len(records),
             "learn_driver_memory": memory / count,
             "ledger": sum(page.size for page in pages) / count,

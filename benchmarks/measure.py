@@ -10,22 +10,25 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 3
+settings = argparse.Namespace(rounds=3, cpu_time=False)
 
 
 def seconds(work):
-    start = time.perf_counter()
+    clock = (lambda: sum(os.times()[:4])) if settings.cpu_time else time.perf_counter
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def race(rivals, rounds=ROUNDS):
+def race(rivals):
     """Median seconds by name. After a warm-up they take turns, so that drift hits all alike."""
     times = {name: [] for name in rivals}
-    for _ in range(1 + rounds):
+    for _ in range(1 + settings.rounds):
         for name, work in rivals.items():
             times[name].append(seconds(work))
-    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
+    for name, taken in times.items():
+        print(f"{name}:", *(f"{each:.2f}" for each in taken), "s", file=sys.stderr)
+    return {name: statistics.median(taken[1:] or taken) for name, taken in times.items()}
 
 
 def rates(count, rivals):
@@ -38,14 +41,26 @@ def peak_megabytes(*arguments):
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def cost(*arguments):
+    peaks = []
+    taken = seconds(lambda: peaks.append(peak_megabytes(*arguments)))
+    return {"seconds": round(taken, 1), "megabytes": peaks[0]}
+
+
 def run(functions, description):
-    """Runs the benchmarks named on the command line, each in an empty folder."""
+    """Runs the benchmarks named on the command line, each with a folder of its own."""
     benchmarks = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(benchmarks)}")
-    for name in parser.parse_args().names or benchmarks:
-        with tempfile.TemporaryDirectory() as folder:
-            print(json.dumps({"benchmark": name, **benchmarks[name](Path(folder))}), flush=True)
+    parser.add_argument("--rounds", type=int, help="after the warm-up; default: 3")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy machine")
+    parser.add_argument("--keep", type=Path, help="a folder in which the models outlast the run")
+    with tempfile.TemporaryDirectory() as temporary:
+        root = parser.parse_args(namespace=settings).keep or Path(temporary)
+        os.environ.setdefault("BUDWOOD_CACHE", str(root / "cache"))
+        for name in settings.names or benchmarks:
+            (folder := root / name).mkdir(parents=True, exist_ok=True)
+            print(json.dumps({"benchmark": name, **benchmarks[name](folder)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The same work, done with transformers, PEFT and Avalanche. Each is imported only when used."""
 
+import sys
+
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -16,18 +18,18 @@ def dinov2():
     return AutoModel.from_pretrained(DEFAULT_BACKBONE).eval()
 
 
-def transformers_predictor(classes, batch_size):
+def transformers_predictor(classes=10, batch_size=8, device="cpu"):
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(DEFAULT_BACKBONE)
-    network, head = dinov2(), nn.Linear(WIDTH, classes)
+    network, head = dinov2().to(device), nn.Linear(WIDTH, classes).to(device)
 
     @torch.inference_mode()
     def predict(paths):
         labels = []
         for start in range(0, len(paths), batch_size):
             images = [Image.open(path).convert("RGB") for path in paths[start : start + batch_size]]
-            features = network(**processor(images, return_tensors="pt")).pooler_output
+            features = network(**processor(images, return_tensors="pt").to(device)).pooler_output
             labels += head(features).argmax(dim=1).tolist()
         return labels
 
@@ -90,3 +92,7 @@ def avalanche_replay(images, targets, setting):
     for experience in online:
         strategy.train(experience, num_workers=0, pin_memory=False)
     return network
+
+
+if __name__ == "__main__":  # the rival of the whole `predict` command
+    print(*transformers_predictor()(sys.argv[1:]), sep="\n")

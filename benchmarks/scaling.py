@@ -1,15 +1,11 @@
-"""How time and memory grow with updates, images, experts and classes."""
+"""How time and memory grow with updates, images and experts. release.py has classes."""
 
-import statistics
-import time
 from dataclasses import replace
 from functools import partial
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
-from measure import peak_megabytes, race, run, seconds
-from sets import Set, load, pixels_of
+from measure import peak_megabytes, race, rates, run
+from sets import Set, as_parquet, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
@@ -22,30 +18,19 @@ SMALL_BACKBONE = "timm/resnet18.a1_in1k"
 budwood = partial(peak_megabytes, "-m", "budwood")
 
 
-def as_parquet(data, path):
-    pq.write_table(pa.table({"image": data.images, "label": data.labels}), path, row_group_size=100)
-    return path
-
-
 def updates(folder):
-    """Seconds for an update of 20 images of the same ten classes: medians of nine updates."""
-    data = load("cifar10", "train").per_class(1100)
-    by_class = [part.images for part in data.in_groups(1)]
+    """Seconds for an update of 20 images, by how many of their ten classes the expert holds."""
+    data = load("cifar10", "train")
 
-    def learn(model, number):
-        images = [image for images in by_class for image in images[2 * number : 2 * number + 2]]
-        model.learn(images, [name for name in data.classes for _ in range(2)])
+    def updating(held):
+        model = Model(folder / str(held), backbone=SMALL_BACKBONE, image_size=64)
+        model.learn(*data.at_most(held), adapter="head")
+        later = data.at_most(2000, skip=held)
+        lessons = (later.at_most(20, skip=skip) for skip in range(0, 2000, 20))
+        return lambda: model.learn(*next(lessons))
 
-    young, old = (Model(folder / n, backbone=SMALL_BACKBONE, image_size=64) for n in "ab")
-    for model, count in ((young, 5), (old, 495)):
-        for number in range(count):
-            learn(model, number)
-    times = [
-        (seconds(partial(learn, young, 5 + n)), seconds(partial(learn, old, 495 + n)))
-        for n in range(9)
-    ]
-    tenth, five_hundredth = map(statistics.median, zip(*times, strict=True))
-    return {"update 10": round(tenth, 3), "update 500": round(five_hundredth, 3)}
+    rivals = {held: updating(held) for held in (200, 2_000, 10_000)}
+    return {held: round(taken, 2) for held, taken in race(rivals).items()}
 
 
 def images(folder):
@@ -57,26 +42,30 @@ def images(folder):
         results[count] = {
             "learn": budwood("learn", folder / f"learn{count}", path, *options),
             "stream": budwood("stream", folder / f"stream{count}", path, *options),
-            "predict": budwood("predict", folder / "learn2000", path),
+            "predict": budwood("predict", _compiled(folder / "learn2000", data), path),
         }
     return results
 
 
 def experts(folder):
-    """Predicting 600 images at 112 px, with so many experts that each has its own sign-rkr."""
-    data = load("cifar100", "train").per_class(6)
-    path, results = as_parquet(data, folder / "images.parquet"), {}
-    model = Model(folder / "model", image_size=112)
-    model.learn(*data.in_groups(10)[0], task="0", adapter="sign-rkr", epochs=1)
-    for count in (1, 20, 200):
-        _copy_first_expert(model, count, data)
-        taken = race({"predict": partial(model.predict, path)}, rounds=1)["predict"]
-        results[count] = {
-            "megabytes": budwood("predict", folder / "model", path),
-            "images a second": round(len(data.images) / taken, 1),
-            "experts reached": len({prediction.task for prediction in model.predict(path)}),
-        }
-    return results
+    """Images a second for 200 at 112 px, shuffled over experts that each have their own adapter."""
+    data, models = load("cifar100", "train").per_class(6), {}
+    for count in (1, 200):
+        model = models[count] = Model(folder / str(count), image_size=112)
+        model.learn(*data.in_groups(10)[0], task="0", adapter="sign-rkr", epochs=1)
+        if len(model.info().experts) < count:
+            _copy_first_expert(model, count, data)
+    asked, reached = data.images[::3], {}
+
+    def predict(name, model, fast):
+        reached[name] = len({each.task for each in model.predict(asked, fast=fast)})
+
+    rivals = {
+        (name := f"{count}{', fast' * fast}"): partial(predict, name, model, fast)
+        for fast in (False, True)
+        for count, model in models.items()
+    }
+    return rates(len(asked), rivals) | {"experts reached": reached}
 
 
 def _copy_first_expert(model, count, data):
@@ -95,25 +84,12 @@ def _copy_first_expert(model, count, data):
         transaction.save("copied experts")
 
 
-def classes(folder):
-    """The same 3,000 images at 56 px as 10 classes, and as 1,000 arbitrary ones."""
-    data, results = load("cifar100", "train").per_class(30), {}
-    for count in (10, 1000):
-        labels = [str(row % count) for row in range(len(data.images))]
-        path, model = (
-            as_parquet(Set(data.images, labels), folder / "images.parquet"),
-            folder / str(count),
-        )
-        commands = {
-            "learn": ("learn", model, path, "--image-size", 56, "--adapter", "head"),
-            "predict": ("predict", model, path),
-        }
-        for name, arguments in commands.items():
-            start, peak = time.perf_counter(), budwood(*arguments)
-            taken = round(time.perf_counter() - start, 1)
-            results[f"{name} {count}"] = {"seconds": taken, "megabytes": peak}
-    return results
+def _compiled(model, data):
+    """So that what a first `predict` prepares is not counted."""
+    one = Set(data.images[:1], data.labels[:1])
+    budwood("predict", model, as_parquet(one, model.parent / "one.parquet"))
+    return model
 
 
 if __name__ == "__main__":
-    run([updates, images, experts, classes], __doc__)
+    run([updates, images, experts], __doc__)

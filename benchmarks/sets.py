@@ -3,10 +3,13 @@
 import io
 import os
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from budwood.data import Preprocessing, decode, open_labelled, open_unlabelled
@@ -70,3 +73,17 @@ def other_camera(random, noise=5):
 
 def pixels_of(images, size):
     return batch_of(list(decode(open_unlabelled(images), Preprocessing(size))))
+
+
+def as_parquet(data, path):
+    pq.write_table(pa.table({"image": data.images, "label": data.labels}), path, row_group_size=100)
+    return path
+
+
+def as_files(count, folder):
+    """Test textures, as 640×480 JPEG files."""
+    folder.mkdir(exist_ok=True)
+    paths = [folder / f"{number}.jpg" for number in range(count)]
+    for path, image in zip(paths, cycle(load("textures", "test").images)):
+        Image.open(io.BytesIO(image)).convert("RGB").resize((640, 480)).save(path, quality=90)
+    return paths

@@ -1,17 +1,19 @@
 """budwood beside its peers, in one run, on the same backbone, images and threads."""
 
 import io
+import os
 import subprocess
 import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import mkdtemp
 
 import peers
 import torch
 from measure import peak_megabytes, race, rates, run, seconds
 from PIL import Image
-from sets import Set, load, pixels_of
+from sets import Set, as_files, as_parquet, load, pixels_of
 from torch import nn
 
 from budwood import Model
@@ -24,6 +26,7 @@ from budwood.config import DEFAULT_BACKBONE
 from budwood.experts.dataset import Dataset
 from budwood.experts.policy import BATCH
 from budwood.experts.sampler import BatchSampler
+from budwood.model import repository_of
 
 CPU, SIZE = torch.device("cpu"), 224
 RANK = ADAPTERS["sign-rkr"].default_rank
@@ -31,23 +34,45 @@ SHARED_BLOCKS = 3
 PEER_BATCH = 8  # as ours at this size
 
 
+def default_model(folder, adapter="head"):
+    """Shared by the benchmarks of a run. Images that it knows are not learned again."""
+    model = Model(folder.parent / f"textures-{adapter}")
+    model.learn(*load("textures", "train").per_class(3), adapter=adapter, epochs=1)
+    return model, folder.parent / f"textures-{adapter}"
+
+
 def predict(folder):
-    """Images a second, from 640×480 JPEG files to labels."""
-    model, test = Model(folder / "model"), load("textures", "test")
-    model.learn(*load("textures", "train").per_class(16), adapter="sign-rkr", epochs=2)
-    paths = [folder / f"{number}.jpg" for number in range(64)]
-    for path, image in zip(paths, test.images, strict=False):
-        Image.open(io.BytesIO(image)).convert("RGB").resize((640, 480)).save(path, quality=90)
-    speeds = rates(
-        len(paths),
-        {
-            "transformers": partial(peers.transformers_predictor(10, PEER_BATCH), paths),
-            "exact": partial(model.predict, paths),
-            "fast": partial(model.predict, paths, fast=True),
-        },
-    )
-    exact, fast = (model.evaluate(*test, fast=fast).accuracy for fast in (False, True))
-    return speeds | {"exact accuracy": exact, "fast accuracy": fast}
+    """Images a second, from 640×480 JPEG files to labels, in a program that has started."""
+    (plain, _), (adapted, _) = default_model(folder), default_model(folder, "sign-rkr")
+    paths = as_files(32, folder)
+    rivals = {
+        "transformers": partial(peers.transformers_predictor(), paths),
+        "exact": partial(plain.predict, paths),
+        "fast": partial(plain.predict, paths, fast=True),
+        "fast, with an adapter": partial(adapted.predict, paths, fast=True),
+    }
+    return rates(len(paths), rivals)
+
+
+def command(folder):
+    """Seconds for a whole process that labels 200 such files."""
+    paths, (_, model) = as_files(200, folder), default_model(folder)
+    rivals = {
+        "transformers": partial(python, peers.__file__, *paths),
+        "fast": partial(python, "-m", "budwood", "predict", model, folder, "--fast"),
+    }
+    return {name: round(taken, 1) for name, taken in race(rivals).items()}
+
+
+def threads(folder):
+    """Seconds for the whole `learn` command on 30 photographs. Run it beside other work."""
+    path = as_parquet(load("coffee", "train").per_class(6), folder / "coffee.parquet")
+
+    def learn(count):
+        python("-m", "budwood", "learn", mkdtemp(dir=folder), path, "--threads", str(count))
+
+    taken = race({count: partial(learn, count) for count in (1, 2)})
+    return {count: round(each, 1) for count, each in taken.items()} | {"load": os.getloadavg()[0]}
 
 
 @torch.no_grad()
@@ -59,12 +84,12 @@ def mixed(folder):
     order = torch.randperm(60, generator=torch.Generator().manual_seed(0))
     pixels = pixels_of([image for task in tasks for image in task.images[:3]], SIZE)[order]
     names = [f"task{row // 3}" for row in order.tolist()]
-    experts = model._keeper.read().method
+    experts = repository_of(model).read().method
     lora = peers.with_lora(sorted(set(names)), RANK, SHARED_BLOCKS).eval()
 
     def routed():
         batches = pixels.split(experts.batch_size)
-        return [answer.expert for batch in batches for answer in experts.answer(batch)]
+        return [answer.expert for batch in batches for answer in experts.answer(batch, None)]
 
     def routed_fast():
         with fast_precision(CPU):
@@ -98,7 +123,7 @@ def trainer(name, steps):
         backbone.thin = lambda hidden, generator: hidden
     adapter = ADAPTERS["sign-rkr"](backbone, generator=generator)
     dataset = Dataset.of(pixels[: 4 * BATCH], data.labels[: 4 * BATCH])
-    batches = BatchSampler(dataset, data.classes, backbone, adapter, None, generator).batches()
+    batches = BatchSampler(dataset, data.classes, backbone, adapter, generator).batches()
     head = nn.Linear(backbone.width, 10)
     return lambda: train(adapter, backbone, head, islice(batches, steps), steps)
 
@@ -147,7 +172,7 @@ def adding(folder):
     data = load("cifar100", "train").per_class(50)
     first, last = data.in_groups(90)
     whole, added = (Model(folder / name, image_size=112) for name in ("whole", "added"))
-    whole._keeper.check()  # loads the backbone, which is start-up
+    repository_of(whole).check()  # loads the backbone, which is start-up
     added.learn(*first, adapter="head")
     return {
         "all 100": round(seconds(partial(whole.learn, *data, adapter="head")), 1),
@@ -168,13 +193,14 @@ def photos(folder):
 
 def start_up(folder):
     """Seconds from starting a process to its end."""
-    Model(folder, image_size=28).learn(*load("mnist", "train").per_class(3))
+    (path,), (_, model) = as_files(1, folder), default_model(folder)
     rivals = {
         "import torch": partial(python, "-c", "import torch"),
         "--help": partial(python, "-m", "budwood", "--help"),
-        "info": partial(python, "-m", "budwood", "info", folder),
+        "info": partial(python, "-m", "budwood", "info", model),
+        "predict": partial(python, "-m", "budwood", "predict", model, path),
     }
-    return {name: round(taken, 3) for name, taken in race(rivals, rounds=5).items()}
+    return {name: round(taken, 3) for name, taken in race(rivals).items()}
 
 
 def python(*arguments):
@@ -182,4 +208,4 @@ def python(*arguments):
 
 
 if __name__ == "__main__":
-    run([predict, mixed, training, replay, adding, photos, start_up], __doc__)
+    run([predict, command, start_up, threads, mixed, training, replay, adding, photos], __doc__)

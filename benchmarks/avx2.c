@@ -1,0 +1,35 @@
+/* Preloaded on Linux, it hides AVX-512, VNNI and AMX from every library in the process.
+ *
+ * ONNX Runtime has no switch for this. So the kernel is asked to trap the process's own CPUID
+ * instructions, and each is answered with those bits cleared.
+ */
+#define _GNU_SOURCE
+#include <asm/prctl.h>
+#include <cpuid.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void allow_cpuid(int allowed) {
+    if (syscall(SYS_arch_prctl, ARCH_SET_CPUID, allowed)) abort(); /* no cpuid_fault here */
+}
+
+static void answer(int signal, siginfo_t *info, void *context) {
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    if (*(unsigned short *)registers[REG_RIP] != 0xa20f) abort(); /* a true fault */
+    unsigned leaf = registers[REG_RAX], subleaf = registers[REG_RCX], a, b, c, d;
+    allow_cpuid(1);
+    __cpuid_count(leaf, subleaf, a, b, c, d);
+    allow_cpuid(0);
+    if (leaf == 7 && subleaf == 0) b &= ~0xdc230000u, c &= ~0x5842u, d &= ~0x03c0010cu;
+    if (leaf == 7 && subleaf == 1) a = d = 0;
+    registers[REG_RAX] = a, registers[REG_RBX] = b, registers[REG_RCX] = c, registers[REG_RDX] = d;
+    registers[REG_RIP] += 2;
+}
+
+__attribute__((constructor)) static void start(void) {
+    struct sigaction action = {.sa_sigaction = answer, .sa_flags = SA_SIGINFO};
+    sigaction(SIGSEGV, &action, NULL);
+    allow_cpuid(0);
+}
