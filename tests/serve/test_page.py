@@ -268,6 +268,14 @@ def test_advice_for_the_command_line_names_the_pages_controls(visit, folder, uns
     assert "gravel" in classes_of(folder)["textures"]
 
 
+def test_the_page_says_while_unknown_is_off(visit, folder, unseen):
+    Model(folder).learn(unseen["gravel"][:1], ["gravel"], task="stones")
+    page = visit()
+    expect(page.locator("#cautions")).to_contain_text("“Unknown” is off for 'stones'")
+    Model(folder).undo()
+    expect(page.locator("#cautions")).to_be_hidden()
+
+
 def test_a_vanished_file_is_named(visit, folder, unseen, tmp_path):
     page = visit()
     drop_folder(page, tmp_path / "in", dict.fromkeys(("inner/a.png", "b.png"), unseen["brick"][0]))

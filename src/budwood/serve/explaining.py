@@ -1,6 +1,6 @@
 """An explanation as JSON: the prediction's fields, and pictures as data URLs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from budwood.data import Decoded
@@ -31,7 +31,7 @@ def explained(predictor: Predictor, image: Decoded, with_kept_pictures: bool) ->
     assert isinstance(explanation, Explanation)
     nearest = explanation.nearest if with_kept_pictures else []
     return Explained(
-        **vars(explanation.prediction) | {"heatmap": data_url(explanation.picture, "webp")},
+        **vars(replace(explanation.prediction, heatmap=data_url(explanation.picture, "webp"))),
         shows=explanation.shows,
         nearest=[KeptPicture(n.label, n.similarity, thumbnail_url(n.picture)) for n in nearest],
     )

@@ -15,7 +15,7 @@ from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded, Sample
 from budwood.data.decoding import decode_one
 from budwood.errors import BudwoodError, ModelError
-from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.prediction import PredictionOptions, Predictor, unknown_notes
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.answering import Batcher, Follower
@@ -51,7 +51,10 @@ Ask = Callable[[Predictor, Decoded], Future[Any]]
 
 @dataclass(frozen=True)
 class Health:
-    """`revision` is 0 until a new model's first lesson. `busy` means that the queue is full."""
+    """`revision` is 0 until a new model's first lesson. `busy` means that the queue is full.
+
+    `notes` names the experts that have too few images to mark any as unknown.
+    """
 
     status: Literal["ok", "stale"]
     revision: int
@@ -61,6 +64,7 @@ class Health:
     busy: bool
     upload_bytes: int
     lesson_bytes: int
+    notes: list[str]
 
 
 def reading_routes(repository: Repository, settings: Settings, places: Places) -> APIRouter:
@@ -77,11 +81,11 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         sample = Sample(form.file.filename or "", None, form.file.file.read)
         return predictor, decode_one(sample, repository.preprocessing(opened.manifest))
 
-    def health_at(revision: int, fault: str | None, busy: bool) -> Health:
+    def health_at(revision: int, fault: str | None, busy: bool, notes: list[str]) -> Health:
         needs_token = settings.teach and bool(settings.token)
         limits = settings.upload_bytes, settings.lesson_bytes
         status: Literal["ok", "stale"] = "stale" if fault else "ok"
-        return Health(status, revision, fault, settings.teach, needs_token, busy, *limits)
+        return Health(status, revision, fault, settings.teach, needs_token, busy, *limits, notes)
 
     async def reply(request: Request, form: Picture, query: Options, ask: Ask) -> Response:
         if len((await request.form()).getlist("file")) > 1:
@@ -119,11 +123,13 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         return await reply(request, form, query, ask)
 
     @router.head("/health", include_in_schema=False)
-    @router.get("/health", responses=responses(sample=health_at(3, None, False)))
+    @router.get("/health", responses=responses(sample=health_at(3, None, False, [])))
     def health() -> Health:
         """The revision in use. It is `stale` while the current one cannot be loaded."""
         opened = follower.latest()
-        return health_at(opened.manifest.revision if opened else 0, follower.fault, places.are_full)
+        revision = opened.manifest.revision if opened else 0
+        notes = list(unknown_notes(opened.manifest)) if opened else []
+        return health_at(revision, follower.fault, places.are_full, notes)
 
     @router.get("/info", responses=responses(422))
     def info() -> Info:

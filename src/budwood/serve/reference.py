@@ -1,6 +1,6 @@
 """What the OpenAPI schema, and so `/docs`, says beyond the routes' own signatures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi.security import HTTPBearer
@@ -35,7 +35,7 @@ SAMPLE_PREDICTION = Prediction(
     top=[Candidate("wren", 0.93), Candidate("robin", 0.07)],
 )
 SAMPLE_WHY = Explained(
-    **vars(SAMPLE_PREDICTION) | {"heatmap": "data:image/webp;base64,…"},
+    **vars(replace(SAMPLE_PREDICTION, heatmap="data:image/webp;base64,…")),
     shows="label",
     nearest=[KeptPicture("wren", 0.81, "data:image/webp;base64,…")],
 )

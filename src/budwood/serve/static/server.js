@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { $ } from "./dom.js";
+import { inPageWords } from "./messages.js";
 
 const NO_MODEL = { revision: 0, classes: [], experts: [], promises: [], revisions: [] };
 const listeners = [];
@@ -17,8 +18,9 @@ export const refresh = () => (refreshed = refreshed.then(read));
 async function read() {
   let trouble = null;
   try {
-    const { fault, revision, teach } = (server.health = await get("health"));
+    const { fault, revision, teach, notes } = (server.health = await get("health"));
     document.body.classList.toggle("can-teach", teach);
+    $("#cautions").textContent = inPageWords(notes.join(" "));
     if (fault) trouble = `Still answering from revision ${revision}. ${fault}`;
     const model = revision ? await get("info") : NO_MODEL;
     if (JSON.stringify(model) !== JSON.stringify(server.model)) {
