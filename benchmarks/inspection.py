@@ -50,7 +50,7 @@ def aurocs(truth, scores):
 
 def shares(found):
     return {
-        name: f"{found[LABELS == name].sum()}/{(LABELS == name).sum()}" for name in TEST.classes
+        name: f"{found[name == LABELS].sum()}/{(name == LABELS).sum()}" for name in TEST.classes
     }
 
 

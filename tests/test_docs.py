@@ -1,11 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import csv
 import re
 import shlex
 from pathlib import Path
 
 import pytest
-from pictures import digits, textures
+from pictures import digits, joined, parts, textures
 from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
@@ -51,6 +52,32 @@ def test_the_commands_run(readers_folder, page):
         with pytest.raises(SystemExit, match=r"^0$"):
             main(command[1:])
     assert len(Model("my-model").info().experts) == 2
+
+
+def test_the_inspection_commands_run(readers_folder):
+    truth = {}
+    for folder, lesson in {
+        "monday": parts(20),
+        "tuesday": joined(parts(15, 20), parts(10, 40, "spot")),
+        "checked": joined(parts(40, 60), parts(4, 100, "spot"), parts(4, 110, "hole")),
+    }.items():
+        for number, (image, label) in enumerate(zip(*lesson, strict=True)):
+            file = Path(folder, "" if folder == "tuesday" else label, f"{number:02}.jpg")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(file, quality=95)
+            truth[file.as_posix()] = label
+    session = "".join(examples("docs/inspection.md", "console"))
+    for command in map(shlex.split, re.findall(r"^\$ budwood (.*)", session, re.MULTILINE)):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(command)
+        if command[0] == "suggest":
+            paths = [row[0] for row in csv.reader(Path("labels.csv").read_text().splitlines())]
+            rows = (f"{path},{truth[path]}\n" for path in paths[1:])
+            Path("labels.csv").write_text("path,label\n" + "".join(rows))
+    verdicts = [p.accepted for p in Model("line").predict(["checked/hole", "checked/good"])]
+    assert not any(verdicts[:4]) and sum(verdicts[4:]) > 30
+    assert Model("line").info().classes == ["good", "spot"]
+    assert len(list(Path("why").iterdir())) >= 25 and Path("exported/model.onnx").exists()
 
 
 def test_the_sharing_commands_run(readers_folder):
