@@ -52,6 +52,11 @@ def test_an_audit_finds_a_wrong_label_that_was_learned_then_a_leak_and_a_copy(
     assert copy["path"].endswith("two-copy.png") and copy["twin"].endswith("two-6.png")
 
 
+def test_an_audit_says_which_classes_are_too_small(budwood, model, write_pictures, tmp_path):
+    data = write_pictures(tmp_path / "data", ["zero", "brick"], range(40, 43))
+    assert "right labels of 'brick' may look wrong" in budwood("audit", model, data).err
+
+
 def test_embed_writes_features_and_replaces_no_data_set(budwood, model, digits, tmp_path):
     out = tmp_path / "features.parquet"
     for _ in range(2):

@@ -59,7 +59,7 @@ def test_a_camera_can_teach_the_good_parts(new_model):
 
 
 def test_a_named_defect_becomes_a_class_and_a_new_kind_is_still_flagged(model):
-    model.learn(*parts(5, 50, "spot"))
+    assert "leaves out the search" in " ".join(model.learn(*parts(5, 50, "spot")).notes)
     assert np.mean([p.label == "spot" and not p.unknown for p in model.predict(SPOTS)]) >= 0.8
     assert np.mean([p.label == "good" and not p.unknown for p in model.predict(GOOD)]) >= 0.8
     assert unknown(model, HOLES) >= 0.8

@@ -25,6 +25,7 @@ from budwood.wording import listed
 SPLITS = ("train", "val", "test")
 # A label is suspect while it is less than this many times as likely as the best other one.
 CLEAR = 2.0
+ENOUGH = 10  # images of a class, to vouch for each other
 
 
 class Entry(NamedTuple):
@@ -96,6 +97,10 @@ def _wrong_labels(
     if alone := sorted({entry.label for entry in entries if entry.digest not in judged}):
         logging.getLogger("budwood").info(
             f"With one image each, the labels {listed(alone)} could not be judged."
+        )
+    if few := sorted({name for name in rows.labels if 1 < statistics.counts[name] < ENOUGH}):
+        logging.getLogger("budwood").info(
+            f"With under {ENOUGH} images each, even right labels of {listed(few)} may look wrong."
         )
     classes, found = list(statistics.counts), []
     targets = {name: place for place, name in enumerate(classes)}

@@ -56,11 +56,13 @@ def _explained(
             if answer.patches is not None:
                 heat = strangeness(answer.patches, pixels.shape[-1])
                 low, high = ANOMALY_COLOURS
+                # A defect makes its whole part a little strange, which must not drown it.
+                low = float(heat.median().clamp(low, 1))
                 shown = (heat - low) / (heat.max().clamp(min=high) - low)
             else:
                 place = answer.classes.index(prediction.label)
                 heat = evidence(expert, pixels, answer.features, place)
-                shown = heat / heat.abs().max().clamp(min=1e-12)
+                shown = heat / heat.max().clamp(min=1e-12)
             explanation = Explanation(
                 prediction,
                 "label" if answer.patches is None else "anomaly",

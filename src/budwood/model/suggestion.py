@@ -17,6 +17,7 @@ from budwood.wording import counted
 
 POOL = 4096  # the most doubtful images, which are compared with each other
 CLOSE = 0.5  # the margin under which a second class is worth naming
+UNUSUAL = 0.8  # the unknown level past which it is the reason
 
 
 class Candidate(NamedTuple):
@@ -87,6 +88,8 @@ def _suggestion(prediction: Prediction, place: int, groups: Sequence[set[int]]) 
         reason = "torn between " + " and ".join(
             f"'{each.label}' ({each.score:.0%})" for each in prediction.top
         )
+    elif prediction.unknown_level > UNUSUAL:
+        reason = f"nearly unknown: stranger than {prediction.unknown_level:.0%} of taught pictures"
     else:
         reason = f"probably right ({prediction.score:.0%}), but few taught pictures are like it"
     path, label, score, task = prediction.path, prediction.label, prediction.score, prediction.task

@@ -40,6 +40,9 @@ def report(
         notes = [*notes, *filter(None, outcome.notes.values()), *unknown_notes(after, taken)]
         notes += _warnings(before.contents, after.contents)
         notes += misspelling_notes(before.contents.classes(), _added(before, after, None))
+        inspecting = [each.name for each in after.contents.experts if each.normal is not None]
+        if last and last.holdout_accuracy is not None and expert in inspecting:
+            notes.append("Held-out accuracy leaves out the search for defects. `evaluate` has it.")
         if any(promise.stale for promise in Promises(after)):
             notes.append(STALE)
     return Update(
