@@ -7,6 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def in_patches(images: Tensor, grid: int) -> Tensor:
+    """(N, grid², channels·patch²), padded with zeros where the grid overhangs.
+
+    A dense layer over these is a convolution that strides by its own size, and is quicker.
+    """
+    if overhang := -images.shape[-1] % grid:
+        images = F.pad(images, (0, overhang, 0, overhang))
+    cut = images.unflatten(3, (grid, -1)).unflatten(2, (grid, -1))
+    return cut.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+
+
 class SelfAttention(nn.Module):
     """Multi-head attention among one image's patches (Eq. 2 and 3)."""
 
@@ -18,7 +29,10 @@ class SelfAttention(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         qkv = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        return self.merge(F.scaled_dot_product_attention(*qkv).transpose(1, 2).flatten(2))
+        # For 16 tokens, a CPU's fused attention takes longer than its formula.
+        queries, keys, values = qkv.contiguous()
+        weights = (queries @ keys.mT / math.sqrt(keys.shape[-1])).softmax(dim=-1)
+        return self.merge((weights @ values).transpose(1, 2).flatten(2))
 
 
 class SmallViT(nn.Module):
@@ -29,9 +43,7 @@ class SmallViT(nn.Module):
     def __init__(self, channels: int, size: int, width: int = 64, features: int = 200) -> None:
         super().__init__()
         patch = math.ceil(size / self.GRID)
-        overhang = patch * self.GRID - size
         self.features = features
-        self.pad = nn.ZeroPad2d((0, overhang, 0, overhang))
         self.embed = nn.Conv2d(channels, width, patch, stride=patch)
         self.positions = nn.Parameter(0.2 * torch.randn(self.GRID**2, width))
         self.attention = SelfAttention(width, heads=4)
@@ -41,8 +53,8 @@ class SmallViT(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        patches = self.embed(self.pad(2 * images - 1)).flatten(2).transpose(1, 2).contiguous()
-        tokens = patches + self.positions
+        patches = in_patches(2 * images - 1, self.GRID)
+        tokens = F.linear(patches, self.embed.weight.flatten(1), self.embed.bias) + self.positions
         return self.mlp(tokens + self.attention(tokens))
 
 

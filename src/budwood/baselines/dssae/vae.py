@@ -3,10 +3,13 @@
 import math
 from typing import ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from budwood.baselines.dssae.networks import in_patches
 from budwood.baselines.parts.latent import Gaussian
+from budwood.baselines.parts.networks import Dense
 
 
 class VAE(nn.Module):
@@ -19,10 +22,11 @@ class VAE(nn.Module):
         super().__init__()
         self.encoder, self.latent, self.decoder = encoder, latent, decoder
 
-    def encode(self, images: Tensor) -> Tensor:
+    def prepared(self, pixels: Tensor) -> Tensor:
+        """The images as the encoder takes them."""
         raise NotImplementedError
 
-    def decode(self, codes: Tensor) -> Tensor:
+    def squared_error(self, decoded: Tensor, images: Tensor) -> Tensor:
         raise NotImplementedError
 
     def start_from(self, pixels: Tensor) -> None:
@@ -30,10 +34,10 @@ class VAE(nn.Module):
 
     def forward(self, pixels: Tensor, noise: Tensor | None = None) -> Tensor:
         """Each image's error: at the code that the noise picks, or else at the posterior mean."""
-        images = pixels / 255
-        posterior = Gaussian(self.encode(images).float())
+        images = self.prepared(pixels)
+        posterior = Gaussian(self.encoder(images).float())
         codes = posterior.mean if noise is None else posterior.at(noise)
-        squared_error = (self.decode(codes).float() - images.flatten(1)).square().sum(dim=1)
+        squared_error = self.squared_error(self.decoder(codes).float(), images)
         return squared_error + self.kl_weight * posterior.divergence()
 
     def score(self, pixels: Tensor) -> Tensor:
@@ -49,15 +53,15 @@ class DenseVAE(VAE):
         latent = min(max(inputs // 16, 8), 200)
         super().__init__(perceptron(inputs, 2 * latent), latent, perceptron(latent, inputs))
 
-    def encode(self, images: Tensor) -> Tensor:
-        return self.encoder(images.flatten(1))
+    def prepared(self, pixels: Tensor) -> Tensor:
+        return pixels.flatten(1) / 255
 
-    def decode(self, codes: Tensor) -> Tensor:
-        return self.decoder(codes).sigmoid()
+    def squared_error(self, decoded: Tensor, images: Tensor) -> Tensor:
+        return (decoded.sigmoid() - images).square().sum(dim=1)
 
     def start_from(self, pixels: Tensor) -> None:
         """Make the untrained output these images' mean, which spares hundreds of steps."""
-        mean_image = (pixels.flatten(1) / 255).mean(dim=0)
+        mean_image = self.prepared(pixels).mean(dim=0)
         self.decoder[-1].bias = nn.Parameter(mean_image.logit(eps=0.02))
 
 
@@ -72,29 +76,24 @@ class ConvolutionalVAE(VAE):
     CONTRAST = 4  # brings a photograph's pixels to about unit variance
 
     def __init__(self, channels: int, size: int, width: int = 24, latent: int = 128) -> None:
-        patch, grid = math.ceil(size / self.GRID), (width, self.GRID, self.GRID)
+        inputs, cells = channels * math.ceil(size / self.GRID) ** 2, self.GRID**2
         encoder = nn.Sequential(
-            nn.Conv2d(channels, width, patch, stride=patch),
-            nn.SiLU(),
-            nn.Flatten(),
-            nn.Linear(math.prod(grid), 2 * latent),
+            Dense(inputs, width), nn.SiLU(), nn.Flatten(), Dense(cells * width, 2 * latent)
         )
         decoder = nn.Sequential(
-            nn.Linear(latent, math.prod(grid)),
+            Dense(latent, cells * width),
             nn.SiLU(),
-            nn.Unflatten(1, grid),
-            nn.Conv2d(width, channels * patch**2, 1),
-            nn.PixelShuffle(patch),
+            nn.Unflatten(1, (cells, width)),
+            Dense(width, inputs),
         )
         super().__init__(encoder, latent, decoder)
-        self.size, self.overhang = size, patch * self.GRID - size
 
-    def encode(self, images: Tensor) -> Tensor:
-        return self.encoder(F.pad(self.CONTRAST * (images - 0.5), (0, self.overhang) * 2))
+    def prepared(self, pixels: Tensor) -> Tensor:
+        patches = in_patches(pixels, self.GRID).to(torch.float32, copy=True)
+        return patches.mul_(self.CONTRAST / 255).sub_(self.CONTRAST / 2)
 
-    def decode(self, codes: Tensor) -> Tensor:
-        images = self.decoder(codes)[..., : self.size, : self.size]
-        return images.flatten(1).float() / self.CONTRAST + 0.5
+    def squared_error(self, decoded: Tensor, images: Tensor) -> Tensor:
+        return F.mse_loss(decoded, images, reduction="none").sum(dim=(1, 2)) / self.CONTRAST**2
 
     def score(self, pixels: Tensor) -> Tensor:
         """It learns mirror images too, and the mean of both is the steadier."""
