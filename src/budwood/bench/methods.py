@@ -34,7 +34,7 @@ FOR_STREAMS: dict[str, Kind] = {
 }
 FOR_TASKS: dict[str, Kind] = {
     "experts": PretrainedExperts,
-    "sign-rkr": variants.ComparableSignRKR,
+    "sign-rkr": ADAPTERS["sign-rkr"],
     "sign-rkr-k+": variants.LargerSignRKR,
     "head": ADAPTERS["head"],
     "full": variants.PublishedFull,

@@ -51,15 +51,11 @@ class PublishedMaskRKR(MaskRKR):
     own_statistics = False
 
 
-class ComparableSignRKR(SignRKR):
-    own_statistics = False
-
-
 class LargerMaskRKR(PublishedMaskRKR):
     """The paper's K+: a base and masks that cost most nearly what RKR does at K = 2."""
 
 
-class LargerSignRKR(ComparableSignRKR):
+class LargerSignRKR(SignRKR):
     """The highest rank that fits in a twentieth of Piggyback's bits."""
 
 
