@@ -21,7 +21,7 @@ BACKBONES = {
     "EfficientNet-B0": "timm/efficientnet_b0.ra_in1k",
     "MobileNetV3": "timm/mobilenetv3_large_100.ra_in1k",
 }
-RECOMMENDED = ("DINOv2-S", "MobileNetV3")
+IN_EIGHT_BITS = ("DINOv2-S", "MobileNetV3")
 JOBS = ("cartons", "blood", "coffee")
 MOST_PER_CLASS = 20
 
@@ -45,14 +45,14 @@ def accuracy(folder):
 def fast(folder):
     return {
         name: {job: percent(*taught(folder, name, job), fast=True) for job in JOBS}
-        for name in RECOMMENDED
+        for name in IN_EIGHT_BITS
     }
 
 
 def int8(folder):
     """Megabytes of the whole `export --int8` of the cartons, and its accuracy in ONNX Runtime."""
     results = {}
-    for name in RECOMMENDED:
+    for name in IN_EIGHT_BITS:
         model, test = taught(folder, name, "cartons")
         model.export(out := folder / name, int8=True)
         (task,) = json.loads((out / "labels.json").read_text())["tasks"]
@@ -71,7 +71,7 @@ def speed(folder):
     for name in BACKBONES:
         model, _ = taught(folder, name, "coffee")
         rivals[name] = partial(model.predict, paths)
-        if name in RECOMMENDED:
+        if name in IN_EIGHT_BITS:
             rivals[f"{name}, fast"] = partial(model.predict, paths, fast=True)
         (expert,) = repository_of(model).read().method.ensemble.experts.values()
         weights = networks_behind(expert.backbone, expert.views).parameters()
