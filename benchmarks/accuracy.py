@@ -108,11 +108,14 @@ def unknown(run):
         updates = train.in_groups(len(train.classes) * 3 // 10)[:2]
         run.learn(model, updates)
         taught = np.isin(test.labels, model.info().classes)
-        levels = np.array([each.unknown_level for each in model.predict(test.images)])
-        results[name] = {
-            "taught": round(np.mean(levels[taught] > 0.95), 3),
-            "auroc": round(np.mean(levels[~taught, None] > levels[taught]), 3),
-            **{other: score(model, data[other][1])["unknown"] for other in data if other != name},
+        levels = {
+            other: np.array([each.unknown_level for each in model.predict(shown.images)])
+            for other, (_, shown) in data.items()
+        }
+        untaught, levels[name] = levels[name][~taught], levels[name][taught]
+        results[name] = {"auroc": round(np.mean(untaught[:, None] > levels[name]), 3)} | {
+            rate: {other: round(np.mean(levels[other] > 1 - rate), 3) for other in data}
+            for rate in (0.05, 0.1)
         }
     return results
 
