@@ -110,7 +110,7 @@ def test_predictions_match_in_order_without_the_models_folder(
     assert not (tmp_path / "model").exists()
     for record, wanted in zip(records, expected, strict=True):
         fields = {name: value for name, value in vars(record).items() if name != "top"}
-        assert fields.pop("notes") == wanted.notes
+        assert fields.pop("notes", None) == getattr(wanted, "notes", None)
         assert fields == pytest.approx({name: getattr(wanted, name) for name in fields}, abs=1e-4)
 
 

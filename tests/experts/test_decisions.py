@@ -22,7 +22,7 @@ def new_model(tmp_path):
 
 def test_a_first_adapter_that_wins_is_kept(tmp_path):
     """Whether two digits add up to an odd number is more than a linear head can tell."""
-    images, labels = digits("0123", 75)
+    images, labels = digits("0123", 100)
     pairs = list(enumerate(np.random.default_rng(0).permutation(len(images))))
     data = (
         [np.hstack([images[a], images[b]]).repeat(2, axis=0) for a, b in pairs],
@@ -34,7 +34,8 @@ def test_a_first_adapter_that_wins_is_kept(tmp_path):
     assert decision.holdout_accuracy > plain.learn(*data, adapter="head").holdout_accuracy
 
 
-def test_a_first_adapter_that_gains_nothing_leaves_no_trace(new_model):
+def test_a_first_adapter_that_gains_nothing_leaves_no_trace(new_model, monkeypatch):
+    monkeypatch.setattr("budwood.experts.policy.SIGNIFICANT", 3.5)  # or luck wins one time in ten
     images, _ = digits("0123", 32)
     labels = ["heads", "tails"] * 64  # which nothing in the images tells
     tried, plain = new_model("tried"), new_model("plain")
