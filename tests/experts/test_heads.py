@@ -9,6 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from budwood.experts import policy
 from budwood.experts.density import Density
 from budwood.experts.discriminant import Discriminant
+from budwood.experts.grouping import groups_by_class
 from budwood.experts.rows import Rows
 from budwood.experts.solving import solve
 from budwood.experts.stacking import view_weights
@@ -95,6 +96,17 @@ def test_near_duplicates_are_held_out_together():
     ).validation
     assert all(len(group) % 4 == 0 for group in validation.groups)
     assert validation.accuracy < 0.65
+
+
+@pytest.mark.parametrize("telling, blind", [("cnn", "cnn_layout"), ("cnn_layout", "cnn")])
+def test_a_scene_is_one_group_if_either_view_shows_it(telling, blind):
+    """As when a tile is shown at two exposures, which only its layout gives away."""
+    generator = torch.Generator().manual_seed(0)
+    scenes, noise = (torch.randn(n, 64, generator=generator) for n in (12, 24))
+    features = {telling: scenes.repeat(2, 1), blind: noise}
+    labels = {bytes([row]): "ab"[row % 2] for row in range(24)}
+    groups = groups_by_class(Rows.of(labels, features, features), {"a": 12, "b": 12})
+    assert all((row + 12) % 24 in group for group in groups["a"] + groups["b"] for row in group)
 
 
 def test_a_view_that_says_nothing_gets_little_weight():

@@ -5,7 +5,7 @@ image of another class. That needs no threshold, and the order of learning has n
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -14,31 +14,40 @@ from torch import Tensor
 from budwood.backbones.linear import linear
 from budwood.experts import policy
 from budwood.experts.rows import Rows, Status
-from budwood.experts.views import CNN, FINAL, LAYOUT
+from budwood.experts.views import CNN, CNN_LAYOUT, FINAL, LAYOUT
 
+# Either may show one scene twice: its content when the camera moves, its layout when the light does.
+SCENE_VIEWS = (CNN, CNN_LAYOUT, LAYOUT)
 ROWS_AT_ONCE = 512
 
 
 def groups_by_class(rows: Rows, counts: Mapping[str, int]) -> dict[str, list[list[int]]]:
     """Places in `rows`, in the order of their hashes. An adapter's training images are in none."""
-    # An adapter draws each class together, so a frozen view comes first.
-    view = next(view for view in (CNN, LAYOUT, FINAL) if view in rows.features)
-    features = rows.features[view].values()
-    features -= features.mean(dim=0)
-    reach = _distances_to_other_classes(features, rows.targets(counts))
-
     members = defaultdict(list)
     statuses = rows.statuses.tolist()
     for place in sorted(range(len(rows)), key=rows.digests.__getitem__):
         if statuses[place] != Status.TRAINED:
             members[rows.labels[place]].append(place)
+    # An adapter draws each class together, so the final view serves only where there is no other.
+    views = [view for view in SCENE_VIEWS if view in rows.features] or [FINAL]
+    targets = rows.targets(counts)
+    in_views = (_relative(rows.features[v].values(), targets, members.values()) for v in views)
     groups = {}
-    for name, places in members.items():
-        own = features[places]
-        relative = 2 * _distances(own, own) / (reach[places] + reach[places, None] + 1e-9)
+    for (name, places), *distances in zip(members.items(), *in_views, strict=True):
         largest = min(policy.LARGEST_GROUP, 2 * counts[name] // 3)  # so the class keeps a mean
-        groups[name] = [[places[i] for i in group] for group in average_linkage(relative, largest)]
+        linked = average_linkage(torch.stack(distances).amin(dim=0), largest)
+        groups[name] = [[places[i] for i in group] for group in linked]
     return groups
+
+
+def _relative(features: Tensor, targets: Tensor, classes: Iterable[list[int]]) -> list[Tensor]:
+    """The distances within each class, over its images' distances to the nearest other class."""
+    features -= features.mean(dim=0)
+    reach = _distances_to_other_classes(features, targets)
+    return [
+        2 * _distances(features[own], features[own]) / (reach[own] + reach[own, None] + 1e-9)
+        for own in classes
+    ]
 
 
 def _distances_to_other_classes(features: Tensor, targets: Tensor) -> Tensor:
