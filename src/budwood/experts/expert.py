@@ -17,7 +17,7 @@ from budwood.experts.network import Network
 from budwood.experts.rows import Rows
 from budwood.experts.statistics import Statistics
 from budwood.experts.sums import Sums
-from budwood.experts.unknown import UnknownDetector
+from budwood.experts.unknown import UnknownDetector, hesitation
 from budwood.experts.views import FINAL, Features
 
 T = TypeVar("T")
@@ -75,8 +75,8 @@ class Expert:
 
     def answer(self, features: Features) -> Verdict:
         logits = self.logits(features)
-        hesitation = -logits.log_softmax(dim=1).amax(dim=1)
-        doubt = self.detector.classes[FINAL].remoteness(features[FINAL]) + HESITATION * hesitation
+        remoteness = self.detector.classes[FINAL].remoteness(features[FINAL])
+        doubt = remoteness + HESITATION * hesitation(logits)
         return Verdict(logits.softmax(dim=1), self.detector.levels(features, logits), doubt)
 
     @property

@@ -13,7 +13,8 @@ from budwood.experts.sums import Sums
 from budwood.experts.views import CNN, FINAL, Features
 
 # The views that show what an image is of, and how much the distance in each counts.
-CONTENT = {FINAL: 1.0, CNN: 2.0}
+CONTENT = {FINAL: 1.0, CNN: 3.0}
+HEAD_SIGNALS = (1.0, 1.0)  # and how much a low best logit and hesitation do
 LEAST_SPREAD = 0.02  # of a signal: one that never varies must not make every image strange
 TAIL = 2  # deviations beyond the strangest held-out image, at which the level reaches 1
 
@@ -47,10 +48,14 @@ def remoteness(cosines: Tensor) -> Tensor:
     return (1 - cosines).clamp(min=1e-4).log()
 
 
+def hesitation(logits: Tensor) -> Tensor:
+    return -logits.log_softmax(dim=1).amax(dim=1)
+
+
 def signals(distances: Sequence[Tensor], logits: Tensor) -> Tensor:
-    """Signs of a stranger, a column each: it is far from every class, and speaks for none."""
+    """Signs of a stranger, a column each: far from every class, for none, and between some."""
     nearest = [each.amin(dim=1).clamp(min=1e-3).log() for each in distances]
-    return torch.stack([*nearest, -logits.amax(dim=1)], dim=1)
+    return torch.stack([*nearest, -logits.amax(dim=1), hesitation(logits)], dim=1)
 
 
 def knots_around(held_out: Tensor) -> Tensor:
@@ -81,7 +86,7 @@ class UnknownDetector:
     def fit(cls, classes: Mapping[str, ClassMeans], held_out: Tensor) -> Self:
         """`held_out` has the `signals` of images that the means and the head were made without."""
         if len(held_out) < FEWEST_FOR_UNKNOWN:
-            ones = torch.ones(len(classes) + 1)
+            ones = torch.ones(held_out.shape[1])
             return cls(classes, torch.zeros_like(ones), ones, torch.empty(0))
         usual, spread = held_out.mean(dim=0), held_out.std(dim=0).clamp(min=LEAST_SPREAD)
         detector = cls(classes, usual, spread, torch.empty(0))
@@ -101,4 +106,4 @@ class UnknownDetector:
     def _strangeness(self, found: Tensor) -> Tensor:
         # Far enough out, a linear head is sure of anything, which must not outweigh the distance.
         standard = ((found - self.usual) / self.spread).clamp(min=-2)
-        return standard @ torch.tensor([*(CONTENT[view] for view in self.classes), 1.0])
+        return standard @ torch.tensor([*(CONTENT[view] for view in self.classes), *HEAD_SIGNALS])

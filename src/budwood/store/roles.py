@@ -88,8 +88,8 @@ def _detector(views: Sequence[str]) -> Schema:
 
     content = [view for view in views if view in ("final", "cnn")]
     return _by_view(content, own) | {
-        "usual": Spec(F32, (len(content) + 1,)),
-        "spread": Spec(F32, (len(content) + 1,), TINY),
+        "usual": Spec(F32, (len(content) + 2,)),
+        "spread": Spec(F32, (len(content) + 2,), TINY),
         "knots": Spec(F32, ("knots",)),
     }
 
