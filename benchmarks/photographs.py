@@ -69,6 +69,7 @@ def ours(train, test, job, seed, *, stepwise, keep=None, adapter=None, camera=Fa
         sure = right[np.array([p.score for p in predictions]) > 0.9]
         result = {
             "accuracy": right.mean(),
+            "classes alike": np.mean([right[np.equal(test.labels, c)].mean() for c in classes]),
             "cpu seconds": round(taken),
             "held out": [update.holdout_accuracy, update.holdout_interval, update.holdout_images],
             "right of those above 0.9": [int(sure.sum()), len(sure)],

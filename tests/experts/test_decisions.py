@@ -34,15 +34,18 @@ def test_a_first_adapter_that_wins_is_kept(tmp_path):
     assert decision.holdout_accuracy > plain.learn(*data, adapter="head").holdout_accuracy
 
 
-def test_a_first_adapter_that_gains_nothing_leaves_no_trace(new_model, monkeypatch):
-    monkeypatch.setattr("budwood.experts.policy.SIGNIFICANT", 3.5)  # or luck wins one time in ten
-    images, _ = digits("0123", 32)
-    labels = ["heads", "tails"] * 64  # which nothing in the images tells
-    tried, plain = new_model("tried"), new_model("plain")
-    (decision,) = tried.learn(images, labels, epochs=1).events
-    assert (decision.adapter, "so it was dropped" in decision.reason) == ("head", True)
-    plain.learn(images, labels, adapter="head")
-    assert (scores(tried, PROBES) == scores(plain, PROBES)).all()
+def test_an_adapter_that_gains_nothing_is_mostly_dropped_and_leaves_no_trace(new_model):
+    """Nothing in the images tells heads from tails, but luck passes one trial in twenty."""
+    (images, _), dropped = digits("0123", 32), 0
+    for seed in range(5):
+        labels = np.random.default_rng(seed).permutation(["heads", "tails"] * 64).tolist()
+        tried, plain = new_model(f"tried-{seed}"), new_model(f"plain-{seed}")
+        (decision,) = tried.learn(images, labels, epochs=1).events
+        if "so it was dropped" in decision.reason:
+            plain.learn(images, labels, adapter="head")
+            assert (scores(tried, PROBES) == scores(plain, PROBES)).all()
+            dropped += 1
+    assert dropped >= 4
 
 
 def test_an_adapter_is_tried_again_only_when_the_expert_has_grown_by_half(new_model):

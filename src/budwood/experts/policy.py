@@ -18,7 +18,7 @@ PRIOR, LEAST_RIDGE = 0.15, 1e-3
 RARE_CLASS_ALLOWANCE = 0.85
 
 # The paired test, for growth and adapters alike
-SIGNIFICANT = 1.28  # standard errors
+SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups of a small trial
 
 # Growth. Novelty is the log of how much nearer images lie to their own side's other classes.
 FEWEST_TO_GROW = 20
