@@ -10,6 +10,7 @@ from torch import nn
 from budwood.config import DEFAULT_BACKBONE
 
 WIDTH = 384
+BATCH = 8  # as ours at this size
 
 
 def dinov2():
@@ -18,18 +19,18 @@ def dinov2():
     return AutoModel.from_pretrained(DEFAULT_BACKBONE).eval()
 
 
-def transformers_predictor(classes=10, batch_size=8, device="cpu"):
+def transformers_predictor():
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(DEFAULT_BACKBONE)
-    network, head = dinov2().to(device), nn.Linear(WIDTH, classes).to(device)
+    network, head = dinov2(), nn.Linear(WIDTH, 10)
 
     @torch.inference_mode()
     def predict(paths):
         labels = []
-        for start in range(0, len(paths), batch_size):
-            images = [Image.open(path).convert("RGB") for path in paths[start : start + batch_size]]
-            features = network(**processor(images, return_tensors="pt").to(device)).pooler_output
+        for start in range(0, len(paths), BATCH):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
+            features = network(**processor(images, return_tensors="pt")).pooler_output
             labels += head(features).argmax(dim=1).tolist()
         return labels
 

@@ -31,7 +31,6 @@ from budwood.model import repository_of
 CPU, SIZE = torch.device("cpu"), 224
 RANK = ADAPTERS["sign-rkr"].default_rank
 SHARED_BLOCKS = 3
-PEER_BATCH = 8  # as ours at this size
 
 
 def default_model(folder, adapter="head"):
@@ -96,12 +95,12 @@ def mixed(folder):
             routed()
 
     def peft():
-        for start in range(0, len(names), PEER_BATCH):
-            rows = slice(start, start + PEER_BATCH)
+        for start in range(0, len(names), peers.BATCH):
+            rows = slice(start, start + peers.BATCH)
             lora(pixel_values=pixels[rows] / 255, adapter_names=names[rows])
 
     def plain():
-        for batch in pixels.split(PEER_BATCH):
+        for batch in pixels.split(peers.BATCH):
             experts.backbone(batch)
 
     rivals = {"plain": plain, "peft": peft, "exact": routed, "fast": routed_fast}

@@ -17,6 +17,7 @@ def test_json_has_a_line_for_each_image(budwood, model, digits):
     records = budwood("predict", model, digits / "test", "--json").records
     assert sorted(Path(each["path"]) for each in records) == sorted(digits.glob("test/*/*.png"))
     assert list(records[0])[:6] == ["path", "label", "score", "task", "unknown", "top"]
+    assert records[0]["notes"] == []
     assert sum(each["label"] == Path(each["path"]).parent.name for each in records) >= 24
     assert {len(each["top"]) for each in records} == {3}
 

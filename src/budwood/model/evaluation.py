@@ -46,7 +46,6 @@ def evaluate(
     experts = asked_experts(manifest, task)
     is_guarded = manifest.promises or any(expert.normal is not None for expert in experts)
     shown = found.labels.keys() if is_guarded else asked
-    caught: list[bool] = []
     answers = track(predictor.predict(found.read(shown)), "Evaluating", len(shown), progress)
     for image, prediction in answers:
         assert isinstance(prediction, Prediction) and image.label is not None
@@ -55,7 +54,6 @@ def evaluate(
         is_stale |= prediction.stale
         verdict = judged[image.digest] = Verdict(image.label, prediction.label, prediction.score)
         if image.digest not in asked:
-            caught.append(prediction.unknown)
             judged[image.digest] = verdict._replace(caught=prediction.unknown)
             continue
         confusion[image.label][prediction.label] += 1
@@ -92,7 +90,7 @@ def evaluate(
         curve=_curve([(judged[digest].score, judged[digest].is_right) for digest in asked]),
         accepted=sum(is_accepted for is_accepted, _ in verdicts) / len(shown) if verdicts else None,
         accepted_precision=_mean(is_right for is_accepted, is_right in verdicts if is_accepted),
-        unlearned_unknown=_mean(caught),
+        unlearned_unknown=_mean(v.caught for v in judged.values() if v.caught is not None),
     )
     return evaluation, judged
 

@@ -20,6 +20,7 @@ def write_evaluation(
     task: str | None,
 ) -> None:
     cells = cells_of(evaluation.confusion)
+    examples = sorted(examples, key=lambda example: example.verdict.dullness)
     values = {
         "evaluation": evaluation,
         "info": info,

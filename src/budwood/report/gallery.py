@@ -62,19 +62,18 @@ def select(verdicts: Mapping[Key, Verdict]) -> set[Key]:
 
 def by_cell(examples: Iterable[Example]) -> Mapping[tuple[str, str], list[Example]]:
     cells = defaultdict(list)
-    for example in sorted(examples, key=lambda example: example.verdict.dullness):
+    for example in examples:
         cells[example.verdict[:2]].append(example)
     return cells
 
 
 def of_unlearned(examples: Iterable[Example]) -> Mapping[str, list[Example]]:
     classes = defaultdict(list)
-    for example in sorted(examples, key=lambda example: example.verdict.dullness):
+    for example in examples:
         if example.verdict.caught is not None:
             classes[example.verdict.label].append(example)
     return classes
 
 
 def worst_mistakes(examples: Iterable[Example]) -> list[Example]:
-    wrong = (example for example in examples if example.verdict.is_mistake)
-    return sorted(wrong, key=lambda example: example.verdict.dullness)[:WORST_MISTAKES]
+    return [example for example in examples if example.verdict.is_mistake][:WORST_MISTAKES]
