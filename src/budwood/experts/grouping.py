@@ -16,7 +16,7 @@ from budwood.experts import policy
 from budwood.experts.rows import Rows, Status
 from budwood.experts.views import CNN, CNN_LAYOUT, FINAL, LAYOUT
 
-# Either may show one scene twice: its content when the camera moves, its layout when the light does.
+# A scene keeps its content when the camera moves, and its layout when the light changes.
 SCENE_VIEWS = (CNN, CNN_LAYOUT, LAYOUT)
 ROWS_AT_ONCE = 512
 
