@@ -206,6 +206,7 @@ def test_an_export_gives_the_anomaly_and_says_what_is_accepted(tmp_path):
     model.learn(*digits("0", 1, skip=60), task="task-0")
     model.export(tmp_path / "export")
     probes = PROBES + parts(10, 100)[0] + parts(2, 100, "spot")[0] + parts(2, 100, "hole")[0]
+    probes += digits("3456789", 8)[0]  # never taught, so some are turned down
     files = [tmp_path / f"{number}.png" for number in range(len(probes))]
     for file, image in zip(files, probes, strict=True):
         Image.fromarray(image).save(file)

@@ -130,13 +130,14 @@ def classes_of(folder):
 def test_pictures_get_labels_scores_and_unknowns_that_follow_the_model(visit, folder, unseen):
     model = Model(folder)
     known = next(each for each in unseen["brick"] if not model.predict(each)[0].unknown)
-    stranger = next(each for each in unseen["gravel"] if model.predict(each)[0].unknown)
+    stranger = io.BytesIO()
+    Image.new("RGB", (32, 32), "magenta").save(stranger, "PNG")
     [expected] = model.predict(known)
     page = visit()
     expect(page.locator("#experts h3")).to_have_text(["digits", "textures"])
     expect(page.locator(".chip")).to_have_text(["0", "1", "2", "brick", "grass"])
 
-    choose(page, page, "Choose pictures", [stranger, known[:200]])
+    choose(page, page, "Choose pictures", [stranger.getvalue(), known[:200]])
     page.locator("#try").evaluate(DROP, list(known))
     cards = page.locator(".card")
     expect(cards.locator("h3")).to_have_text([expected.label, "Unknown"])
