@@ -68,7 +68,8 @@ def rows(images, labels, gain=1.0):
     """With a sample of pixels for features."""
     pixels = torch.stack([gain * torch.tensor(image)[:8, :8].flatten() / 255 for image in images])
     features = {"final": pixels, "routing": pixels}
-    return Rows.of({bytes([row]): label for row, label in enumerate(labels)}, features, features)
+    unchanged = dict.fromkeys(features, torch.zeros_like(pixels))
+    return Rows.of({bytes([row]): label for row, label in enumerate(labels)}, features, unchanged)
 
 
 def test_novelty_tells_new_classes_from_another_domain():

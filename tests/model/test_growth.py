@@ -65,6 +65,18 @@ def test_unknown_holds_after_later_updates_and_can_be_adjusted(grown):
     assert unknown(strangers, task="expert-1", unknown_rate=0) == 0
 
 
+def test_new_classes_through_another_camera_join_their_domain(new_model):
+    def dimmed(images, labels):
+        return [(image[..., None] * [0.6, 0.5, 0.4]).astype(np.uint8) for image in images], labels
+
+    model = new_model(DINO, 56)
+    model.learn(*digits("012"))
+    update = model.learn(*dimmed(*digits("345")))
+    assert not update.grew
+    assert "another camera would explain" in update.events[0].reason
+    assert model.evaluate(*dimmed(*digits("012", 10, skip=30))).accuracy > 0.6
+
+
 def test_one_class_cannot_grow(new_model):
     model = new_model()
     model.learn(*digits("012"))

@@ -38,7 +38,8 @@ def place(
     measure = f"novelty {found.amount:.2f} against '{host.name}'"
     if found.is_new_domain:
         return Placement(None, f"A new domain: {measure}.")
-    return Placement(host, f"A known domain: {measure}.")
+    cause = ", which another camera would explain" if found.is_camera else ""
+    return Placement(host, f"A known domain: {measure}{cause}.")
 
 
 @torch.no_grad()

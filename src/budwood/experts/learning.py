@@ -51,7 +51,7 @@ class EnsembleUpdate:
         consulted = [name for name in self.experts if task in (None, name)]
         unseen = self._correct_known_images(dataset, consulted)
         self.outcome.images = len(unseen)
-        if len(unseen) < len(dataset):  # A trial may use the pictures of the known ones.
+        if 0 < len(unseen) < len(dataset):  # A trial may use the pictures of the known ones.
             self.keep_pictures(dataset)
         if unseen and task is not None:
             self._update(task, unseen, options, "The task was named.")
