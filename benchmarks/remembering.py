@@ -14,6 +14,8 @@ def remember_frozen_outputs():
     known = {}
 
     def by_row(compute, key, pixels):
+        if torch.compiler.is_exporting():
+            return compute(slice(None))
         names = [(*key, hashlib.sha256(row.contiguous().numpy()).digest()) for row in pixels]
         if missing := [row for row, name in enumerate(names) if name not in known]:
             outputs = zip(*compute(missing), strict=True)
