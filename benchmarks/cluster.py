@@ -21,12 +21,12 @@ import torch
 from budwood import Model
 from budwood.backbones import batch_size_for
 from budwood.data import Preprocessing, decode, open_labelled, survey
-from budwood.experts import fitting
-from budwood.experts.dataset import Dataset
-from budwood.experts.statistics import Statistics
+from budwood.experts.lessons import revising
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.memory.statistics import Statistics
 from budwood.model import repository_of, sharding
-from budwood.model.method import pixels_of
-from budwood.model.prediction import PredictionOptions
+from budwood.model.asking.prediction import PredictionOptions
+from budwood.model.methods.base import pixels_of
 from budwood.store import TensorFile
 from budwood.store.codecs import CODECS
 
@@ -79,7 +79,7 @@ def measure(size, folder):
 
     tracemalloc.start()
     kept = survey(source, Preprocessing(size), skip_bad=False)
-    index, codec = fitting.extended({}, kept.labels), CODECS["ledger/"]
+    index, codec = revising.extended({}, kept.labels), CODECS["ledger/"]
     pages = [TensorFile.of(codec.encode(page(), data.classes)) for page in index.values()]
     memory, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -19,8 +19,8 @@ from sklearn.metrics import roc_auc_score
 from budwood import Model, config
 from budwood.data import Columns
 from budwood.model import repository_of
-from budwood.model.explanation import explain
-from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.asking.explanation import explain
+from budwood.model.asking.prediction import PredictionOptions, Predictor
 
 GOOD, SIZE, TAUGHT, EXAMPLES = "tiles/good", config.DEFAULT_IMAGE_SIZE, 60, 5
 TRAIN, TEST = load("tiles", "train"), load("tiles", "test")

@@ -14,15 +14,17 @@ from sets import load, pixels_of
 
 from budwood import config
 from budwood.backbones import fast_precision, load_backbone
-from budwood.experts import fitting, selection, similarity, views
+from budwood.experts import views
 from budwood.experts.acceptance import is_familiar
-from budwood.experts.auditing import held_out_logits
-from budwood.experts.dataset import Dataset
-from budwood.experts.extraction import rows_of
+from budwood.experts.heads.solution import solve
+from budwood.experts.insight import selection, similarity
+from budwood.experts.insight.label_check import held_out_logits
+from budwood.experts.lessons import revising
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.extraction import rows_of
+from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
-from budwood.experts.solving import solve
-from budwood.experts.statistics import Statistics
-from budwood.model import risk
+from budwood.model.asking import risk
 
 CPU = torch.device("cpu")
 # Images of each class, for training and for testing.
@@ -46,7 +48,7 @@ def rows(name, split):
 
 def expert_of(taught):
     solution = solve(Statistics.of(taught), network().views)
-    return fitting.fit("", network(), solution, tunable=False, tried=0, index={}, pictures={})
+    return revising.fit("", network(), solution, tunable=False, tried=0, index={}, pictures={})
 
 
 def answers(expert, asked):

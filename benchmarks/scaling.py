@@ -9,8 +9,8 @@ from sets import Set, as_parquet, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
-from budwood.experts.density import Density
-from budwood.experts.sums import Sums
+from budwood.experts.memory.sums import Sums
+from budwood.experts.routing.density import Density
 from budwood.model import repository_of
 
 # The cheaper the backbone, the less it hides of any cost that grows.

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from budwood.data import Preprocessing, decode, open_labelled, open_unlabelled
-from budwood.model.method import batch_of
+from budwood.model.methods.base import batch_of
 
 
 class Set(NamedTuple):

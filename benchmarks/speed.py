@@ -23,9 +23,9 @@ from budwood.backbones import fast_precision, load_backbone, mixed_precision
 from budwood.baselines.base import Setting
 from budwood.baselines.er import ExperienceReplay
 from budwood.config import DEFAULT_BACKBONE
-from budwood.experts.dataset import Dataset
+from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.policy import BATCH
-from budwood.experts.sampler import BatchSampler
+from budwood.experts.training.sampler import BatchSampler
 from budwood.model import repository_of
 
 CPU, SIZE = torch.device("cpu"), 224

@@ -9,7 +9,7 @@ from budwood.baselines.dssae.growth import ExpansionTest
 from budwood.baselines.dssae.leaks import GrownAtBoundaries, RoutedByTask
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.backbones import Backbones
-from budwood.model.dssae import DSSAEMethod
+from budwood.model.methods.dssae import DSSAEMethod
 from budwood.model.repository import METHODS
 from budwood.store import Manifest, TensorFile
 

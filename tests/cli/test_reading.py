@@ -121,7 +121,7 @@ def test_a_table_may_lie_apart_from_its_images_in_any_encoding(budwood, quickly,
 
 def test_dssae_does_not_relearn_a_watched_folder_after_a_restart(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr("budwood.model.dssae.BUFFER", 20)
+    monkeypatch.setattr("budwood.model.methods.dssae.BUFFER", 20)
     folder = write(tmp_path / "arrivals")
 
     def restart():

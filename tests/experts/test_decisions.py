@@ -7,9 +7,9 @@ from pictures import digits, scores, textures
 from tiny_backbones import save_tiny_backbone
 
 from budwood import Model
-from budwood.experts.novelty import novelty
-from budwood.experts.rows import Rows
-from budwood.experts.validation import is_gain
+from budwood.experts.heads.validation import is_gain
+from budwood.experts.memory.rows import Rows
+from budwood.experts.routing.novelty import novelty
 
 PROBES = digits("0123", 2, skip=150)[0]
 

@@ -7,14 +7,14 @@ from pictures import digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from budwood.experts import policy
-from budwood.experts.density import Density
-from budwood.experts.discriminant import Discriminant
-from budwood.experts.grouping import groups_by_class
-from budwood.experts.rows import Rows
-from budwood.experts.solving import solve
-from budwood.experts.stacking import view_weights
-from budwood.experts.statistics import Statistics
-from budwood.experts.sums import Sums
+from budwood.experts.heads.discriminant import Discriminant
+from budwood.experts.heads.grouping import groups_by_class
+from budwood.experts.heads.solution import solve
+from budwood.experts.heads.stacking import view_weights
+from budwood.experts.memory.rows import Rows
+from budwood.experts.memory.statistics import Statistics
+from budwood.experts.memory.sums import Sums
+from budwood.experts.routing.density import Density
 
 
 def rows(classes, count, skip=0):

@@ -13,7 +13,7 @@ import pytest
 from pictures import digits, snapshot
 
 from budwood import Model, ModelError
-from budwood.model import dssae
+from budwood.model.methods import dssae
 from budwood.store import Folder, TensorFile, describe
 
 PROBES = digits("012", 2, skip=100)[0]

@@ -12,7 +12,8 @@ from pictures import digits
 
 from budwood import Model, ModelError
 from budwood.experts import policy
-from budwood.model import dssae, repository_of, sharding
+from budwood.model import repository_of, sharding
+from budwood.model.methods import dssae
 
 PROBES = digits("01", 1, skip=100)[0]
 DAMAGE = {

@@ -11,7 +11,8 @@ from format_one import ADAPTERS, SIZE, image
 from safetensors import safe_open
 
 from budwood import Model
-from budwood.model import dssae, repository_of
+from budwood.model import repository_of
+from budwood.model.methods import dssae
 
 # For images 5, 6 and 7 in turn: the score of red, and the unknown level. Never update these.
 ANSWERS = {

@@ -9,10 +9,10 @@ from PIL import Image
 
 from budwood import BackboneError, DataError, Model, Unreadable
 from budwood.data import decode, open_unlabelled
-from budwood.experts import normality
+from budwood.experts.inspection import normality
 from budwood.model import repository_of
-from budwood.model.explanation import explain
-from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.asking.explanation import explain
+from budwood.model.asking.prediction import PredictionOptions, Predictor
 
 GOOD, SPOTS, HOLES = (parts(20, 100, flaw)[0] for flaw in (None, "spot", "hole"))
 

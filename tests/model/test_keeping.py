@@ -101,7 +101,7 @@ def test_kept_pictures_train_an_adapter_for_classes_that_came_alone(
 ):
     monkeypatch.setattr(policy, "MOST_ROWS", most_rows)
     monkeypatch.setattr(policy, "VALIDATED", most_rows // 2)
-    monkeypatch.setattr("budwood.experts.update.is_gain", lambda gains: True)
+    monkeypatch.setattr("budwood.experts.lessons.update.is_gain", lambda gains: True)
     model, (images, _) = new_model("resnet"), digits("0123456789", 40)
     model.learn(images[::2], ["heads"] * 200, keep=80)
     update = model.learn(images[1::2], ["tails"] * 200, epochs=1)
@@ -115,7 +115,7 @@ def test_kept_pictures_train_an_adapter_for_classes_that_came_alone(
 def test_images_from_before_the_adapter_can_be_corrected(new_model, monkeypatch, caplog):
     monkeypatch.setattr(policy, "FEWEST_TO_TRAIN", 20)
     monkeypatch.setattr(policy, "ROOM_TO_GAIN", -1)
-    monkeypatch.setattr("budwood.experts.update.is_gain", lambda gains: True)
+    monkeypatch.setattr("budwood.experts.lessons.update.is_gain", lambda gains: True)
     model, (bricks, _) = new_model("resnet"), textures(["brick"], 6)
     model.learn(*joined(digits("0", 6), (bricks, ["0"] * 6)), task="t")
     lesson = digits("01", 12, skip=6)

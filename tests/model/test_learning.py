@@ -12,7 +12,7 @@ from tiny_backbones import FAMILIES
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.backbones import precision
-from budwood.experts import fitting
+from budwood.experts.lessons import revising
 from budwood.store import Folder
 
 PROBES = digits("0123", 4, skip=100)[0]
@@ -89,7 +89,7 @@ def test_only_new_images_are_learned(new_model):
 
 
 def test_hashes_are_appended_to_the_last_page_only(new_model, monkeypatch):
-    monkeypatch.setattr(fitting, "INDEX_PAGE", 8)
+    monkeypatch.setattr(revising, "INDEX_PAGE", 8)
     model = new_model()
     model.learn(*digits("01", 10))
     pages = Folder(model.path).current().contents.experts[0].ledger

@@ -18,7 +18,7 @@ from forgery import fields_of, path_of, put, seal, tensors_of
 from pictures import digits
 from PIL import Image
 
-from budwood.model import dssae
+from budwood.model.methods import dssae
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 

@@ -6,7 +6,7 @@ from pictures import digits, joined, scores
 
 from budwood import ModelError
 from budwood.experts import policy
-from budwood.model.spelling import misspelling_notes
+from budwood.model.learning.spelling import misspelling_notes
 
 PROBES = digits("012", 5, skip=100)[0]
 

@@ -7,7 +7,7 @@ import pytest
 from pictures import digits, joined, parts
 
 from budwood import BudwoodError, DataError, Model, ModelError
-from budwood.model import risk
+from budwood.model.asking import risk
 
 TAUGHT, HELD, LATER = digits("0138", 12), digits("0138", 60, 12), digits("0138", 40, 80)
 

@@ -6,7 +6,7 @@ from pictures import digits, joined, snapshot
 from PIL import Image
 
 from budwood import BackboneError, BudwoodError, DataError, Model, ModelError
-from budwood.model import dssae
+from budwood.model.methods import dssae
 from budwood.store import Folder
 
 METHODS = {"experts": {}, "dssae": {"method": "dssae"}, "dscnne": {"method": "dscnne"}}

@@ -11,7 +11,7 @@ from PIL import Image
 
 from budwood import Model
 from budwood.data import limits
-from budwood.model.experts import ExpertsMethod
+from budwood.model.methods.experts import ExpertsMethod
 from budwood.serve.answering import Batcher
 
 BOUNDARY = {"Content-Type": "multipart/form-data; boundary=edge"}

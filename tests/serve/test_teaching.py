@@ -159,7 +159,9 @@ def test_the_largest_lesson_has_room_for_its_labels_and_options(serve):
 def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(
     serve, folder, unseen, monkeypatch
 ):
-    monkeypatch.setattr("budwood.model.dssae.BUFFER", 10)  # Its training is as long as its buffer.
+    monkeypatch.setattr(
+        "budwood.model.methods.dssae.BUFFER", 10
+    )  # Its training is as long as its buffer.
     shutil.rmtree(folder)
     model = Model(folder, method="dssae")
     model.stream(unseen["0"][:3] + unseen["1"][:3], list("000111"))

@@ -12,9 +12,9 @@ from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import BuiltIn
 from budwood.data import chunk_length
 from budwood.errors import ModelError
-from budwood.experts.dataset import Dataset
 from budwood.experts.ensemble import Ensemble
-from budwood.experts.learning import EnsembleUpdate
+from budwood.experts.lessons.assignment import EnsembleUpdate
+from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.policy import TrainingOptions
 from budwood.store.ensemble import contents_of
 

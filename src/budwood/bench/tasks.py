@@ -22,9 +22,9 @@ from budwood.bench.measurement import Measurement
 from budwood.bench.protocols import NamedTasks
 from budwood.bench.resuming import Snapshot
 from budwood.bench.variants import counted_parameters
-from budwood.experts.dataset import Dataset
 from budwood.experts.ensemble import Ensemble
-from budwood.experts.learning import EnsembleUpdate
+from budwood.experts.lessons.assignment import EnsembleUpdate
+from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.policy import TrainingOptions
 from budwood.progress import Progress
 from budwood.store.ensemble import contents_of

@@ -14,7 +14,7 @@ from budwood.backbones import Backbone
 from budwood.compiled.parts import ADAPTER, HIDDEN, IMAGE, PIXELS, Parts, Recorded, open_graph
 from budwood.compiled.recording import Tensors, record
 from budwood.experts.expert import Expert
-from budwood.experts.router import Router
+from budwood.experts.routing.router import Router
 from budwood.experts.views import FINAL, frozen_features, networks_behind
 from budwood.progress import Progress, track
 

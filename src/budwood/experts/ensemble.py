@@ -10,7 +10,7 @@ from budwood.backbones import Backbone
 from budwood.experts.answers import Answer
 from budwood.experts.expert import Expert
 from budwood.experts.network import features_under
-from budwood.experts.router import Router
+from budwood.experts.routing.router import Router
 from budwood.experts.views import FINAL, Features, frozen_features
 
 

@@ -10,14 +10,14 @@ from torch import Tensor
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.errors import ModelError
-from budwood.experts.density import Density
-from budwood.experts.head import Head
-from budwood.experts.inspector import Examples, Inspector
+from budwood.experts.heads.head import Head
+from budwood.experts.heads.unknown import UnknownDetector, hesitation
+from budwood.experts.inspection.inspector import Examples, Inspector
+from budwood.experts.memory.rows import Rows
+from budwood.experts.memory.statistics import Statistics
+from budwood.experts.memory.sums import Sums
 from budwood.experts.network import Network
-from budwood.experts.rows import Rows
-from budwood.experts.statistics import Statistics
-from budwood.experts.sums import Sums
-from budwood.experts.unknown import UnknownDetector, hesitation
+from budwood.experts.routing.density import Density
 from budwood.experts.views import FINAL, Features
 
 T = TypeVar("T")

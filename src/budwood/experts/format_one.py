@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.experts.expert import Expert, Lazy, Verdict
-from budwood.experts.rows import Rows, Status
-from budwood.experts.statistics import Statistics
-from budwood.experts.sums import Sums
+from budwood.experts.memory.rows import Rows, Status
+from budwood.experts.memory.statistics import Statistics
+from budwood.experts.memory.sums import Sums
 from budwood.experts.views import FINAL, ROUTING, Features
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from budwood.backbones import Backbone
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts.expert import Expert
-from budwood.experts.router import Router
+from budwood.experts.routing.router import Router
 from budwood.experts.views import FINAL, ROUTING, frozen_features, networks_behind
 from budwood.export import inspection
 from budwood.export.inspection import TaskLimits

@@ -33,27 +33,20 @@ from budwood.data.opening import FROM_HEADER
 from budwood.data.splits import Purpose, is_training
 from budwood.errors import BudwoodError, DataError
 from budwood.experts.policy import TrainingOptions, check_keep
-from budwood.model import (
-    calibration,
-    editing,
-    embedding,
-    evaluation,
-    learning,
-    sharding,
-    sharing,
-    suggestion,
-    watching,
-    worksheet,
-)
-from budwood.model.audit import SPLITS, audit
-from budwood.model.compiling import Compiler
-from budwood.model.explanation import explain
-from budwood.model.heatmaps import write_heatmaps
-from budwood.model.illustration import illustrate
-from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model import sharding
+from budwood.model.asking import calibration, embedding, evaluation
+from budwood.model.asking.compiling import Compiler
+from budwood.model.asking.explanation import explain
+from budwood.model.asking.heatmaps import write_heatmaps
+from budwood.model.asking.illustration import illustrate
+from budwood.model.asking.prediction import PredictionOptions, Predictor
+from budwood.model.curating import editing, suggestion, worksheet
+from budwood.model.curating.audit import SPLITS, audit
+from budwood.model.learning import lesson, watching
+from budwood.model.learning.streaming import Stream
 from budwood.model.reading import Reading
 from budwood.model.repository import Repository
-from budwood.model.streaming import Stream
+from budwood.model.sharing import exporting, tasks
 from budwood.paths import expanded
 from budwood.progress import Progress, silent, track
 from budwood.report import write_evaluation
@@ -134,7 +127,7 @@ class Model:
         source = _labelled(data, labels, "learn", split, columns)
         test = other_split(data, "test", columns=columns) if is_training(source.split) else None
         with nullcontext() if ray is None else connected(ray):
-            return learning.learn(
+            return lesson.learn(
                 self._repository,
                 source,
                 test,
@@ -495,7 +488,7 @@ class Model:
         self.flush()
         path, name = expanded(file), _task_name(task)
         self._repository.folder.reading(
-            lambda model: sharing.pack(model, path, name, with_sums, with_pictures)
+            lambda model: tasks.pack(model, path, name, with_sums, with_pictures)
         )
 
     def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
@@ -504,7 +497,7 @@ class Model:
         In a new or empty folder, it makes a model with the task's backbone and image size.
         """
         self.flush()
-        return sharing.add(self._repository, expanded(file), _task_name(task))
+        return tasks.add(self._repository, expanded(file), _task_name(task))
 
     def export(
         self, folder: str | os.PathLike[str], *, task: str | None = None, int8: bool = False
@@ -514,7 +507,7 @@ class Model:
         With `int8` it is about a quarter of the size, and computes as `fast` does.
         """
         self.flush()
-        sharing.export(self._repository, expanded(folder), _task_name(task), int8)
+        exporting.export(self._repository, expanded(folder), _task_name(task), int8)
 
     def __enter__(self) -> Self:
         return self

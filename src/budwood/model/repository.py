@@ -11,11 +11,11 @@ from budwood.backbones import choose_device, is_usable_here
 from budwood.config import MethodName
 from budwood.data import Preprocessing, Range, Source, chunk_length, native_size
 from budwood.errors import BudwoodError, ModelError
+from budwood.model.asking.prediction import preprocessing_of
 from budwood.model.backbones import Backbones
-from budwood.model.dssae import DSCNNEMethod, DSSAEMethod
-from budwood.model.experts import ExpertsMethod
-from budwood.model.method import Method, Opened, Start
-from budwood.model.prediction import preprocessing_of
+from budwood.model.methods.base import Method, Opened, Start
+from budwood.model.methods.dssae import DSCNNEMethod, DSSAEMethod
+from budwood.model.methods.experts import ExpertsMethod
 from budwood.model.transaction import Transaction
 from budwood.progress import Progress
 from budwood.store import Contents, Folder, Manifest

@@ -14,13 +14,13 @@ from budwood.adapters.packing import Packed
 from budwood.backbones import batch_size_for
 from budwood.cluster import spread
 from budwood.data import Decoded
-from budwood.experts.dataset import Dataset
-from budwood.experts.extraction import extract
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.extraction import extract
+from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
-from budwood.experts.statistics import Statistics
+from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.backbones import Backbones
-from budwood.model.method import Method, Opened
-from budwood.model.prediction import PredictionOptions, Predictor
+from budwood.model.methods.base import Method, Opened
 from budwood.model.repository import METHODS
 from budwood.progress import silent
 from budwood.results import Prediction, Unreadable

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from budwood.model.method import Method
+from budwood.model.methods.base import Method
 from budwood.store import Bookmark, Folder, Manifest
 from budwood.store.promises import with_subjects
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from budwood.data import Decoded
 from budwood.errors import BudwoodError
-from budwood.model.method import Opened
-from budwood.model.prediction import Predictor
+from budwood.model.asking.prediction import Predictor
+from budwood.model.methods.base import Opened
 from budwood.model.repository import Repository
 from budwood.results import Prediction, Unreadable
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from budwood.data import Decoded
-from budwood.model.explanation import explain
-from budwood.model.prediction import Predictor
+from budwood.model.asking.explanation import explain
+from budwood.model.asking.prediction import Predictor
 from budwood.report.page import data_url, thumbnail_url
 from budwood.results import Explanation, Prediction
 

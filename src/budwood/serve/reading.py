@@ -15,7 +15,7 @@ from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.data import Decoded, Sample
 from budwood.data.decoding import decode_one
 from budwood.errors import BudwoodError, ModelError
-from budwood.model.prediction import PredictionOptions, Predictor, unknown_notes
+from budwood.model.asking.prediction import PredictionOptions, Predictor, unknown_notes
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.answering import Batcher, Follower

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from budwood.config import DIGEST_BYTES
 from budwood.errors import ModelError
-from budwood.experts.density import Density
 from budwood.experts.format_one import HeldImages, NormalDetector, RidgeHead
-from budwood.experts.head import Head
-from budwood.experts.inspector import Examples, Inspector, codes_of, patches_of
-from budwood.experts.rows import DOMAIN, Quantised, Rows
-from budwood.experts.sums import Sums
-from budwood.experts.unknown import CONTENT, ClassMeans, UnknownDetector
+from budwood.experts.heads.head import Head
+from budwood.experts.heads.unknown import CONTENT, ClassMeans, UnknownDetector
+from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
+from budwood.experts.memory.rows import DOMAIN, Quantised, Rows
+from budwood.experts.memory.sums import Sums
+from budwood.experts.routing.density import Density
 from budwood.experts.views import FINAL, ROUTING
 
 Tensors = Mapping[str, Tensor]

@@ -67,8 +67,8 @@ def predict(
         _check_csv(csv, paths, as_json)
 
     from budwood import Columns
-    from budwood.model.compiling import quick_predictions
-    from budwood.model.prediction import PredictionOptions
+    from budwood.model.asking.compiling import quick_predictions
+    from budwood.model.asking.prediction import PredictionOptions
 
     inputs = options.inputs(paths)
     columns = Columns(path=path_column, separator=separator, images=images, encoding=encoding)

@@ -1,0 +1,1 @@
+"""From statistics to class scores and `unknown`, in closed form, and how they are validated."""

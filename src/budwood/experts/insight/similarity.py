@@ -1,0 +1,61 @@
+"""Images as points, for the verbs that compare them with each other."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.backbones.linear import linear
+from budwood.experts.memory.rows import Rows
+from budwood.experts.views import CNN, FINAL, Features
+
+CONTENT_VIEWS = (FINAL, CNN)
+ROWS_AT_ONCE = 512
+# Near-duplicates are nearer than this share of the usual squared distance to a tenth neighbour.
+NEAR, NEIGHBOURS = 0.25, 10
+
+
+def content_views(views: Iterable[str]) -> list[str]:
+    """Of these, the ones that show what an image is of."""
+    return [view for view in CONTENT_VIEWS if view in set(views)]
+
+
+def points(features: Features | Rows, views: Iterable[str]) -> Tensor:
+    """Rows of unit length, in which each view counts the same."""
+    if isinstance(features, Rows):
+        features = {view: features.features[view].values() for view in views}
+    return F.normalize(torch.cat([F.normalize(features[view]) for view in views], dim=1))
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    return (2 - 2 * linear(a, b, None)).clamp_(min=0)
+
+
+def nearest_distances(queries: Tensor, among: Tensor) -> Tensor:
+    """Squared, and infinite if there is nothing to be near."""
+    if not len(among):
+        return torch.full((len(queries),), torch.inf)
+    parts = queries.split(ROWS_AT_ONCE)
+    return torch.cat([squared_distances(few, among).amin(dim=1) for few in parts])
+
+
+def duplicate_reach(images: Tensor) -> float:
+    """The squared distance within which two of these are near-duplicates.
+
+    It is relative, since one domain's different images are nearer than another's copies.
+    """
+    sample = images[:: max(1, len(images) // ROWS_AT_ONCE)]
+    rank = min(NEIGHBOURS, len(images) // 2) + 1  # the first is the image itself
+    return NEAR * float(squared_distances(sample, images).kthvalue(rank).values.median())
+
+
+def twins(images: Tensor, firsts: int, reach: float) -> Iterator[tuple[int, int, float]]:
+    """Each image with a near-duplicate before it among the `firsts`: both places, and how near."""
+    for start in range(0, len(images), ROWS_AT_ONCE):
+        few = images[start : start + ROWS_AT_ONCE]
+        distances = squared_distances(few, images[: min(firsts, start + len(few))])
+        distances += torch.full_like(distances, torch.inf).triu_(start)
+        least, earlier = distances.min(dim=1)
+        for row in (least < reach).nonzero()[:, 0].tolist():
+            yield start + row, int(earlier[row]), float(least[row])

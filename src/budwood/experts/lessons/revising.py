@@ -1,0 +1,153 @@
+"""Experts from statistics, in closed form: after learning, forgetting or a correction."""
+
+import logging
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from torch import Tensor
+
+from budwood.backbones.companion import companion_of
+from budwood.experts.expert import Expert, Lazy, in_memory
+from budwood.experts.heads.solution import Solution, solve
+from budwood.experts.heads.validation import Validation
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.extraction import rows_of
+from budwood.experts.memory.rows import Rows, Status
+from budwood.experts.memory.statistics import Statistics
+from budwood.experts.network import Network
+from budwood.experts.routing.density import Density
+from budwood.experts.views import CNN, ROUTING
+from budwood.wording import listed
+
+# An update leaves full pages as they are, so that revisions share their files.
+INDEX_PAGE, ROWS_PAGE = 8192, 128
+
+Index = Mapping[str, Lazy[dict[bytes, str]]]
+
+
+def fit(
+    name: str,
+    network: Network,
+    solution: Solution,
+    *,
+    tunable: bool,
+    tried: int,
+    index: Index,
+    pictures: Mapping[str, Lazy[Tensor]],
+) -> Expert:
+    statistics = solution.statistics
+    return Expert(
+        name=name,
+        adapter=network.adapter,
+        tunable=tunable,
+        classes=statistics.counts,
+        views=list(network.views),
+        companion=companion_of(network.backbone).fingerprint if CNN in network.views else None,
+        validated=len(solution.validation.digests),
+        tried=tried,
+        backbone=network.backbone,
+        base=network.base if network.adapter == "mask-rkr" else None,
+        weights=network.weights,
+        head=solution.head,
+        density=Density.fit(statistics.sums(ROUTING)),
+        detector=solution.detector,
+        rows=_paged(statistics.rows),
+        folded=in_memory(statistics.folded) if statistics.folded else None,
+        index=index,
+        pictures=pictures,
+    )
+
+
+def extended(index: Index, labels: Mapping[bytes, str]) -> Index:
+    """Only the last page grows, so the cost does not depend on the expert's size."""
+    pages = list(index.values())
+    entries = list({**(pages.pop()() if pages else {}), **labels}.items())
+    for start in range(0, len(entries), INDEX_PAGE):
+        pages.append(in_memory(dict(entries[start : start + INDEX_PAGE])))
+    return {str(number): page for number, page in enumerate(pages)}
+
+
+def narrowed(expert: Expert, classes: list[str]) -> Expert:
+    """Just these classes. With no sums to solve again from, each keeps its outputs."""
+    if expert.can_learn:
+        statistics = expert.statistics()
+        if summed := [name for name in statistics.folded_counts() if name not in classes]:
+            logging.getLogger("budwood").warning(
+                f"Images of {listed(summed)} are folded into sums that all classes of "
+                f"'{expert.name}' share, so the others may be less accurate than if it had never "
+                "been learned. `undo`, or learning them again with --refit, avoids that."
+            )
+        return refitted(expert, statistics.only(set(classes)), expert.seen_images())[0]
+    places = [list(expert.classes).index(name) for name in classes]
+    inspector = expert.inspector if expert.normal in classes else None
+    return replace(
+        expert,
+        normal=expert.normal if inspector else None,
+        inspector=inspector and inspector.narrowed(places),
+        classes={name: expert.classes[name] for name in classes},
+        head=expert.head.narrowed(places),
+        detector=expert.detector.narrowed(places),
+    )
+
+
+def relabelled(
+    expert: Expert, moves: Dataset, elsewhere: Container[str]
+) -> tuple[Expert, Validation] | None:
+    """Seen images take new labels. Those of classes `elsewhere` leave; None if nothing is left."""
+    seen = expert.seen_images()
+    rows = rows_of(moves, expert.network).relabelled(seen)
+    if expert.weights:  # Of a folded image there is no telling whether it was trained on.
+        rows = rows.marked(Status.TRAINED, moves.labels)
+    statistics = expert.statistics().relabelled(rows, moves.labels)
+    if not (staying := {name for name in statistics.counts if name not in elsewhere}):
+        return None
+    return refitted(expert, statistics.only(staying), seen | dict(moves.labels))
+
+
+def merged(expert: Expert, old: str, new: str) -> Expert:
+    statistics = expert.statistics().merged(old, new)
+    seen = {d: new if label == old else label for d, label in expert.seen_images().items()}
+    return refitted(expert, statistics, seen)[0]
+
+
+def withdrawn(expert: Expert, images: Dataset) -> Expert | None:
+    """Without these seen images; None if nothing is left. Only folded ones are read again."""
+    seen, statistics = expert.seen_images(), expert.statistics()
+    rows, _ = statistics.rows.split(images.labels)
+    if folded := images.only(images.labels.keys() - set(rows.digests)):
+        rows = Rows.joined([rows, rows_of(folded, expert.network).relabelled(seen)])
+    if not (statistics := statistics.without(rows)).counts:
+        return None
+    staying = {digest: label for digest, label in seen.items() if digest not in images.labels}
+    return refitted(expert, statistics, staying)[0]
+
+
+def refitted(
+    expert: Expert, statistics: Statistics, seen: Mapping[bytes, str]
+) -> tuple[Expert, Validation]:
+    """Solved again under the same adapter, after classes or images have gone or moved."""
+    seen = {digest: label for digest, label in seen.items() if label in statistics.counts}
+    staying = {digest.hex() for digest in seen} if expert.pictures else set()
+    if unseen := sorted(statistics.counts.keys() - statistics.final_counts().keys()):
+        logging.getLogger("budwood").warning(
+            f"No image of {listed(unseen)} is left that has been run under the adapter of "
+            f"'{expert.name}', so its answers will suffer until you teach it one, or --refit."
+        )
+    solution = solve(statistics, expert.network.views)
+    return fit(
+        expert.name,
+        expert.network,
+        solution,
+        tunable=expert.tunable,
+        tried=min(expert.tried, len(seen)),
+        index=extended({}, seen),
+        pictures={key: picture for key, picture in expert.pictures.items() if key in staying},
+    ), solution.validation
+
+
+def _paged(rows: Rows) -> dict[str, Lazy[Rows]]:
+    def page(start: int) -> Lazy[Rows]:
+        return lambda: rows[range(start, min(start + ROWS_PAGE, len(rows)))]
+
+    starts = range(0, max(1, len(rows)), ROWS_PAGE)
+    return {str(number): page(start) for number, start in enumerate(starts)}

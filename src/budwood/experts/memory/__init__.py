@@ -1,0 +1,1 @@
+"""What an expert remembers of its images: rows of features, their sums, and any kept pictures."""

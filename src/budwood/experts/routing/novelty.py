@@ -1,0 +1,108 @@
+"""Whether two lots of images are of one domain.
+
+Hold out a whole class. If the lots are one domain, its images lie as near to the other lot's
+classes as to the rest of their own. Novelty is the mean log of how much nearer their own are.
+
+Another camera is no other domain. If it were given an expert, the old classes would be sent there
+whenever that camera saw them, and never be named.
+"""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from budwood.experts import policy
+from budwood.experts.heads.unknown import CONTENT, remoteness
+from budwood.experts.heads.validation import is_gain
+from budwood.experts.memory.rows import Rows
+from budwood.experts.views import FINAL, ROUTING
+
+
+class Novelty(NamedTuple):
+    amount: float
+    is_new_domain: bool
+    is_camera: bool = False  # The lots differ, but as one domain does through two cameras.
+
+
+class Lot(NamedTuple):
+    """In one view."""
+
+    features: Tensor
+    targets: Tensor
+    means: Tensor
+
+    @classmethod
+    def of(cls, rows: Rows, view: str) -> "Lot":
+        classes = dict.fromkeys(rows.labels)
+        features, targets = rows.features[view].values(), rows.targets(classes)
+        totals = torch.zeros(len(classes), features.shape[1]).index_add_(0, targets, features)
+        return cls(features, targets, totals / targets.bincount()[:, None])
+
+    @property
+    def variances(self) -> Tensor:
+        return (self.features - self.means[self.targets]).square().mean(dim=0)
+
+    def without(self, directions: Tensor) -> "Lot":
+        features, means = (x - x @ directions.T @ directions for x in (self.features, self.means))
+        return Lot(features, self.targets, means)
+
+
+def novelty(a: Rows, b: Rows) -> Novelty:
+    """For rows under one network. Both ways, since a broad domain finds a narrow one ordinary."""
+    a, b = sorted((_sample(a), _sample(b)), key=lambda rows: len(set(rows.labels)))
+    if not a or len(set(b.labels)) == 1:
+        return Novelty(0, False)
+    views = [view for view in (*CONTENT, ROUTING) if view in a.features]
+    lots = {view: (Lot.of(a, view), Lot.of(b, view)) for view in views}
+    found = _measured(lots, policy.NOVEL_ALONE if len(set(a.labels)) == 1 else policy.NOVEL)
+    if not found.is_new_domain:
+        return found
+    for view, (first, second) in lots.items():
+        camera = _camera_directions(a, b, view)
+        lots[view] = first.without(camera), second.without(camera)
+    remains = _measured(lots, policy.NOVEL_PAST_CAMERA).is_new_domain
+    return Novelty(found.amount, remains, is_camera=not remains)
+
+
+def _measured(lots: Mapping[str, tuple[Lot, Lot]], margin: float) -> Novelty:
+    pairs = [_distances(a, b, view) for view, (a, b) in lots.items()]
+    a_home, a_away, b_home, b_away = (torch.stack(x).mean(dim=0) for x in zip(*pairs, strict=True))
+    if a_home.isnan().all():  # It has no other class, so the other lot shows what is usual.
+        sides = {"a": a_away - b_home.mean()}
+    else:
+        sides = {"a": a_away - a_home, "b": b_away - b_home}
+    beyond = {side: (advantages - margin).tolist() for side, advantages in sides.items()}
+    return Novelty(margin + fmean(map(fmean, beyond.values())), is_gain(beyond))
+
+
+def _camera_directions(a: Rows, b: Rows, view: str) -> Tensor:
+    """Those along which photometric augmentation moved the features most, a row each."""
+    changes = torch.cat([a.changes[view].values(), b.changes[view].values()])
+    moved = changes[changes.any(dim=1)]
+    return torch.linalg.svd(moved, full_matrices=False).Vh[: policy.CAMERA_DIRECTIONS]
+
+
+def _sample(rows: Rows) -> Rows:
+    usable = rows[rows.have(FINAL).nonzero()[:, 0].tolist()]
+    order = sorted((rank, digest) for digest, rank in usable.ranks().items())
+    return usable.split({digest for _, digest in order[: policy.VALIDATED]})[0]
+
+
+def _distances(a: Lot, b: Lot, view: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each image's mean log distance to the other classes at home, and to those away."""
+    variances = a.variances + b.variances
+    scale = (variances + 0.1 * variances.mean() + 1e-12).sqrt()
+
+    def to(means: Tensor, lot: Lot) -> Tensor:
+        if view == ROUTING:
+            return (torch.cdist(lot.features / scale, means / scale).square() + 1e-6).log()
+        return remoteness(F.normalize(lot.features) @ F.normalize(means).T)
+
+    def home(lot: Lot) -> Tensor:
+        return to(lot.means, lot).scatter_(1, lot.targets[:, None], torch.nan).nanmean(dim=1)
+
+    return home(a), to(b.means, a).mean(dim=1), home(b), to(a.means, b).mean(dim=1)

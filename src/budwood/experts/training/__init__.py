@@ -1,0 +1,1 @@
+"""Adapters, trained by gradient descent where that pays."""

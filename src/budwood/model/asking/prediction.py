@@ -1,0 +1,169 @@
+"""Decoded images to predictions, a batch at a time. Only `Predictor` needs torch."""
+
+import heapq
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
+from budwood.data import Columns, Decoded, Preprocessing, decode, open_unlabelled
+from budwood.errors import BudwoodError, ModelError
+from budwood.experts.answers import Answer
+from budwood.results import Candidate, Prediction, Unreadable
+from budwood.store import ExpertRecord, Manifest
+from budwood.store.promises import Promises
+from budwood.wording import STALE, listed
+
+if TYPE_CHECKING:
+    import torch
+
+    from budwood.model.methods.base import Opened
+
+
+@dataclass(frozen=True)
+class PredictionOptions:
+    task: str | None = None
+    top: int = DEFAULT_TOP
+    batch_size: int | None = None
+    fast: bool = False
+    unknown_rate: float = DEFAULT_UNKNOWN_RATE
+
+    def __post_init__(self) -> None:
+        for option, value in (("top", self.top), ("the batch size", self.batch_size)):
+            if value is not None and value < 1:
+                raise BudwoodError(f"Give at least 1 for {option}, not {value}.")
+        if not 0 <= self.unknown_rate <= 1:
+            raise BudwoodError(f"The unknown rate must be from 0 to 1, not {self.unknown_rate}.")
+
+
+class BasePredictor(ABC):
+    options: PredictionOptions
+
+    @property
+    @abstractmethod
+    def manifest(self) -> Manifest: ...
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @abstractmethod
+    def _answers(self, images: list[Decoded]) -> list[Answer]: ...
+
+    def notes(self) -> Iterator[str]:
+        task = self.options.task
+        yield from unknown_notes(self.manifest, None if task is None else [task])
+        if any(each.stale and task in (None, each.task or task) for each in self.promises):
+            yield STALE
+
+    def read(
+        self, inputs: Any, columns: Columns, bgr: bool = False
+    ) -> tuple[Iterator[Decoded], int]:
+        """The images that are to be predicted, and their number."""
+        source = open_unlabelled(inputs, columns=columns)
+        for note in [*source.notes, *self.notes()]:
+            logging.getLogger("budwood").info(note)
+        return decode(source, preprocessing_of(self.manifest, bgr)), source.count
+
+    def predict(
+        self, images: Iterable[Decoded]
+    ) -> Iterator[tuple[Decoded, Prediction | Unreadable]]:
+        images = iter(images)
+        while batch := list(islice(images, self.batch_size)):
+            readable = [image for image in batch if not image.error]
+            answers = iter(self._answers(readable) if readable else [])
+            for image in batch:
+                if image.error:
+                    yield image, Unreadable(image.name, image.error)
+                else:
+                    yield image, self._prediction(image, next(answers))
+
+    def answers(self, images: Iterable[Decoded]) -> Iterator[tuple[Decoded, Prediction, Answer]]:
+        """For readable images, with all that their predictions were made of."""
+        images = iter(images)
+        while batch := list(islice(images, self.batch_size)):
+            for image, answer in zip(batch, self._answers(batch), strict=True):
+                yield image, self._prediction(image, answer), answer
+
+    @cached_property
+    def promises(self) -> Promises:
+        return Promises(self.manifest)
+
+    def _prediction(self, image: Decoded, answer: Answer) -> Prediction:
+        scored = zip(answer.classes, answer.probabilities.tolist(), strict=True)
+        best = heapq.nlargest(self.options.top, scored, key=lambda pair: pair[1])
+        top = [Candidate(label, score) for label, score in best]
+        unknown = answer.unknown_level > 1 - self.options.unknown_rate
+        limits = self.promises.limits(answer.expert, top[0].label)
+        signs = top[0].score, answer.anomaly, answer.unknown_level
+        accepted = None if limits is None else limits.admit(*signs)
+        return Prediction(
+            image.name,
+            top[0].label,
+            top[0].score,
+            answer.expert,
+            unknown,
+            top,
+            answer.unknown_level,
+            notes=list(image.notes),
+            anomaly=answer.anomaly,
+            accepted=accepted,
+            stale=self.promises.are_stale(answer.expert),
+        )
+
+
+@dataclass(frozen=True)
+class Predictor(BasePredictor):
+    opened: "Opened"
+    device: "torch.device"
+    options: PredictionOptions
+
+    def __post_init__(self) -> None:
+        require_classes(self.manifest, self.options.task)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.opened.manifest
+
+    @property
+    def batch_size(self) -> int:
+        return self.options.batch_size or self.opened.method.batch_size
+
+    def _answers(self, images: list[Decoded]) -> list[Answer]:
+        from budwood.backbones import fast_precision
+        from budwood.model.methods.base import batch_of
+
+        with fast_precision(self.device) if self.options.fast else nullcontext():
+            return self.opened.method.answer(batch_of(images), self.options.task)
+
+
+def preprocessing_of(manifest: Manifest, bgr: bool) -> Preprocessing:
+    return Preprocessing(manifest.image_size, manifest.preprocessing, manifest.value_range, bgr)
+
+
+def asked_experts(manifest: Manifest, task: str | None) -> list[ExpertRecord]:
+    return [expert for expert in manifest.contents.experts if task in (None, expert.name)]
+
+
+def unknown_notes(manifest: Manifest, tasks: Container[str] | None = None) -> Iterator[str]:
+    experts = manifest.contents.experts if manifest.backbone else []
+    asked = (expert for expert in experts if tasks is None or expert.name in tasks)
+    if off := [expert.name for expert in asked if not expert.marks_unknown]:
+        yield f"`unknown` is off for {listed(off)}, with too few images to tell a stranger by."
+
+
+def require_classes(manifest: Manifest, task: str | None) -> None:
+    if not manifest.contents.experts:
+        raise ModelError("The model is empty: it has no classes. Teach it some with `learn`.")
+    require_task(manifest, task)
+
+
+def require_task(manifest: Manifest, task: str | None) -> None:
+    names = [expert.name for expert in manifest.contents.experts]
+    if task is not None and task not in names:
+        raise ModelError(f"There is no task '{task}'. The model has {listed(names) or 'none'}.")

@@ -1,0 +1,1 @@
+"""The verbs that tend labels: `audit`, `suggest`, `rename` and `forget`."""

@@ -1,0 +1,126 @@
+"""`rename` and `forget`."""
+
+from collections.abc import Collection, Iterator
+
+from torch import Tensor
+
+from budwood.errors import ModelError
+from budwood.experts.inspection.normality import inspecting
+from budwood.experts.lessons import revising
+from budwood.experts.lessons.dataset import Dataset
+from budwood.model.asking.prediction import require_task
+from budwood.model.methods.base import Method, pixels_of
+from budwood.model.reading import Reading, once_each
+from budwood.model.repository import Repository
+from budwood.model.transaction import Transaction
+from budwood.results import Withdrawal
+from budwood.store import ExpertRecord
+from budwood.store.manifest import PromiseRecord
+from budwood.wording import counted, listed
+
+
+def rename(repository: Repository, old: str, new: str, task: str | None, merge: bool) -> int:
+    with repository.transaction() as transaction:
+        holder = _holder(transaction, old, task)
+        if merge and (new == old or new not in transaction.basis.contents.classes(task)):
+            raise ModelError(f"There is no other class '{new}' to merge '{old}' into.")
+        if new not in holder.classes:
+            transaction.method.rename(old, new, holder.name)
+        elif merge:
+            _merge(transaction.method, old, new, holder)
+        else:
+            raise ModelError(
+                f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
+            )
+        if new not in holder.classes:
+            _rename_promises(transaction, old, new, holder.name)
+        transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
+        return transaction.saved.revision
+
+
+def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
+    """A normal class takes the other in, whichever name stays."""
+    ensemble = method.stored_ensemble("mend").ensemble
+    leaving, staying = (new, old) if holder.normal == old else (old, new)
+    with inspecting(ensemble):
+        ensemble.experts[holder.name] = revising.merged(
+            ensemble.experts[holder.name], leaving, staying
+        )
+    method.keep_pictures(ensemble.keep)
+    if staying != new:
+        method.rename(staying, new, holder.name)
+
+
+def _rename_promises(transaction: Transaction, old: str, new: str, holder: str) -> None:
+    """A promise follows its class. If the name is shared with another task, it goes stale."""
+    before, after = transaction.basis.contents, transaction.method.contents()
+
+    def renamed(promise: PromiseRecord) -> PromiseRecord:
+        if promise.label not in (old, new) or promise.task not in (None, holder):
+            return promise
+        is_shared = old in after.classes(promise.task) or new in before.classes(promise.task)
+        return promise.model_copy(update={"fingerprint": ""} if is_shared else {"label": new})
+
+    transaction.amend(promises=list(map(renamed, transaction.basis.promises)))
+
+
+def withdraw(repository: Repository, reading: Reading, task: str | None) -> Withdrawal:
+    """They are known by their pixels, so a copy under another name will do."""
+    repository.method_type().require("mend")
+    require_task(repository.read().manifest, task)
+    given = {image.digest for image in reading.images("Checking images")}
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        images = once_each(reading.images("Withdrawing images"))
+        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
+
+    with repository.transaction() as transaction:
+        transaction.purges, found = True, set[bytes]()
+        ensemble = transaction.method.stored_ensemble("mend").ensemble
+        with inspecting(ensemble):
+            for name in [name for name in ensemble.experts if task in (None, name)]:
+                seen = ensemble.experts[name].seen_images()
+                if labels := {digest: seen[digest] for digest in given & seen.keys()}:
+                    found.update(labels)
+                    if rest := revising.withdrawn(ensemble.experts[name], Dataset(labels, read)):
+                        ensemble.experts[name] = rest
+                    else:
+                        del ensemble.experts[name]
+        transaction.save(f"withdrew {counted(len(found), 'image')}")
+        before, after = transaction.basis.contents, transaction.saved.contents
+        return Withdrawal(
+            revision=transaction.saved.revision,
+            images=len(found),
+            not_learned=len(given - found),
+            classes_removed=sorted({*before.classes(task)} - {*after.classes(task)}),
+            unreadable=reading.unreadable,
+        )
+
+
+def forget(repository: Repository, label: str | None, task: str | None) -> int:
+    with repository.transaction() as transaction:
+        transaction.purges = True
+        if label is not None:
+            transaction.method.forget(label, _holder(transaction, label, task).name)
+            transaction.save(f"forgot the class '{label}'")
+        elif task is not None:
+            require_task(transaction.basis, task)
+            transaction.method.forget(None, task)
+            transaction.save(f"forgot the task '{task}'")
+        else:
+            raise ModelError("Name a class to forget, or a whole task with --task.")
+        return transaction.saved.revision
+
+
+def _holder(transaction: Transaction, label: str, task: str | None) -> ExpertRecord:
+    manifest = transaction.basis
+    require_task(manifest, task)
+    experts = [expert for expert in manifest.contents.experts if task in (None, expert.name)]
+    holders = [expert for expert in experts if label in expert.classes]
+    if not holders:
+        where = f"The task '{task}'" if task else "The model"
+        raise ModelError(f"{where} has no class '{label}'.")
+    if len(holders) > 1 and transaction.method.has_tasks:
+        names = listed(expert.name for expert in holders)
+        raise ModelError(f"Several tasks have a class '{label}': {names}. Choose one with --task.")
+    return holders[0]

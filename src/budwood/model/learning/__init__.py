@@ -1,0 +1,1 @@
+"""The verbs that teach: `learn`, `stream`, `watch` and `observe`."""

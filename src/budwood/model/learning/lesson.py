@@ -1,0 +1,94 @@
+"""`learn`: one update from data that can be checked in full before any long work."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from budwood.data import Preprocessing, Range, Source, Survey, decode, survey
+from budwood.errors import DataError
+from budwood.experts.inspection.normality import inspecting
+from budwood.experts.lessons.assignment import EnsembleUpdate
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.extraction import Extract, extract
+from budwood.experts.policy import TrainingOptions
+from budwood.model import sharding
+from budwood.model.learning.reporting import report, summarise
+from budwood.model.methods.base import Start, pixels_of
+from budwood.model.repository import Repository
+from budwood.model.transaction import Transaction
+from budwood.progress import Progress, track
+from budwood.results import Update
+from budwood.store import Contents
+from budwood.wording import counted, listed
+
+IMAGES_FOR_FILTERS = 2000
+
+
+def learn(
+    repository: Repository,
+    source: Source,
+    test: Source | None,
+    task: str | None,
+    options: TrainingOptions,
+    *,
+    skip_bad: bool,
+    refit: bool,
+    keep: int | None,
+    normal: str | None,
+    value_range: Range | None,
+    ray: str | None,
+) -> Update:
+    repository.method_type().require("learn")
+    repository.check()
+    preprocessing = repository.preprocessing_to_learn(source, value_range)
+    found = survey(source, preprocessing, skip_bad=skip_bad, progress=repository.progress)
+    notes = [
+        *found.notes,
+        *(_overlap(found, test, preprocessing, repository.progress) if test else ()),
+    ]
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        return ((image.digest, pixels_of(image)) for image in found.read(wanted))
+
+    def first_images() -> Tensor:
+        sample = dataset.sample(IMAGES_FOR_FILTERS)
+        return torch.stack([pixels for _, pixels in read(sample.labels)])
+
+    dataset = Dataset(found.labels, read, repository.progress)
+    start = Start(first_images, preprocessing, options.seed)
+    with repository.transaction(start) as transaction:
+        if keep is not None:
+            transaction.method.keep_pictures(keep)
+        ensemble = transaction.method.stored_ensemble("learn").ensemble
+        update = EnsembleUpdate(ensemble, extract if ray is None else _extract_on(ray, transaction))
+        if normal is not None:
+            _check_normal(normal, [*dataset.counts, *transaction.basis.contents.classes(task)])
+        with inspecting(ensemble, dataset, normal, task):
+            outcome = (update.refit if refit else update.learn)(dataset, task, options)
+        transaction.save(summarise("refitted on" if refit else "learned", outcome))
+        return report(transaction, task, outcome, len(found.skipped), notes)
+
+
+def _check_normal(normal: str, classes: Collection[str]) -> None:
+    if normal not in classes:
+        raise DataError(
+            f"There is no class '{normal}' to take for normal. "
+            f"The classes are {listed(sorted(set(classes)))}."
+        )
+
+
+def _extract_on(address: str, transaction: Transaction) -> Extract:
+    bare = transaction.basis.holding(Contents(shared=transaction.method.contents().shared))
+    return partial(sharding.extract_on, address, sharding.portable(bare, transaction.method))
+
+
+def _overlap(
+    found: Survey, test: Source, preprocessing: Preprocessing, progress: Progress
+) -> Iterator[str]:
+    images = track(
+        decode(test, preprocessing), "Comparing with the test split", test.count, progress
+    )
+    if shared := {image.digest for image in images if image.digest in found.labels}:
+        yield f"The test split holds {counted(len(shared), 'image')} of the training split too."

@@ -1,0 +1,83 @@
+"""From what a method did to what the user is told."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from budwood.experts.answers import Outcome
+from budwood.model.asking.prediction import unknown_notes
+from budwood.model.learning.spelling import misspelling_notes
+from budwood.model.transaction import Transaction
+from budwood.results import Update
+from budwood.store import Contents, Manifest
+from budwood.store.promises import Promises
+from budwood.wording import STALE, counted, listed, spanned
+
+CLASSES_IN_A_SUMMARY = 5
+
+
+def summarise(verb: str, outcome: Outcome) -> str:
+    moved = f", relabelled {outcome.relabelled:,}" if outcome.relabelled else ""
+    classes = dict.fromkeys(name for decision in outcome.decisions for name in decision.classes)
+    named = f": {listed(classes, CLASSES_IN_A_SUMMARY)}" if classes else ""
+    return f"{verb} {counted(outcome.images, 'image')}{moved}{named}"
+
+
+def report(
+    transaction: Transaction, task: str | None, outcome: Outcome, skipped: int, notes: Iterable[str]
+) -> Update:
+    before, after = transaction.basis, transaction.saved
+    names = [expert.name for expert in after.contents.experts]
+    taken: Counter[str] = Counter()
+    for decision in outcome.decisions:
+        taken[decision.expert] += decision.images
+    only = names[0] if len(names) == 1 else task
+    expert = taken.most_common(1)[0][0] if taken else only
+    last = {decision.expert: decision for decision in outcome.decisions}.get(expert or "")
+    if after.value_range and (not before.revision or not before.value_range):
+        scale = f"The model scales images of more than 8 bits from {spanned(after.value_range)}."
+        notes = [*notes, scale]
+    if after is not before:
+        notes = [*notes, *filter(None, outcome.notes.values()), *unknown_notes(after, taken)]
+        notes += _warnings(before.contents, after.contents)
+        notes += misspelling_notes(before.contents.classes(), _added(before, after, None))
+        inspecting = [each.name for each in after.contents.experts if each.normal is not None]
+        if last and last.holdout_accuracy is not None and expert in inspecting:
+            notes.append("Held-out accuracy leaves out the search for defects. `evaluate` has it.")
+        if any(promise.stale for promise in Promises(after)):
+            notes.append(STALE)
+    return Update(
+        revision=after.revision,
+        expert=expert,
+        grew=not {record.name for record in before.contents.experts}.issuperset(names),
+        images=outcome.images,
+        already_learned=outcome.already_learned,
+        relabelled=outcome.relabelled,
+        classes_added=_added(before, after, task),
+        skipped=skipped,
+        holdout_accuracy=last.holdout_accuracy if last else None,
+        holdout_per_class=outcome.per_class.get(expert or "", {}),
+        events=outcome.decisions,
+        notes=list(notes),
+        holdout_images=last.holdout_images if last else 0,
+        holdout_interval=last.holdout_interval if last else None,
+        kept=sum(len(each.pictures()) for each in after.contents.experts),
+        saved=after is not before,
+    )
+
+
+def _added(before: Manifest, after: Manifest, task: str | None) -> list[str]:
+    known = set(before.contents.classes(task))
+    return [name for name in after.contents.classes(task) if name not in known]
+
+
+def _warnings(before: Contents, after: Contents) -> Iterator[str]:
+    if classes := sorted({*before.classes()} - {*after.classes()}):
+        yield f"Relabelling emptied and removed these classes: {listed(classes)}."
+    if tasks := sorted({e.name for e in before.experts} - {e.name for e in after.experts}):
+        yield f"Relabelling emptied and removed these tasks: {listed(tasks)}."
+    normals = {expert.name: expert.normal for expert in before.experts}
+    for expert in after.experts:
+        if expert.normal not in (None, normals.get(expert.name)):
+            yield f"'{expert.name}' now marks as unknown what is unlike '{expert.normal}'."
+    if len(after.classes()) == 1 and after.experts[0].normal is None:
+        yield "The model knows one class, so it has nothing to compare it with yet."

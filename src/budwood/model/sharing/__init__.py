@@ -1,0 +1,1 @@
+"""The verbs that take a model elsewhere: `pack`, `add` and `export`."""

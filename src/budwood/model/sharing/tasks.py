@@ -1,0 +1,199 @@
+"""`pack` and `add`: tasks out of a model, and into another."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+
+from budwood import atomic
+from budwood.backbones import Backbone
+from budwood.config import PATCHES
+from budwood.data.pixels import SIXTEEN_BITS
+from budwood.errors import BackboneError, DataError, ModelError
+from budwood.experts.heads.solution import solve
+from budwood.experts.routing.density import Density
+from budwood.experts.routing.router import Router
+from budwood.experts.views import ROUTING
+from budwood.model.asking.prediction import require_task
+from budwood.model.methods.base import Method
+from budwood.model.repository import METHODS, Repository
+from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
+from budwood.store.ensemble import StoredEnsemble, load_shared, probe
+from budwood.store.records import first_fault
+from budwood.store.task_file import TaskFile, damaged, is_task_file
+from budwood.wording import cause, spanned
+
+
+def pack(
+    manifest: Manifest, path: Path, task: str | None, with_sums: bool, with_pictures: bool
+) -> None:
+    METHODS[manifest.method].require("share")
+    if task is None:
+        raise ModelError("Name the task to pack.")
+    require_task(manifest, task)
+    record = next(expert for expert in manifest.contents.experts if expert.name == task)
+    record, with_sums = record if with_pictures else record.keeping(()), with_sums or with_pictures
+    if with_sums and not record.learning:
+        raise ModelError(f"The task '{task}' was added without its sums, so it has none to pack.")
+    if path.exists() and not (path.is_file() and is_task_file(path)):
+        raise ModelError(f"{path} exists and is no task file, so it will not be replaced.")
+
+    try:
+        packed = TaskFile.of(manifest, record, with_sums)
+    except (DataError, ValidationError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise ModelError(f"The task '{task}' cannot be packed: {fault}.") from error
+    try:
+        atomic.write(path, packed.to_bytes())
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {cause(error)}.") from error
+
+
+def add(repository: Repository, path: Path, task: str | None) -> int:
+    repository.method_type().require("share")
+    folder = repository.folder
+    folder.require_room()
+    packed = TaskFile.read(path)
+    guest = packed.as_model(task or packed.header.name)
+    with _blaming(path, guest):
+        for name in guest.contents.shared:
+            load_shared(guest.contents, name)
+
+    if folder.exists():
+        host, method = repository.read()
+        _check_fit(host, guest)
+    else:
+        method = _empty_host(repository, guest)
+    backbone = method.stored_ensemble("share").ensemble.backbone
+    with _blaming(path, guest):
+        _try_out(guest, backbone)
+
+    with folder.writing(repository.progress):
+        manifest, kept_before = guest, 0
+        if folder.exists():
+            host = folder.current()
+            _check_fit(host, guest)  # again, as another writer may have come between
+            experts = [*host.contents.experts, *guest.contents.experts]
+            shared = guest.contents.shared | host.contents.shared
+            kept_before = host.contents.keep
+            keep = kept_before or guest.contents.keep
+            update = {"experts": experts, "shared": shared, "keep": keep}
+            contents = host.contents.model_copy(update=update)
+            fields: dict[str, object] = {
+                "revision": host.revision + 1,
+                "summary": guest.summary,
+                "bookmark": None,
+            }
+            if host.preprocessing > 1:
+                fields["value_range"] = host.value_range or guest.value_range
+            manifest = host.holding(contents).model_copy(update=fields)
+        # Named as it was found now, which may be another folder than before.
+        found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
+        folder.commit(manifest.model_copy(update={"backbone": found}))
+    if manifest.contents.keep > kept_before:
+        logging.getLogger("budwood").warning(
+            f"The task came with its pictures, so from now on the model keeps up to "
+            f"{manifest.contents.keep:,} of every class that it learns. --keep 0 drops them."
+        )
+    if manifest.preprocessing != guest.preprocessing:
+        logging.getLogger("budwood").info(
+            "The task and the model were made by releases that read JPEG files, colour profiles "
+            "and 16 bits differently. The model's way now holds, so the task's scores may move."
+        )
+    return manifest.revision
+
+
+def _empty_host(repository: Repository, guest: Manifest) -> Method:
+    try:
+        return repository.restore(guest.holding(Contents(shared=guest.contents.shared)))
+    except (BackboneError, ModelError) as error:
+        raise type(error)(
+            f"A model for this task needs {_backbone_of(guest).name} at {guest.image_size} px, "
+            f"or a copy of it named with --backbone. {error}"
+        ) from error
+
+
+@torch.no_grad()
+def _try_out(guest: Manifest, backbone: Backbone) -> None:
+    """Finite weights can still overflow, and one NaN density would draw every image to the task."""
+    stored = StoredEnsemble(backbone, guest.contents)
+    stored.check_files()
+    (expert,) = stored.ensemble.experts.values()
+    features = expert.network.embed(probe(backbone))
+    results = [*expert.answer(features), Router([expert]).costs(features)]
+    if expert.inspector:
+        patches = backbone.patch_features(backbone.shared(probe(backbone))).cpu()
+        results += expert.inspector.judge(patches, results[0])
+    if expert.can_learn:
+        statistics = expert.statistics()
+        if not statistics.is_consistent():
+            raise ModelError("its sums do not count the images that its header does")
+        head = solve(statistics, expert.network.views).head
+        density = Density.fit(statistics.sums(ROUTING))
+        results += [head.logits(features), density.negative_log_likelihood(features[ROUTING])]
+    if not all(result.isfinite().all() for result in results):
+        raise ModelError("its answers are not finite")
+
+
+def _check_fit(host: Manifest, guest: Manifest) -> None:
+    ours, theirs = _backbone_of(host), _backbone_of(guest)
+    (record,) = guest.contents.experts
+    both_patches = ours.name == theirs.name == PATCHES
+    difference = "other weights" if PATCHES in (ours.name, theirs.name) else ours.difference(theirs)
+    if difference and not both_patches:
+        raise BackboneError(
+            f"The task was made on the backbone {theirs.name}, and the model's, {ours.name}, "
+            f"has {difference}."
+        )
+    if host.image_size != guest.image_size:
+        raise ModelError(
+            f"The task was made for an image size of {guest.image_size} px, "
+            f"and the model's is {host.image_size} px."
+        )
+    our_range = SIXTEEN_BITS if host.preprocessing == 1 else host.value_range
+    if our_range and guest.value_range and our_range != guest.value_range:
+        raise ModelError(
+            f"The task was made for images of the range {spanned(guest.value_range)}, "
+            f"and the model's is {spanned(our_range)}. Add it to a new folder instead."
+        )
+    for role, what in ((PATCHES, "set of patch filters"), ("base", "mask-rkr base")):
+        if _clash(role, host.contents.shared, guest.contents.shared):
+            raise ModelError(
+                f"The task was made on another {what} than the model's, and a model has only "
+                "one. Add it to a new folder instead."
+            )
+    if any(expert.name == record.name for expert in host.contents.experts):
+        raise ModelError(
+            f"The model has a task '{record.name}' already. Give the new one another name with "
+            "--task, or forget the old one."
+        )
+
+
+def _clash(role: str, ours: Mapping[str, TensorFile], theirs: Mapping[str, TensorFile]) -> bool:
+    """By value, since two releases of safetensors may write the same tensors differently."""
+    if role not in ours or role not in theirs:
+        return False
+    a, b = ours[role].load(), theirs[role].load()
+    return a.keys() != b.keys() or not all(torch.equal(a[name], b[name]) for name in a)
+
+
+def _backbone_of(manifest: Manifest) -> BackboneRecord:
+    METHODS[manifest.method].require("share")
+    assert manifest.backbone is not None
+    return manifest.backbone
+
+
+@contextmanager
+def _blaming(path: Path, guest: Manifest) -> Iterator[None]:
+    """A fault in a file of `guest` is one in that part of the task file."""
+    try:
+        yield
+    except ModelError as error:
+        fault = str(error).removeprefix("The model is damaged: ")
+        parts = guest.contents.shared_files() | guest.contents.experts[0].files()
+        for part, file in parts.items():
+            fault = fault.replace(file.name, part)
+        raise damaged(path, fault) from error
