@@ -52,16 +52,28 @@ def inspecting(
     before = dict(ensemble.experts)
     yield
     for name, expert in ensemble.experts.items():
-        earlier = before.get(name, expert)
-        is_named = task in (None, name) and normal in expert.classes
-        label = normal if is_named else earlier.normal
-        if label is not None and (expert.can_learn or is_named):
-            ensemble.experts[name] = _followed(expert, earlier, label, offered)
-            if is_named and ensemble.experts[name].normal is None:
-                raise DataError(
-                    f"To make '{normal}' the normal class of '{name}', give some of its images "
-                    "again. The model has no patches of those that it learned before."
-                )
+        named = normal if task in (None, name) else None
+        ensemble.experts[name] = inspected(expert, before.get(name), offered, named)
+
+
+def inspected(
+    expert: Expert, earlier: Expert | None, offered: Dataset = NO_IMAGES, normal: str | None = None
+) -> Expert:
+    """The expert that follows `earlier`, with its inspector in step and these images at hand.
+
+    `normal` becomes its normal class if it holds that class. Otherwise it keeps the earlier one.
+    """
+    earlier, is_named = earlier or expert, normal in expert.classes
+    label = normal if is_named else earlier.normal
+    if label is None or not (expert.can_learn or is_named):
+        return expert
+    followed = _followed(expert, earlier, label, offered)
+    if is_named and followed.normal is None:
+        raise DataError(
+            f"To make '{normal}' the normal class of '{expert.name}', give some of its images "
+            "again. The model has no patches of those that it learned before."
+        )
+    return followed
 
 
 def _followed(expert: Expert, earlier: Expert, normal: str, offered: Dataset) -> Expert:
