@@ -40,8 +40,8 @@ def test_a_model_takes_its_range_from_its_first_lesson(budwood, backbone, tmp_pa
     assert all("were clipped" in record["notes"][0] for record in run.records)
     assert "0 to 1,023, were clipped, in 12 images" in run.err
     assert "were clipped" in budwood("evaluate", folder, tmp_path / "twelve").out
-    refused = budwood(verb, folder, tmp_path / "twelve", "--range", "0,4095", code=1)
-    assert "range is 0 to 1,023, and cannot change to 0 to 4,095" in refused.err
+    assert "--range 0,4095" in budwood(verb, folder, tmp_path / "twelve", code=1).err
+    assert budwood("info", folder, "--json").record["revision"] == 1
 
 
 def test_a_range_may_be_given_later_and_undone(budwood, model, tmp_path):

@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image
 
 from budwood.data import Preprocessing, decode, open_unlabelled
+from budwood.errors import DataError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 GREY = COLOUR[..., 0]
@@ -84,9 +85,20 @@ def test_the_range_holds_the_whole_lesson_and_then_stays():
     preprocessing = fitted(dim, b"bad", GREY, bright)
     assert preprocessing.value_range == (0, 4095)
     assert read(dim, preprocessing).pixels.max() == 1000 >> 4
-    assert fitted(dim).fitted(open_unlabelled(bright)).value_range == (0, 1023)
+    assert preprocessing.fitted(open_unlabelled(dim)) == preprocessing
     assert fitted(GREY, tiff(GREY)).value_range is None
     assert fitted(tiff(np.array([[-1000, 3000]], np.int16))).value_range == (-1024, 4095)
+
+
+def test_a_lesson_that_would_be_clipped_is_refused_until_the_range_is_changed():
+    dim = np.full((20, 20), 1000, np.uint16)
+    ranged, hot_pixel = fitted(dim), dim.copy()
+    hot_pixel[0, 0] = 65535
+    assert ranged.fitted(open_unlabelled([hot_pixel, dim + 30])) == ranged
+    bright = open_unlabelled([dim, dim * 4])
+    with pytest.raises(DataError, match=r"0 to 1,023.*1 image: 'image 2'.*--range 0,4095"):
+        ranged.fitted(bright)
+    assert ranged.with_range((0, 4095)).fitted(bright).value_range == (0, 4095)
 
 
 def test_an_image_that_does_not_suit_the_range_is_noted():

@@ -1,28 +1,62 @@
 """Images in: folders, archives, tables and objects in memory, all read one way."""
 
+from budwood.data import limits
 from budwood.data.columns import Columns
-from budwood.data.decoding import Decoded, Preprocessing, chunk_length, decode, native_size
-from budwood.data.opening import open_labelled, open_unlabelled, other_split
-from budwood.data.pixels import Range
+from budwood.data.decoding import (
+    Decoded,
+    Preprocessing,
+    chunk_length,
+    decode,
+    decode_one,
+    digest_of,
+    native_size,
+)
+from budwood.data.formats import HEAT_MAP_SUFFIX
+from budwood.data.images import opened, pixels_code
+from budwood.data.labels import class_name
+from budwood.data.opening import (
+    FROM_HEADER,
+    label_paths,
+    open_labelled,
+    open_unlabelled,
+    other_split,
+)
+from budwood.data.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels
 from budwood.data.samples import Sample, Source
-from budwood.data.surveying import Skipped, Survey, survey
+from budwood.data.splits import Purpose, is_training
+from budwood.data.surveying import Skipped, Survey, class_notes, survey
 from budwood.data.watching import watch
 
 __all__ = [
+    "FROM_HEADER",
+    "HEAT_MAP_SUFFIX",
+    "SIXTEEN_BITS",
     "Columns",
     "Decoded",
     "Preprocessing",
+    "Purpose",
     "Range",
     "Sample",
     "Skipped",
     "Source",
     "Survey",
     "chunk_length",
+    "class_name",
+    "class_notes",
     "decode",
+    "decode_one",
+    "digest_of",
+    "is_training",
+    "label_paths",
+    "limits",
     "native_size",
     "open_labelled",
+    "open_picture",
     "open_unlabelled",
+    "opened",
     "other_split",
+    "pixels_code",
     "survey",
+    "to_pixels",
     "watch",
 ]

@@ -16,12 +16,13 @@ from budwood.data.images import may_be_deep, opened
 from budwood.data.pixels import SIXTEEN_BITS, Bands, Range, to_pixels
 from budwood.data.samples import Sample
 from budwood.errors import BudwoodError, DataError, ModelError
-from budwood.wording import spanned
+from budwood.wording import counted, listed, percent, spanned
 
 BATCH = 16  # Images handed to a thread at once: a hand-over costs as much as a tiny image.
 BATCHES_AHEAD = 4  # For each thread.
 CHUNK_BYTES = 64_000_000
 SHORTEST_CHUNK, LONGEST_CHUNK = 128, 4096
+MOST_CLIPPED = 0.01  # of one image's values: a sensor's hot pixels are far fewer
 
 
 @dataclass(frozen=True)
@@ -34,33 +35,41 @@ class Preprocessing:
     bgr: bool = False  # the order of channels in arrays
 
     def with_range(self, value_range: Range) -> "Preprocessing":
-        """Refuses to change one, since all that was learned was scaled from it."""
         try:
             low, high = map(float, value_range)
         except (TypeError, ValueError):
             low = high = math.nan
         if not (low < high and math.isfinite(high - low)):
             raise BudwoodError(f"A range is two numbers, the lower first, not {value_range}.")
-        fixed = SIXTEEN_BITS if self.version == 1 else self.value_range
-        if fixed and fixed != (low, high):
+        if self.version > 1:
+            return replace(self, value_range=(low, high))
+        if (low, high) != SIXTEEN_BITS:
             raise ModelError(
-                f"The model's range is {spanned(fixed)}, and cannot change to "
-                f"{spanned((low, high))}. Make a new model for these images."
+                f"A model of format 1 has the range {spanned(SIXTEEN_BITS)}, which cannot change "
+                f"to {spanned((low, high))}. Make a new model for these images."
             )
-        return self if fixed else replace(self, value_range=(low, high))
+        return self
 
     def fitted(self, samples: Iterable[Sample]) -> "Preprocessing":
-        """With the range that holds these samples' deep images, if it has none yet."""
-        if self.version == 1 or self.value_range:
+        """With a range for these samples' deep images. One that it has must not clip them badly."""
+        if self.version == 1:
             return self
-        ranges: set[Range] = set()
-        with suppress(DataError):  # A fault is reported when the images are decoded.
-            for sample in samples:
-                ranges.update(_own_range(sample))
+        ranges, clipped = {self.value_range} if self.value_range else set(), []
+        for name, bands in _deep_images(samples):
+            ranges.add(bands.own_range())
+            if self.value_range and bands.share_beyond(self.value_range) > MOST_CLIPPED:
+                clipped.append(name)
         if not ranges:
             return self
-        lows, highs = zip(*ranges, strict=True)
-        return replace(self, value_range=(min(lows), max(highs)))
+        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+        if self.value_range and clipped:
+            raise DataError(
+                f"The model's range, {spanned(self.value_range)}, would clip over "
+                f"{percent(MOST_CLIPPED)} of the values in {counted(len(clipped), 'image')}: "
+                f"{listed(clipped, 3)}. Widen it with --range {low:.10g},{high:.10g}, "
+                "or give the present range with --range to clip them."
+            )
+        return replace(self, value_range=self.value_range or (low, high))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,13 +136,14 @@ def _decode_batch(batch: list[Sample], preprocessing: Preprocessing) -> list[Dec
     return [decode_one(sample, preprocessing) for sample in batch]
 
 
-def _own_range(sample: Sample) -> list[Range]:
-    with suppress(DataError):
-        if may_be_deep(content := sample.fetch()):
-            with opened(content) as (picture, _):
-                if isinstance(picture, Bands) and picture.is_deep:
-                    return [picture.own_range()]
-    return []
+def _deep_images(samples: Iterable[Sample]) -> Iterator[tuple[str, Bands]]:
+    with suppress(DataError):  # A fault is reported when the images are decoded.
+        for sample in samples:
+            with suppress(DataError):
+                if may_be_deep(content := sample.fetch()):
+                    with opened(content) as (picture, _):
+                        if isinstance(picture, Bands) and picture.is_deep and picture.span:
+                            yield sample.name, picture
 
 
 def native_size(source: Iterable[Sample]) -> int:

@@ -9,6 +9,7 @@ IMAGES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".tif", ".tiff"),
     *(".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
 )
+HEAT_MAP_SUFFIX = ".heatmap.png"  # Ours, which a search for images passes over.
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 JSON_TABLES = (".json", ".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

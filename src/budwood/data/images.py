@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from typing import IO, TypeVar
 
 from PIL import Image, UnidentifiedImageError
@@ -62,6 +63,11 @@ def opened(
         raise DataError(f"the image has more than {most:,} pixels, over the limit") from None
     except Exception as error:  # Decoders raise a dozen unrelated types for damaged files.
         raise DataError(f"cannot be read: {cause(error)}") from error
+
+
+def pixels_code() -> str:
+    """The source of `open_picture` and `to_pixels`, for a program that has no budwood."""
+    return files(__package__).joinpath("pixels.py").read_text("utf-8").split('"""', 2)[2].strip()
 
 
 def may_be_deep(content: object) -> bool:

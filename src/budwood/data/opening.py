@@ -1,11 +1,12 @@
 """Chooses the reader for an input."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from budwood.data import formats, layout, memory, shards
-from budwood.data.archives import is_archive, list_archive
+from budwood.data.archives import _tree, is_archive, list_archive
 from budwood.data.columns import Columns
 from budwood.data.label_files import read_tree
 from budwood.data.parquet import holds_images
@@ -48,6 +49,21 @@ def other_split(data: Any, name: str, *, columns: Columns = FROM_HEADER) -> Sour
         return open_labelled(data, purpose="evaluate", split=name, columns=columns)
     except DataError:
         return None
+
+
+def label_paths(
+    paths: Sequence[str], *, into: str | None = None, contents: Mapping[str, bytes] | None = None
+) -> tuple[list[str | None], list[str]]:
+    """The class that `learn` would give each dropped file, or None, and the notes."""
+    top = "class/" if into else ""
+    entries = [(top + p, lambda p=p: (contents or {}).get(p, p.encode())) for p in paths]
+    tree = _tree(Path("the drop"), entries)  # type: ignore[arg-type]
+    if into:
+        source = layout.unlabelled_images(tree)
+    else:
+        source = read_tree(tree, SplitRequest("learn"), FROM_HEADER)
+    labels = {sample.fetch(): into or sample.label for sample in source if into or sample.label}
+    return [labels.get(path.encode()) for path in paths], source.notes
 
 
 def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:

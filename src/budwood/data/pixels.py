@@ -77,6 +77,12 @@ class Bands:
     def own_range(self) -> Range:
         return _range_around(self.span, self.planes[0].dtype)
 
+    def share_beyond(self, value_range: Range) -> float:
+        """Of the visible values, those that lie over a sixteenth of the range outside it."""
+        (colours, alpha), (low, high) = self.planes, value_range
+        beyond = (colours < low - (high - low) / 16) | (colours > high + (high - low) / 16)
+        return float(np.mean(beyond if alpha is None else beyond & (alpha > 0)))
+
     def to_image(self, value_range: Range) -> Image.Image:
         colours, alpha = self.planes
         values = _eight_bits(colours, value_range)

@@ -19,7 +19,8 @@ Parts = tuple[str, ...]  # a path from the top of a tree
 
 def is_hidden(name: str) -> bool:
     is_excels_lock = name.startswith("~$") and formats.has_suffix(name, formats.WORKBOOKS)
-    return name.startswith(".") or is_excels_lock or name.casefold() in SYSTEM_FOLDERS
+    is_ours = name.endswith(formats.HEAT_MAP_SUFFIX)
+    return name.startswith(".") or is_ours or is_excels_lock or name.casefold() in SYSTEM_FOLDERS
 
 
 @dataclass(frozen=True, slots=True)
