@@ -31,6 +31,3 @@ class Budget:
             with self._returned:
                 self._free += amount
                 self._returned.notify_all()
-
-
-PIXEL_BUDGET = Budget(150_000_000)

@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 
 from budwood.data import formats, limits
 from budwood.data.arrays import array_to_picture, is_array
-from budwood.data.budget import PIXEL_BUDGET
+from budwood.data.budget import Budget
 from budwood.data.pixels import (
     Bands,
     Picture,
@@ -27,6 +27,7 @@ from budwood.paths import expanded
 from budwood.wording import cause
 
 PHOTO_FORMATS = ("JPEG", "MPO", "HEIF")
+PIXEL_BUDGET = Budget(150_000_000)
 
 AnyPicture = TypeVar("AnyPicture", bound=Picture)
 
