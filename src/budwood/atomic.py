@@ -4,10 +4,13 @@ import errno
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
+
+from budwood.errors import BudwoodError
 
 UNFINISHED = ".unfinished"
 PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 2, 4)  # seconds
@@ -23,6 +26,7 @@ def write(path: Path, content: bytes) -> None:
 @contextmanager
 def output(path: Path, *, text: bool = True) -> Iterator[IO[Any]]:
     """A file that the user has named, in UTF-8. It takes the old one's place when it is whole."""
+    require_replaceable(path)
     options = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""} if text else {}
     kind, path = "t" if text else "b", path.resolve()
     if path.exists() and not path.is_file():  # a pipe or a device
@@ -33,6 +37,28 @@ def output(path: Path, *, text: bool = True) -> Iterator[IO[Any]]:
         with suppress(OSError):  # There may be no old one, or no permissions on this drive.
             shutil.copymode(path, file.name)
         yield file
+        require_replaceable(path)  # Someone may have saved it meanwhile.
+    with suppress(OSError):
+        status = path.stat()
+        os.utime(path, ns=(status.st_atime_ns, _sealed_time(status)))
+
+
+def require_replaceable(path: Path) -> None:
+    """Only an output that nobody has touched is replaced: an edited one may hold their labels."""
+    status = path.stat() if path.is_file() else None
+    if status and status.st_size and status.st_mtime_ns != _sealed_time(status):
+        raise BudwoodError(
+            f"{path} will not be replaced: budwood did not write it, or it has been changed "
+            "or copied since. Name another file, or delete this one."
+        )
+
+
+def _sealed_time(status: os.stat_result) -> int:
+    """An output's time of change ends in microseconds that its size decides, and any later save
+    breaks that seal. It works for every kind of file, and adds nothing to it or beside it.
+    """
+    microseconds = 1 + zlib.crc32(b"%d" % status.st_size) % 999_999
+    return status.st_mtime_ns // 10**9 * 10**9 + 1000 * microseconds
 
 
 def move(source: Path, target: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from budwood import atomic
 from budwood.config import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
 
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
@@ -124,3 +125,4 @@ def check_output_file(file: Path, option: str, *suffixes: str) -> None:
         raise BadParameter(f"{str(file)!r} does not end in {suffixes[0]}.", param_hint=option)
     if not file.parent.is_dir():
         raise BadParameter(f"there is no folder {str(file.parent)!r}.", param_hint=option)
+    atomic.require_replaceable(file)

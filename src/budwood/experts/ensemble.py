@@ -20,6 +20,7 @@ class Ensemble:
     experts: dict[str, Expert] = field(default_factory=dict)
     base: Packed | None = None  # Mask-RKR's, from the first such expert
     keep: int = 0  # pictures of each class
+    new_views: tuple[str, ...] | None = None  # a new expert's, in place of the usual ones
     _routed: tuple[list[Expert], Router] | None = None
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any, Self
 
+from budwood import atomic
 from budwood.cluster import connected
 from budwood.config import (
     DEFAULT_CONFIDENCE,
@@ -399,7 +400,7 @@ class Model:
         """
         suggestion.check_count(count)
         if csv is not None:
-            worksheet.require_unfilled(expanded(csv))
+            atomic.require_replaceable(expanded(csv))
         predictor = self._predictor(PredictionOptions(_task_name(task), 2))
         reading = self._reading(_unlabelled(inputs, columns.given(images, encoding)))
         picks = suggestion.suggest(predictor, reading, count)

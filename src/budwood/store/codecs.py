@@ -15,12 +15,12 @@ from budwood.config import DIGEST_BYTES
 from budwood.errors import ModelError
 from budwood.experts.format_one import HeldImages, NormalDetector, RidgeHead
 from budwood.experts.heads.head import Head
-from budwood.experts.heads.unknown import CONTENT, ClassMeans, UnknownDetector
+from budwood.experts.heads.unknown import ClassMeans, UnknownDetector
 from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
 from budwood.experts.memory.rows import DOMAIN, Quantised, Rows
 from budwood.experts.memory.sums import Sums
 from budwood.experts.routing.density import Density
-from budwood.experts.views import FINAL, ROUTING
+from budwood.experts.views import CONTENT, FINAL, ROUTING
 
 Tensors = Mapping[str, Tensor]
 Classes = Sequence[str]

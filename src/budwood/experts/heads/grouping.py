@@ -14,10 +14,8 @@ from torch import Tensor
 from budwood.backbones.linear import linear
 from budwood.experts import policy
 from budwood.experts.memory.rows import Rows, Status
-from budwood.experts.views import CNN, CNN_LAYOUT, FINAL, LAYOUT
+from budwood.experts.views import FINAL, VIEWS
 
-# A scene keeps its content when the camera moves, and its layout when the light changes.
-SCENE_VIEWS = (CNN, CNN_LAYOUT, LAYOUT)
 ROWS_AT_ONCE = 512
 
 
@@ -29,7 +27,7 @@ def groups_by_class(rows: Rows, counts: Mapping[str, int]) -> dict[str, list[lis
         if statuses[place] != Status.TRAINED:
             members[rows.labels[place]].append(place)
     # An adapter draws each class together, so the final view serves only where there is no other.
-    views = [view for view in SCENE_VIEWS if view in rows.features] or [FINAL]
+    views = [name for name in rows.features if name in VIEWS and VIEWS[name].shows_scene] or [FINAL]
     targets = rows.targets(counts)
     in_views = (_relative(rows.features[v].values(), targets, members.values()) for v in views)
     groups = {}

@@ -11,12 +11,12 @@ from budwood.experts.heads.discriminant import Discriminant
 from budwood.experts.heads.grouping import groups_by_class
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.stacking import view_weights
-from budwood.experts.heads.unknown import CONTENT, ClassMeans, UnknownDetector, signals
+from budwood.experts.heads.unknown import ClassMeans, UnknownDetector, signals
 from budwood.experts.heads.validation import Validation
 from budwood.experts.memory.rows import Rows, Status
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.memory.sums import Sums
-from budwood.experts.views import FINAL
+from budwood.experts.views import CONTENT, FINAL
 
 Groups = Sequence[Sequence[int]]
 

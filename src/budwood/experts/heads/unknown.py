@@ -10,11 +10,9 @@ from torch import Tensor
 
 from budwood.config import FEWEST_FOR_UNKNOWN
 from budwood.experts.memory.sums import Sums
-from budwood.experts.views import CNN, FINAL, Features
+from budwood.experts.views import CONTENT, Features
 
-# The views that show what an image is of, and how much the distance in each counts.
-CONTENT = {FINAL: 1.0, CNN: 3.0}
-HEAD_SIGNALS = (1.0, 1.0)  # and how much a low best logit and hesitation do
+HEAD_SIGNALS = (1.0, 1.0)  # what a low best logit and hesitation count for, beside the views
 LEAST_SPREAD = 0.02  # of a signal: one that never varies must not make every image strange
 TAIL = 2  # deviations beyond the strangest held-out image, at which the level reaches 1
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from budwood.backbones.companion import companion_of
 from budwood.backbones.pretrained import Pretrained
 from budwood.experts.expert import Expert
-from budwood.experts.views import CNN, FINAL, Features, companion_features
+from budwood.experts.views import FINAL, Features, frozen_features, needs_companion
 
 READ_BLOCKS = 3  # The backbone's last ones, through which the gradient is taken.
 
@@ -33,12 +33,13 @@ def evidence(expert: Expert, pixels: Tensor, features: Features, place: int) -> 
     adapter, view = expert.network.attached
     block = f"later_blocks.{max(0, len(backbone.later_blocks) - READ_BLOCKS)}"
     tapped = view.view({block: nn.Sequential(tap, view.get_submodule(block))})
-    if CNN in expert.views:
+    if needs_companion(expert.views):
         maps = [stage.detach().requires_grad_() for stage in companion_of(backbone)(pixels)]
     with torch.enable_grad():
-        start = backbone.shared(pixels) if adapter.reach == "later" else pixels
-        fresh = {FINAL: adapter.entry(tapped)(start), **(companion_features(maps) if maps else {})}
-        logits = expert.logits({**features, **{name: x.cpu() for name, x in fresh.items()}})[0]
+        hidden = backbone.shared(pixels)
+        final = adapter.entry(tapped)(hidden if adapter.reach == "later" else pixels).cpu()
+        frozen = frozen_features(backbone, pixels, hidden, expert.views, maps)
+        logits = expert.logits({**features, **frozen, FINAL: final})[0]
         lead = logits[place] - logits.mean()
         slope, *slopes = torch.autograd.grad(lead, [tap.passed, *maps])
 

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from budwood.backbones.linear import linear
 from budwood.experts.memory.rows import Rows
-from budwood.experts.views import CNN, FINAL, Features
+from budwood.experts.views import CONTENT, Features
 
-CONTENT_VIEWS = (FINAL, CNN)
 ROWS_AT_ONCE = 512
 # Near-duplicates are nearer than this share of the usual squared distance to a tenth neighbour.
 NEAR, NEIGHBOURS = 0.25, 10
@@ -18,7 +17,7 @@ NEAR, NEIGHBOURS = 0.25, 10
 
 def content_views(views: Iterable[str]) -> list[str]:
     """Of these, the ones that show what an image is of."""
-    return [view for view in CONTENT_VIEWS if view in set(views)]
+    return [view for view in CONTENT if view in set(views)]
 
 
 def points(features: Features | Rows, views: Iterable[str]) -> Tensor:

@@ -94,6 +94,8 @@ class EnsembleUpdate:
     def _views(self) -> tuple[tuple[str, ...], str]:
         """Those of a new expert, and why it goes without the companion, if it does."""
         backbone = self.ensemble.backbone
+        if self.ensemble.new_views:
+            return self.ensemble.new_views, ""
         if backbone.name == config.PATCHES:
             return (views.FINAL,), ""
         if backbone.name != config.DEFAULT_BACKBONE:

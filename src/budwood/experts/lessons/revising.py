@@ -16,7 +16,7 @@ from budwood.experts.memory.rows import Rows, Status
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
 from budwood.experts.routing.density import Density
-from budwood.experts.views import CNN, ROUTING
+from budwood.experts.views import ROUTING, needs_companion
 from budwood.wording import listed
 
 # An update leaves full pages as they are, so that revisions share their files.
@@ -42,7 +42,9 @@ def fit(
         tunable=tunable,
         classes=statistics.counts,
         views=list(network.views),
-        companion=companion_of(network.backbone).fingerprint if CNN in network.views else None,
+        companion=companion_of(network.backbone).fingerprint
+        if needs_companion(network.views)
+        else None,
         validated=len(solution.validation.digests),
         tried=tried,
         backbone=network.backbone,

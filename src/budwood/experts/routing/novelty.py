@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.experts import policy
-from budwood.experts.heads.unknown import CONTENT, remoteness
+from budwood.experts.heads.unknown import remoteness
 from budwood.experts.heads.validation import is_gain
 from budwood.experts.memory.rows import Rows
-from budwood.experts.views import FINAL, ROUTING
+from budwood.experts.views import CONTENT, FINAL, ROUTING
 
 
 class Novelty(NamedTuple):

@@ -18,19 +18,6 @@ from budwood.wording import as_cell, cause, printable
 HEADER = ["path", "label", "suggested", "reason"]
 
 
-def require_unfilled(file: Path) -> None:
-    """Labels that someone has typed are never written over."""
-    try:
-        with file.open(encoding="utf-8", errors="replace", newline="") as text:
-            header, *rows = list(csv.reader(text)) or [HEADER]
-    except FileNotFoundError:
-        return
-    except (OSError, csv.Error) as error:
-        raise BudwoodError(f"Cannot write {file}: {cause(error)}.") from error
-    if header != HEADER or any(any(row[1:2]) for row in rows):
-        raise BudwoodError(f"{file} may hold labels, and will not be replaced. Name another file.")
-
-
 def write(file: Path, suggestions: Mapping[bytes, Suggestion], reading: Reading) -> None:
     """An image that is no file of its own, as in a zip, is saved in a folder beside it."""
     wanted = {each.path for each in suggestions.values()}
