@@ -65,8 +65,15 @@ class Prediction:
     notes: list[str] = field(default_factory=list, kw_only=True)  # what reading left out
     anomaly: float | None = None  # None without a normal class; about 1 where unknown begins
     accepted: bool | None = None  # None until the model is calibrated
-    stale: bool = False  # whether the model has changed since then
+    stale: bool = False  # whether the model has changed since then, so that nothing is accepted
     heatmap: str | None = None  # its file, if one was asked for
+
+    def in_words(self, top: int | None = None) -> str:
+        """A strange part gets no scores: they only compare classes, so a lone one has 100%."""
+        if self.unknown and self.anomaly is not None:
+            return f"unknown, nearest {self.label}"
+        candidates = ", ".join(f"{each.label} ({each.score:.0%})" for each in self.top[:top])
+        return "unknown, nearest " * self.unknown + candidates
 
 
 @dataclass(frozen=True)

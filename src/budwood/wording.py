@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 SHOWN = 10
 STALE = (
-    "The model has changed since it was calibrated, so its promise is stale. Calibrate it again."
+    "The model has changed since it was calibrated, so its promise is stale and accepts nothing. "
+    "Calibrate it again."
 )
 # Control codes, line separators, overrides of the writing direction, and undecodable bytes.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

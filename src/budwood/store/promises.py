@@ -6,36 +6,53 @@ from collections.abc import Iterator
 from budwood.experts.acceptance import NEVER, Limits
 from budwood.results import Promise
 from budwood.store.manifest import Manifest, PromiseRecord
+from budwood.wording import STALE
 
 
 class Promises:
-    """`calibrate` lets no two cover one answer."""
+    """As they bear on the answers of one `task`, or on routed ones. Iterating gives them all.
 
-    def __init__(self, manifest: Manifest) -> None:
+    A promise covers only what was measured: the same experts, unchanged, and asked in the same way.
+    """
+
+    def __init__(self, manifest: Manifest, task: str | None = None) -> None:
         self._records = manifest.promises
         tasks = {record.task for record in self._records}
         self._fingerprints = {task: fingerprint(manifest, task) for task in tasks}
+        is_alone = len(manifest.contents.experts) == 1  # so that naming it changes no answer
+        self.asked = [record for record in self._records if is_alone or record.task == task]
 
     def __iter__(self) -> Iterator[Promise]:
         for record in self._records:
-            terms = record.model_dump(exclude={"fingerprint"})
+            terms = record.model_dump(exclude={"fingerprint", "experts"})
             yield Promise(**terms, stale=self._is_stale(record))
 
-    def limits(self, task: str, label: str) -> Limits | None:
-        """None if the task is not calibrated. A class with no promise is never accepted."""
-        own = self._of(task)
-        record = next((each for each in own if each.label in (None, label)), None)
-        if record is None or record.threshold is None:
-            return NEVER if own else None
-        if record.measure == "anomaly":
-            return Limits(most_anomaly=record.threshold)
-        return Limits(least_score=record.threshold)
+    @property
+    def working(self) -> list[PromiseRecord]:
+        """Those that can accept an answer, the latest first."""
+        met = (record for record in reversed(self.asked) if record.threshold is not None)
+        return [record for record in met if not self._is_stale(record)]
 
-    def are_stale(self, task: str) -> bool:
-        return any(map(self._is_stale, self._of(task)))
+    def limits(self, expert: str, label: str) -> Limits | None:
+        """None if no promise was ever asked of this expert."""
+        for record in self.working:
+            if record.label in (None, label) and record.threshold is not None:
+                if record.measure == "anomaly":
+                    return Limits(most_anomaly=record.threshold)
+                return Limits(least_score=record.threshold)
+        return NEVER if any(record.task in (None, expert) for record in self._records) else None
 
-    def _of(self, task: str) -> list[PromiseRecord]:
-        return [record for record in self._records if record.task in (None, task)]
+    def are_stale(self, expert: str) -> bool:
+        return any(self._is_stale(each) for each in self.asked if each.task in (None, expert))
+
+    def notes(self) -> Iterator[str]:
+        if any(map(self._is_stale, self.asked)):
+            yield STALE
+        if self._records and not self.asked:
+            ways = dict.fromkeys(
+                f"--task {r.task}" if r.task else "no --task" for r in self._records
+            )
+            yield f"No answer is accepted, as the model was calibrated with {' or '.join(ways)}."
 
     def _is_stale(self, record: PromiseRecord) -> bool:
         return record.fingerprint != self._fingerprints[record.task]

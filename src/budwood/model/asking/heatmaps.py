@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from budwood import atomic
-from budwood.data import Decoded
+from budwood.data import HEAT_MAP_SUFFIX, Decoded
 from budwood.errors import BudwoodError
 from budwood.results import Explanation, Prediction, Unreadable
 from budwood.wording import cause, printable
@@ -27,7 +27,7 @@ def write_heatmaps(
             continue
         # The hash keeps two images of one name apart, and this file from replacing any photograph.
         stem = re.sub(r"[^\w-]+", "_", Path(image.name).stem)[-40:]
-        file = folder / f"{stem}-{image.digest.hex()[:8]}.png"
+        file = folder / f"{stem}-{image.digest.hex()[:8]}{HEAT_MAP_SUFFIX}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with atomic.output(file, text=False) as output:
@@ -40,11 +40,10 @@ def write_heatmaps(
 def _sheet(image: Decoded, explanation: Explanation) -> Image.Image:
     """Side by side: the image, its heat map, and the nearest kept pictures."""
     answer = explanation.prediction
-    verdict = f"{'unknown, nearest ' * answer.unknown}{answer.label} ({answer.score:.0%})"
     is_anomaly = explanation.shows == "anomaly"
     legend = f"What is strange: anomaly {answer.anomaly:.2f}" if is_anomaly else "What spoke for it"
     panels = [
-        (verdict, Image.fromarray(np.asarray(image.pixels))),
+        (answer.in_words(top=1), Image.fromarray(np.asarray(image.pixels))),
         (legend, explanation.picture),
         *((f"Taught as {each.label}", each.picture) for each in explanation.nearest),
     ]

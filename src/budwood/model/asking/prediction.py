@@ -17,7 +17,7 @@ from budwood.experts.answers import Answer
 from budwood.results import Candidate, Prediction, Unreadable
 from budwood.store import ExpertRecord, Manifest
 from budwood.store.promises import Promises
-from budwood.wording import STALE, listed
+from budwood.wording import listed
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +32,7 @@ class PredictionOptions:
     batch_size: int | None = None
     fast: bool = False
     unknown_rate: float = DEFAULT_UNKNOWN_RATE
+    max_anomaly: float | None = None  # past which a good part is unknown, in place of the rate
 
     def __post_init__(self) -> None:
         for option, value in (("top", self.top), ("the batch size", self.batch_size)):
@@ -39,6 +40,8 @@ class PredictionOptions:
                 raise BudwoodError(f"Give at least 1 for {option}, not {value}.")
         if not 0 <= self.unknown_rate <= 1:
             raise BudwoodError(f"The unknown rate must be from 0 to 1, not {self.unknown_rate}.")
+        if self.max_anomaly is not None and not self.max_anomaly > 0:
+            raise BudwoodError(f"The most anomaly must be above 0, not {self.max_anomaly}.")
 
 
 class BasePredictor(ABC):
@@ -58,8 +61,7 @@ class BasePredictor(ABC):
     def notes(self) -> Iterator[str]:
         task = self.options.task
         yield from unknown_notes(self.manifest, None if task is None else [task])
-        if any(each.stale and task in (None, each.task or task) for each in self.promises):
-            yield STALE
+        yield from self.promises.notes()
 
     def read(
         self, inputs: Any, columns: Columns, bgr: bool = False
@@ -92,13 +94,25 @@ class BasePredictor(ABC):
 
     @cached_property
     def promises(self) -> Promises:
-        return Promises(self.manifest)
+        return Promises(self.manifest, self.options.task)
+
+    @cached_property
+    def normals(self) -> dict[str, str]:
+        """The class of good parts, of each asked expert that has one."""
+        experts = asked_experts(self.manifest, self.options.task)
+        normals = {expert.name: expert.normal for expert in experts if expert.normal is not None}
+        if self.options.max_anomaly is not None and not normals:
+            raise ModelError("--max-anomaly needs a class of good parts. Name one with --normal.")
+        return normals
 
     def _prediction(self, image: Decoded, answer: Answer) -> Prediction:
         scored = zip(answer.classes, answer.probabilities.tolist(), strict=True)
         best = heapq.nlargest(self.options.top, scored, key=lambda pair: pair[1])
         top = [Candidate(label, score) for label, score in best]
         unknown = answer.unknown_level > 1 - self.options.unknown_rate
+        is_good = self.normals.get(answer.expert) == top[0].label
+        if is_good and self.options.max_anomaly is not None:
+            unknown = (answer.anomaly or 0) > self.options.max_anomaly
         limits = self.promises.limits(answer.expert, top[0].label)
         signs = top[0].score, answer.anomaly, answer.unknown_level
         accepted = None if limits is None else limits.admit(*signs)
