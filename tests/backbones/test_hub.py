@@ -11,6 +11,10 @@ from tiny_backbones import save_tiny_backbone
 
 from budwood import BackboneError, Model
 from budwood.backbones import load_backbone
+from budwood.backbones.checkpoint import read_checkpoint
+from budwood.backbones.companion import has_companion
+from budwood.backbones.files import PINNED, Files
+from budwood.config import DEFAULT_BACKBONE
 
 COMMIT = "0" * 40
 IMAGES = [torch.full((8, 8), shade, dtype=torch.uint8) for shade in (0, 255)]
@@ -128,6 +132,28 @@ def test_a_model_and_its_task_keep_their_commit_when_the_hub_moves_on(snapshot, 
     shutil.rmtree(snapshot)
     with pytest.raises(BackboneError, match=f"settings of someone/tiny.*{COMMIT}"):
         Model(tmp_path / "model").predict(IMAGES)
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_a_network_that_budwood_chooses_is_never_taken_from_a_later_commit(snapshot, name):
+    publish(snapshot, num_heads=4)
+    repository = snapshot.parents[1]
+    repository = repository.rename(repository.with_name(f"models--{name.replace('/', '--')}"))
+    with pytest.raises(BackboneError, match=f"hf download {name} --revision {PINNED[name]}"):
+        read_checkpoint(name)
+    (repository / "snapshots" / COMMIT).rename(repository / "snapshots" / PINNED[name])
+    assert read_checkpoint(name).commit == PINNED[name]
+
+
+def test_the_companion_goes_with_the_default_weights_under_any_name(tmp_path, monkeypatch):
+    cpu, files = torch.device("cpu"), Files(DEFAULT_BACKBONE, PINNED[DEFAULT_BACKBONE])
+    (copy := tmp_path / "copy").mkdir()
+    for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
+        (copy / name).symlink_to(files.require(name))
+    assert has_companion(load_backbone(str(copy), 28, cpu))
+    monkeypatch.chdir(tmp_path)
+    save_tiny_backbone("vit", tmp_path / DEFAULT_BACKBONE)
+    assert not has_companion(load_backbone(DEFAULT_BACKBONE, 28, cpu))
 
 
 def test_another_commit_serves_if_it_holds_the_same_network(snapshot, tmp_path):

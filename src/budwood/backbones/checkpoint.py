@@ -16,7 +16,7 @@ from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from budwood.backbones import transformers_format
-from budwood.backbones.files import CONFIG, PREPROCESSOR, WEIGHTS, Files, full_name
+from budwood.backbones.files import CONFIG, PINNED, PREPROCESSOR, WEIGHTS, Files, full_name
 from budwood.errors import BackboneError
 
 Format = Literal["timm", "transformers"]
@@ -49,12 +49,13 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str, commit: str | None = None) -> Checkpoint:
-    """If the commit cannot be had, the main branch may still hold the same network."""
+    """If the commit cannot be had, the usual one may still hold the same network."""
+    found = full_name(name)
     if commit:
         with suppress(BackboneError, *FAULTS):
-            return _read(Files(full_name(name), commit))
+            return _read(Files(found, commit))
     try:
-        return _read(Files(full_name(name)))
+        return _read(Files(found, PINNED.get(found)))
     except FAULTS as error:
         raise BackboneError(f"The backbone {name} cannot be used: {error}") from error
 

@@ -11,6 +11,8 @@ from budwood.backbones.base import Backbone
 from budwood.backbones.checkpoint import Checkpoint, read_checkpoint
 
 SMALLEST_INPUT = 112  # Smaller images are enlarged, or the last maps would be a few cells wide.
+# The fingerprint of the default backbone, whatever it is called and wherever it lies.
+ACCOMPANIED = "a745c74621142f5158196b6d677f1fbbcb0106bc3bb70d5df850ddf6c7807be4"
 
 _loaded: WeakKeyDictionary[Backbone, "Companion"] = WeakKeyDictionary()
 
@@ -34,6 +36,11 @@ class Companion(nn.Module):
         for stage in self.stages:
             maps.append(x := stage(x))
         return maps[-5:]
+
+
+def has_companion(backbone: Backbone) -> bool:
+    """Whether a new expert on this backbone reads the companion too."""
+    return backbone.fingerprint == ACCOMPANIED
 
 
 def companion_of(backbone: Backbone) -> Companion:

@@ -8,11 +8,17 @@ from pathlib import Path
 import huggingface_hub as hub
 from huggingface_hub import errors
 
+from budwood.config import COMPANION, DEFAULT_BACKBONE
 from budwood.errors import BackboneError
 from budwood.paths import expanded
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 SHARDS = f"{WEIGHTS}.index.json"
+# The networks that budwood chooses by itself, so that a command makes the same model on any day.
+PINNED = {
+    DEFAULT_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    COMPANION: "96f46a1c52932f27492dff66c72378eb99b443a7",
+}
 
 
 def full_name(name: str) -> str:
@@ -94,13 +100,19 @@ class Files:
             raise self._out_of_reach(filename, type(error).__name__) from error
 
     def _out_of_reach(self, filename: str, cause: str) -> BackboneError:
-        fetch = f'hf download {self.name} --include "*.json" --include {WEIGHTS}'
+        revision = f" --revision {self.revision}" if self.revision else ""
+        fetch = f'hf download {self.name}{revision} --include "*.json" --include {WEIGHTS}'
         if filename == PREPROCESSOR:
             return BackboneError(
                 f"The backbone {self.name} is cached without a {filename}, and only the Hub, "
                 f"which cannot be reached ({cause}), can tell whether it has one. If it has none, "
                 f"give its folder: --backbone {self.require(CONFIG).parent}\n"
                 f"Or else, with a network, run: {fetch}"
+            )
+        if self.name in PINNED:
+            return BackboneError(
+                f"The network {self.name} is not cached, and could not be downloaded ({cause}). "
+                f"With a network connection, run: {fetch}"
             )
         return BackboneError(
             f"The backbone {self.name} is not a folder, and its {filename} is not cached and could "
