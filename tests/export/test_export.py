@@ -17,7 +17,7 @@ from tiny_backbones import FAMILIES, GENERIC, save_timm_backbone, save_tiny_back
 from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.cli import main
-from budwood.data.pixels import to_pixels
+from budwood.data import to_pixels
 
 pytestmark = pytest.mark.usefixtures("quick_tracing")
 

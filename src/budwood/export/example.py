@@ -12,7 +12,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from budwood.data.pixels import open_picture, to_pixels  # An export has their code here.
+from budwood.data import open_picture, to_pixels  # An export has their code here.
 
 
 def main(paths: list[str]) -> None:

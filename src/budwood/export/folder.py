@@ -12,7 +12,7 @@ import onnx
 from onnx.external_data_helper import set_external_data
 
 from budwood import atomic
-from budwood.data import Preprocessing
+from budwood.data import Preprocessing, pixels_code
 from budwood.errors import BudwoodError
 from budwood.experts.expert import Expert
 from budwood.export.graph import build
@@ -80,8 +80,7 @@ def write(
 def _example() -> str:
     """With budwood's own code for reading images in place of its import."""
     example = files(__package__).joinpath(EXAMPLE).read_text("utf-8")
-    _, _, code = files("budwood.data").joinpath("pixels.py").read_text("utf-8").split('"""', 2)
-    return re.sub(r"from budwood\.data\.pixels import .*", lambda _: code.strip(), example)
+    return re.sub(r"from budwood\.data import .*", lambda _: pixels_code(), example)
 
 
 def _require_room(folder: Path) -> None:

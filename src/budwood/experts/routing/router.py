@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.experts.expert import Expert
+from budwood.experts.format_one import NormalDetector
 from budwood.experts.heads.unknown import remoteness
 from budwood.experts.routing.density import Density
 from budwood.experts.views import CNN, ROUTING, Features
@@ -28,7 +29,8 @@ class Router:
         keys = {expert.network.key: place for place, expert in enumerate(experts)}
         self.networks = torch.tensor([keys[expert.network.key] for expert in experts])
         # An expert of format 1 has no doubt to compare, so beside one the density decides alone.
-        has_rivals = len(keys) < len(experts) and all(expert.views for expert in experts)
+        is_old = any(isinstance(expert.detector, NormalDetector) for expert in experts)
+        has_rivals = len(keys) < len(experts) and not is_old
         self.candidates = min(CANDIDATES, len(experts)) if has_rivals else 1
         self.directions = self.classes = None
         if len(experts) > 1 and all(CNN in expert.views for expert in experts):
