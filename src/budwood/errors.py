@@ -1,5 +1,7 @@
 """Every refusal. The command line prints these as one message, with no traceback."""
 
+from collections.abc import Collection
+
 
 class BudwoodError(Exception):
     """A request that cannot be met. The message names the cause.
@@ -10,6 +12,18 @@ class BudwoodError(Exception):
 
 class DataError(BudwoodError):
     """An image, folder, archive or table that cannot be used."""
+
+
+class RefusedImagesError(DataError):
+    """The images of these hashes cannot be learned as they are labelled. The others could be."""
+
+    def __init__(self, message: str, digests: Collection[bytes] = ()) -> None:
+        super().__init__(message)
+        self.digests = set(digests)
+
+
+class LossError(RefusedImagesError):
+    """A lesson that would lose much of what the model knows, which `force` allows."""
 
 
 class BackboneError(BudwoodError):

@@ -129,7 +129,7 @@ def test_refit_drops_no_class_silently(new_model):
     model.learn(*digits("012", 10))
     with pytest.raises(ModelError, match="would drop '2'"):
         model.learn(*digits("01", 10), refit=True)
-    model.learn(*digits("012", 4, skip=50), refit=True, adapter="rkr", epochs=1)
+    model.learn(*digits("012", 4, skip=50), refit=True, force=True, adapter="rkr", epochs=1)
     assert [(e.adapter, e.images) for e in model.info().experts] == [("rkr", 12)]
 
 
@@ -221,12 +221,12 @@ def test_a_correction_goes_to_the_task_whose_class_it_names(new_model):
 
 
 def test_a_correction_says_what_it_empties(new_model):
-    model, (bricks, labels) = new_model(), textures(["brick"], 3)
-    model.learn(*digits("01", 5), task="digits")
-    model.learn(bricks, labels, task="walls")
-    notes = " ".join(model.learn(bricks, ["0"] * 3).notes)
-    assert "removed these classes: 'brick'" in notes
-    assert "removed these tasks: 'walls'" in notes
+    model, (zeros, _) = new_model(), digits("0", 3, skip=20)
+    model.learn(*digits("01", 20), task="digits")
+    model.learn(zeros, ["ring"] * 3, task="shapes")
+    notes = " ".join(model.learn(zeros, ["0"] * 3, force=True).notes)
+    assert "removed these classes: 'ring'" in notes
+    assert "removed these tasks: 'shapes'" in notes
 
 
 def test_corrected_images_take_no_more_room(new_model):

@@ -86,11 +86,19 @@ def test_another_stream_starts_from_its_first_row(fresh):
     assert model.stream(*digits("23", 15)).images == 30
 
 
-def test_a_repeat_under_another_label_is_a_correction(new_model):
+def test_a_second_label_is_a_conflict_within_a_chunk_and_a_correction_later(new_model):
     images, labels = digits("01", 30)
     model = new_model()
     update = model.stream([*images, images[0], images[-1]], [*labels, "1", "0"])
-    assert (update.images, update.relabelled) == (60, 2)
+    assert (update.images, update.relabelled, update.skipped) == (59, 1, 2)
+    assert "image 60: the same image has conflicting labels: '0', '1'" in " ".join(update.notes)
+
+
+def test_a_setting_that_the_method_has_no_use_for_is_refused(new_model):
+    with pytest.raises(ModelError, match="Leave out --threshold"):
+        new_model().stream(*digits("01", 3), threshold=3.0)
+    with pytest.raises(ModelError, match="Leave out --task"):
+        new_model(image_size=8, method="dssae").stream(*digits("01", 3), task="digits")
 
 
 def test_observe_learns_when_its_buffer_fills_or_the_model_is_asked(fresh, time_to_learn):
@@ -190,16 +198,6 @@ def test_a_refused_observation_leaves_the_model_usable(new_model, tmp_path):
     with pytest.raises(ModelError, match="without its sums"):
         model.observe(*digits("2", 3), task="digits")
     assert model.info().revision == 1
-
-
-def test_observed_images_that_are_at_fault_are_refused_once(new_model):
-    model, (images, labels) = new_model(), digits("01", 3)
-    model.learn(images, labels, task="first")
-    model.learn(images, labels, task="second")
-    model.observe(images[:1], ["another"])
-    with pytest.raises(DataError, match="--task"):
-        model.flush()
-    assert model.info().revision == 2
 
 
 def test_a_stream_run_again_counts_its_bad_rows_as_skipped(new_model):

@@ -79,8 +79,18 @@ UnknownRate = Annotated[
         "A higher one catches more strangers.",
     ),
 ]
+MaxAnomaly = Annotated[
+    float | None,
+    Option(
+        metavar="X",
+        help="Mark a good part unknown past this anomaly. Default: 1, at the default unknown rate.",
+    ),
+]
 
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="The file that labels the images in the folder DATA.")
+]
 Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if DATA has splits.")]
 PathColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of labels.")]

@@ -17,6 +17,8 @@ PRIOR, LEAST_RIDGE = 0.15, 1e-3
 # common classes more than it gives the rare ones.
 RARE_CLASS_ALLOWANCE = 0.85
 
+MOST_DROPPED = 0.5  # of what an expert knows, by one lesson that is not forced
+
 # The paired test, for growth and adapters alike
 SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups of a small trial
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 from budwood import atomic
 from budwood.cluster import connected
@@ -18,12 +18,8 @@ from budwood.config import (
 )
 from budwood.data import (
     Columns,
-    Decoded,
-    Preprocessing,
     Range,
     Source,
-    chunk_length,
-    decode,
     open_labelled,
     open_unlabelled,
     other_split,
@@ -44,7 +40,9 @@ from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.curating import editing, suggestion, worksheet
 from budwood.model.curating.audit import SPLITS, audit
 from budwood.model.learning import lesson, watching
+from budwood.model.learning.camera import CameraBuffer
 from budwood.model.learning.streaming import Stream
+from budwood.model.methods.base import StreamSettings
 from budwood.model.reading import Reading
 from budwood.model.repository import Repository
 from budwood.model.sharing import exporting, tasks
@@ -64,6 +62,14 @@ from budwood.results import (
     Withdrawal,
 )
 from budwood.store import describe
+
+
+class Table(TypedDict, total=False):
+    """How to read a source that is, or holds, a table. Every verb that reads images takes these."""
+
+    columns: Columns
+    images: str | os.PathLike[str] | None  # the folder that holds them
+    encoding: str | None
 
 
 class Model:
@@ -88,9 +94,7 @@ class Model:
         name = None if backbone is None else os.fspath(backbone)
         self._main_repository = Repository(path, name, image_size, method, device, progress, bgr)
         self._compiler = Compiler(self._main_repository)
-        self._observed: list[Decoded] = []
-        self._observed_as: tuple[Stream, Preprocessing] | None = None
-        self._observing = threading.RLock()
+        self._camera = CameraBuffer(self._main_repository.for_this_thread)
 
     def learn(
         self,
@@ -104,27 +108,26 @@ class Model:
         seed: int = 0,
         skip_bad: bool = False,
         refit: bool = False,
+        force: bool = False,
         keep: int | None = None,
         normal: str | None = None,
         range: Range | None = None,
         split: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
         ray: str | None = None,
+        **table: Unpack[Table],
     ) -> Update:
         """Add images and classes. `refit` makes an expert again from these images alone.
 
         `data` is a folder, archive, table or torch data set, or else a sequence of paths, PIL
-        images or arrays that goes with `labels`. `images` is the folder of a table's images,
-        `range` the values that deep images are scaled from, and `ray` a cluster's address.
+        images or arrays that goes with `labels`. For a folder, `labels` may be a table's path.
+        `range` has the values that deep images are scaled from, and `ray` a cluster's address.
         From `keep` on, the model keeps that many pictures of each class, to train adapters on.
         `normal` names the class of good parts: an image that is unlike them becomes unknown.
+        `force` allows a lesson that would drop most of what an expert knows.
         """
-        self.flush()
         check_keep(keep)
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
-        columns = columns.given(images, encoding)
+        columns = _columns(**table)
         source = _labelled(data, labels, "learn", split, columns)
         test = other_split(data, "test", columns=columns) if is_training(source.split) else None
         with nullcontext() if ray is None else connected(ray):
@@ -136,6 +139,7 @@ class Model:
                 options,
                 skip_bad=skip_bad,
                 refit=refit,
+                force=force,
                 keep=keep,
                 normal=_class_name(normal),
                 value_range=range,
@@ -155,21 +159,16 @@ class Model:
         normal: str | None = None,
         range: Range | None = None,
         split: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> Update:
         """Learn in one pass, in the data's order. Run again, a stopped stream goes on.
 
         `threshold` is DSSAE's λ, which is otherwise calibrated from the stream.
         """
-        self.flush()
-        columns = columns.given(images, encoding)
+        columns = _columns(**table)
         source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
-        stream = Stream(
-            self._repository, _task_name(task), seed, threshold, keep, _class_name(normal)
-        )
-        return stream.run(source, skip_bad, range)
+        settings = StreamSettings(_task_name(task), seed, threshold, keep, _class_name(normal))
+        return Stream(self._repository, settings).run(source, skip_bad, range)
 
     def watch(
         self,
@@ -184,19 +183,8 @@ class Model:
         stop: threading.Event | None = None,
     ) -> Iterator[Update]:
         """Learn the files that land in the folder's class folders, until `stop` is set."""
-        self.flush()
-        stop = stop or threading.Event()
-        return watching.watch(
-            self._repository,
-            folder,
-            _task_name(task),
-            seed,
-            threshold,
-            keep,
-            _class_name(normal),
-            range,
-            stop,
-        )
+        settings = StreamSettings(_task_name(task), seed, threshold, keep, _class_name(normal))
+        return watching.watch(self._repository, folder, settings, range, stop or threading.Event())
 
     def observe(
         self,
@@ -211,48 +199,14 @@ class Model:
     ) -> list[Update]:
         """Take the next images of a stream, and return the updates that they set off, often none.
 
-        They wait in a bounded buffer until it fills, another verb is called, or a `with` ends.
+        They wait until a chunk is full, another verb is called, or a `with` or the program ends.
         """
-        source = open_labelled(images, labels, purpose="learn")
-        with self._observing:
-            stream = Stream(
-                self._repository, _task_name(task), seed, keep=keep, normal=_class_name(normal)
-            )
-            if self._observed and self._observed_as:
-                held = self._observed_as[1]
-                preprocessing = held.fitted(source) if range is None else held.with_range(range)
-            else:
-                preprocessing = self._repository.preprocessing_to_learn(source, range)
-            arrived = list(decode(source, preprocessing))
-            if bad := next((image for image in arrived if image.error), None):
-                raise DataError(f"{bad.name}: {bad.error}. None of this call's images was taken.")
-            updates = [self.flush()] if (stream, preprocessing) != self._observed_as else []
-            self._observed_as = stream, preprocessing
-            for image in arrived:
-                self._observed.append(image)
-                if len(self._observed) >= chunk_length(preprocessing.size):
-                    updates.append(self.flush())
-        return [update for update in updates if update]
+        settings = StreamSettings(_task_name(task), seed, None, keep, _class_name(normal))
+        return self._camera.observe(open_labelled(images, labels, purpose="learn"), settings, range)
 
     def flush(self) -> Update | None:
-        """Learn and save the images that `observe` holds, if there are any.
-
-        After a fault they are kept for another try, unless it is a `DataError`: their own.
-        """
-        with self._observing:
-            if not self._observed or not self._observed_as:
-                return None
-            held, preprocessing = self._observed_as
-            stream = Stream(
-                self._repository, held.task, held.seed, keep=held.keep, normal=held.normal
-            )
-            try:
-                update = stream.run_once(self._observed, preprocessing)
-            except DataError:
-                self._observed = []
-                raise
-            self._observed = []
-            return update
+        """Learn and save the images that `observe` holds. After a fault, they wait on."""
+        return self._camera.flush()
 
     def predict(
         self,
@@ -263,11 +217,10 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        max_anomaly: float | None = None,
         heatmaps: str | os.PathLike[str] | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
         ray: str | None = None,
+        **table: Unpack[Table],
     ) -> list[Prediction | Unreadable]:
         """A record for each image of one input or several. Folders are searched recursively.
 
@@ -281,9 +234,10 @@ class Model:
                 batch_size=batch_size,
                 fast=fast,
                 unknown_rate=unknown_rate,
+                max_anomaly=max_anomaly,
                 heatmaps=heatmaps,
-                columns=columns.given(images, encoding),
                 ray=ray,
+                **table,
             )
         )
 
@@ -296,19 +250,16 @@ class Model:
         batch_size: int | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        max_anomaly: float | None = None,
         heatmaps: str | os.PathLike[str] | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
         ray: str | None = None,
+        **table: Unpack[Table],
     ) -> Iterator[Prediction | Unreadable]:
         """As `predict`, but each record comes as soon as its batch is done."""
         predictor = self._predictor(
-            PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate)
+            PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate, max_anomaly)
         )
-        decoded, count = predictor.read(
-            inputs, columns.given(images, encoding), self._repository.bgr
-        )
+        decoded, count = predictor.read(inputs, _columns(**table), self._repository.bgr)
         if heatmaps is not None:
             if ray is not None:
                 raise BudwoodError("Heat maps are drawn on one machine. Leave out --ray.")
@@ -327,21 +278,20 @@ class Model:
         task: str | None = None,
         fast: bool = False,
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        max_anomaly: float | None = None,
         skip_bad: bool = False,
         report: str | os.PathLike[str] | None = None,
         split: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> Evaluation:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`.
 
         `report` is a file, which gets the results as one HTML page.
         """
         predictor = self._predictor(
-            PredictionOptions(_task_name(task), 1, None, fast, unknown_rate)
+            PredictionOptions(_task_name(task), 1, None, fast, unknown_rate, max_anomaly)
         )
-        columns = columns.given(images, encoding)
+        columns = _columns(**table)
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
         quickest, progress = self._compiler.quickest(predictor), self._repository.progress
@@ -368,9 +318,7 @@ class Model:
         label: str | None = None,
         task: str | None = None,
         split: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> Calibration:
         """From now on, accept only answers of which at least `precision` are right.
 
@@ -379,7 +327,7 @@ class Model:
         """
         terms = calibration.Terms(precision, confidence, _class_name(label))
         predictor = self._predictor(PredictionOptions(_task_name(task), 1))
-        source = _labelled(data, labels, "calibrate", split, columns.given(images, encoding))
+        source = _labelled(data, labels, "calibrate", split, _columns(**table))
         reading = self._reading(source, needs_labels=True)
         return calibration.calibrate(self._repository, predictor, reading, self._taught(), terms)
 
@@ -390,9 +338,7 @@ class Model:
         count: int = DEFAULT_SUGGESTIONS,
         task: str | None = None,
         csv: str | os.PathLike[str] | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> list[Suggestion | Unreadable]:
         """The images whose labels would teach the most, best first, and then the unreadable ones.
 
@@ -402,7 +348,7 @@ class Model:
         if csv is not None:
             atomic.require_replaceable(expanded(csv))
         predictor = self._predictor(PredictionOptions(_task_name(task), 2))
-        reading = self._reading(_unlabelled(inputs, columns.given(images, encoding)))
+        reading = self._reading(_unlabelled(inputs, _columns(**table)))
         picks = suggestion.suggest(predictor, reading, count)
         if csv is not None:
             worksheet.write(expanded(csv), picks, reading)
@@ -415,13 +361,10 @@ class Model:
         *,
         task: str | None = None,
         split: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> list[Suspect | Unreadable]:
         """Likely wrong labels, then leaks between splits, near-duplicates and unreadable images."""
-        self.flush()
-        columns = columns.given(images, encoding)
+        columns = _columns(**table)
         source = _labelled(data, labels, "learn", split, columns)
         splits = (other_split(data, name, columns=columns) for name in SPLITS if source.split)
         others = [each for each in splits if each and each.split != source.split]
@@ -434,23 +377,18 @@ class Model:
         *,
         out: str | os.PathLike[str],
         task: str | None = None,
-        columns: Columns = FROM_HEADER,
-        images: str | os.PathLike[str] | None = None,
-        encoding: str | None = None,
+        **table: Unpack[Table],
     ) -> Embedding:
         """Write each image's path and features as Parquet; with `task`, under its adapter."""
-        self.flush()
-        reading = self._reading(_unlabelled(inputs, columns.given(images, encoding)))
+        reading = self._reading(_unlabelled(inputs, _columns(**table)))
         return embedding.embed(self._repository.read(), reading, expanded(out), _task_name(task))
 
     def info(self, *, verify: bool = False) -> Info:
         """With `verify`, every stored file is also checked against its hash."""
-        self.flush()
         return describe(self._repository.folder.path, verify=verify)
 
     def rename(self, old: str, new: str, *, task: str | None = None, merge: bool = False) -> int:
         """Give a class another name or, with `merge`, join it to another. Returns the revision."""
-        self.flush()
         names = class_name(old), class_name(new), _task_name(task)
         return editing.rename(self._repository, *names, merge)
 
@@ -461,7 +399,6 @@ class Model:
 
         Given `images`, as `predict` takes them, it withdraws those instead, and says how many.
         """
-        self.flush()
         if images is None:
             return editing.forget(self._repository, _class_name(label), _task_name(task))
         if label is not None:
@@ -474,7 +411,6 @@ class Model:
 
         Given the current revision's `checksum`, it refuses if another writer has saved since.
         """
-        self.flush()
         return self._repository.folder.undo(checksum, self._repository.progress).revision
 
     def pack(
@@ -486,7 +422,6 @@ class Model:
         with_pictures: bool = False,
     ) -> None:
         """Write one task as one file. Only with its sums can it learn more in another model."""
-        self.flush()
         path, name = expanded(file), _task_name(task)
         self._repository.folder.reading(
             lambda model: tasks.pack(model, path, name, with_sums, with_pictures)
@@ -497,7 +432,6 @@ class Model:
 
         In a new or empty folder, it makes a model with the task's backbone and image size.
         """
-        self.flush()
         return tasks.add(self._repository, expanded(file), _task_name(task))
 
     def export(
@@ -507,7 +441,6 @@ class Model:
 
         With `int8` it is about a quarter of the size, and computes as `fast` does.
         """
-        self.flush()
         exporting.export(self._repository, expanded(folder), _task_name(task), int8)
 
     def __enter__(self) -> Self:
@@ -518,10 +451,11 @@ class Model:
 
     @property
     def _repository(self) -> Repository:
+        """With all that has been observed in it, so that no verb works on an outdated model."""
+        self.flush()
         return self._main_repository.for_this_thread()
 
     def _predictor(self, options: PredictionOptions) -> Predictor:
-        self.flush()
         return Predictor(self._repository.read(), self._repository.device, options)
 
     def _reading(self, source: Source, *, needs_labels: bool = False) -> Reading:
@@ -535,7 +469,15 @@ class Model:
 
 def repository_of(model: Model) -> Repository:
     """For the server, which reads from the same loaded backbone that its `Model` changes."""
-    return model._repository
+    return model._main_repository.for_this_thread()
+
+
+def _columns(
+    columns: Columns = FROM_HEADER,
+    images: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
+) -> Columns:
+    return columns.given(images, encoding)
 
 
 def _labelled(

@@ -79,7 +79,7 @@ class Repository:
     ) -> Preprocessing:
         """The model's, or the one that it would be made with, and with a range if it needs one.
 
-        A stream is read through for its range only if its first chunk has deep images.
+        A stream is read through only if the model has a range, or its first chunk deep images.
         """
         if self.folder.exists():
             preprocessing = self.preprocessing(self._current())
@@ -91,7 +91,7 @@ class Repository:
         if value_range is not None:
             return preprocessing.with_range(value_range)
         first_chunk = islice(source, chunk_length(preprocessing.size))
-        if streams and preprocessing.fitted(first_chunk) == preprocessing:
+        if streams and not preprocessing.fitted(first_chunk).value_range:
             return preprocessing
         return preprocessing.fitted(source)
 
@@ -121,9 +121,8 @@ class Repository:
             if start and start.preprocessing.size != basis.image_size:
                 raise ModelError(f"Another writer made the model, at {basis.image_size} px.")
             transaction = Transaction(self.folder, self.restore(basis, learns=True), basis)
-            if start and (value_range := start.preprocessing.value_range):
-                ranged = self.preprocessing(basis).with_range(value_range)
-                transaction.amend(value_range=ranged.value_range)
+            if start and start.preprocessing.value_range:
+                transaction.amend(value_range=start.preprocessing.value_range)
             yield transaction
 
     def restore(self, manifest: Manifest, *, learns: bool = False) -> Method:

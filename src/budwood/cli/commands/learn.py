@@ -28,6 +28,9 @@ def learn(
     refit: Annotated[
         bool, Option("--refit", help="Rebuild the expert from these images alone.")
     ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Go on even if an expert loses most of what it knows.")
+    ] = False,
     keep: options.Keep = None,
     normal: options.Normal = None,
     backbone: options.Backbone = None,
@@ -35,6 +38,7 @@ def learn(
     value_range: options.ValueRange = None,
     seed: options.Seed = 0,
     skip_bad: options.SkipBad = False,
+    labels: options.Labels = None,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
@@ -59,6 +63,7 @@ def learn(
         )
         update = model.learn(
             data,
+            labels,
             task=task,
             adapter=adapter,
             rank=rank,
@@ -68,6 +73,7 @@ def learn(
             seed=seed,
             skip_bad=skip_bad,
             refit=refit,
+            force=force,
             range=options.parse_range(value_range),
             split=split,
             columns=Columns(path_column, label_column, separator, images, encoding),

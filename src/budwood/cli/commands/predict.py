@@ -44,6 +44,7 @@ def predict(
         Path | None, Option(metavar="DIR", help="Draw why each image got its answer, into DIR.")
     ] = None,
     unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
+    max_anomaly: options.MaxAnomaly = None,
     batch_size: Annotated[
         int | None, Option(min=1, metavar="N", help="Images to compute at a time.")
     ] = None,
@@ -73,7 +74,7 @@ def predict(
     inputs = options.inputs(paths)
     columns = Columns(path=path_column, separator=separator, images=images, encoding=encoding)
     top = top or (DEFAULT_TOP if as_json else 1)
-    asked = PredictionOptions(task, top, batch_size, fast, unknown_rate)
+    asked = PredictionOptions(task, top, batch_size, fast, unknown_rate, max_anomaly)
     warn_if_fast(fast)
     to_file = csv not in (None, STANDARD_OUTPUT)
     # Answers that scroll past are progress enough, and a bar would be drawn among them.
@@ -157,8 +158,6 @@ def _writers(
 
 def _say_answer(result: Prediction | Unreadable) -> None:
     if isinstance(result, Prediction):
-        candidates = ", ".join(f"{each.label} ({each.score:.0%})" for each in result.top)
-        doubt = "unknown, nearest " if result.unknown else ""
         anomaly = "" if result.anomaly is None else f", anomaly {result.anomaly:.2f}"
         verdict = {None: "", True: ", accepted", False: ", for review"}[result.accepted]
-        say(f"{result.path}: {doubt}{candidates}{anomaly}{verdict}  [{result.task}]")
+        say(f"{result.path}: {result.in_words()}{anomaly}{verdict}  [{result.task}]")

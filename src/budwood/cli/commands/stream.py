@@ -35,6 +35,7 @@ def stream(
     value_range: options.ValueRange = None,
     seed: options.Seed = 0,
     skip_bad: options.SkipBad = False,
+    labels: options.Labels = None,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
@@ -51,8 +52,9 @@ def stream(
     """
     if watch and split is not None:
         raise BadParameter("watch the split's own folder instead.", param_hint="--split")
-    if watch and images is not None:
-        raise BadParameter("--watch reads class folders, not a table.", param_hint="--images")
+    if watch and (images or labels):
+        hint = "--images" if images else "--labels"
+        raise BadParameter("--watch reads class folders, not a table.", param_hint=hint)
 
     from budwood import Columns, Model
 
@@ -82,6 +84,7 @@ def stream(
             return
         update = model.stream(
             data,
+            labels,
             task=task,
             keep=keep,
             normal=normal,

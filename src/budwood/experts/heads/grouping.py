@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from budwood.backbones.linear import linear
 from budwood.experts import policy
 from budwood.experts.memory.rows import Rows, Status
 from budwood.experts.views import FINAL, VIEWS
@@ -60,7 +59,7 @@ def _distances_to_other_classes(features: Tensor, targets: Tensor) -> Tensor:
 
 def _distances(a: Tensor, b: Tensor) -> Tensor:
     squares = a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1)
-    return squares.sub_(linear(a, b, None), alpha=2).clamp_(min=0).sqrt_()
+    return squares.sub_(a @ b.T, alpha=2).clamp_(min=0).sqrt_()
 
 
 def average_linkage(distances: Tensor, largest: int) -> list[list[int]]:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
@@ -15,7 +14,6 @@ from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.linear import linear
 from budwood.config import DEFAULT_UNKNOWN_RATE, FEWEST_FOR_UNKNOWN
 from budwood.errors import DataError, ModelError
-from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert, in_memory
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.solution import solve
@@ -36,24 +34,6 @@ EXAMPLE_SHARE = 1 / 8  # of an example's patches: enough to hold its strangest u
 TWINS = 5  # A good part is judged without the ones most like it, which may be its near-duplicates.
 LEAST_DEVIATION = 0.01
 NO_IMAGES = Dataset.of([], [])
-
-
-@contextmanager
-def inspecting(
-    ensemble: Ensemble,
-    offered: Dataset = NO_IMAGES,
-    normal: str | None = None,
-    task: str | None = None,
-) -> Iterator[None]:
-    """Whatever the block does to experts, their inspectors follow, with these images at hand.
-
-    `normal` becomes the normal class of the task, or of every expert that then holds it.
-    """
-    before = dict(ensemble.experts)
-    yield
-    for name, expert in ensemble.experts.items():
-        named = normal if task in (None, name) else None
-        ensemble.experts[name] = inspected(expert, before.get(name), offered, named)
 
 
 def inspected(

@@ -1,19 +1,17 @@
 """Which expert learns each image: the one that is named, holds its class, is nearest, or is new."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import count
+from statistics import fmean
 
-from budwood import config
-from budwood.backbones.companion import companion_of
-from budwood.errors import BackboneError, DataError, ModelError
-from budwood.experts import views
+from budwood.errors import LossError, ModelError, RefusedImagesError
+from budwood.experts import policy
 from budwood.experts.answers import Outcome
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
 from budwood.experts.heads.validation import Validation
+from budwood.experts.inspection.normality import inspected
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extract, Extractor, extract
@@ -22,23 +20,27 @@ from budwood.experts.memory.pictures import keeping
 from budwood.experts.network import Network
 from budwood.experts.policy import TrainingOptions
 from budwood.experts.routing import growth
+from budwood.experts.views import usual_views
 from budwood.results import Decision
-from budwood.wording import listed
-
-
-def forget(ensemble: Ensemble, label: str | None, holder: str) -> None:
-    expert = ensemble.experts[holder]
-    if staying := [name for name in expert.classes if label not in (None, name)]:
-        ensemble.experts[holder] = revising.narrowed(expert, staying)
-    else:
-        del ensemble.experts[holder]
+from budwood.wording import counted, listed
 
 
 class EnsembleUpdate:
-    """One call of `learn` or `refit`, which puts new experts into the ensemble."""
+    """One call of `learn` or `refit`, which puts new experts into the ensemble.
 
-    def __init__(self, ensemble: Ensemble, extract: Extract = extract) -> None:
+    `normal` names the class of good parts, and `force` allows a lesson that loses much.
+    """
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        extract: Extract = extract,
+        *,
+        normal: str | None = None,
+        force: bool = False,
+    ) -> None:
         self.ensemble, self.experts = ensemble, ensemble.experts
+        self.normal, self.force = normal, force
         self.extractor, self.outcome = Extractor(extract), Outcome()
 
     def learn(
@@ -53,13 +55,13 @@ class EnsembleUpdate:
         consulted = [name for name in self.experts if task in (None, name)]
         unseen = self._correct_known_images(dataset, consulted)
         self.outcome.images = len(unseen)
-        if 0 < len(unseen) < len(dataset):  # A trial may use the pictures of the known ones.
-            self.keep_pictures(dataset)
+        known = dataset.only(digest for digest in dataset.labels if digest not in unseen.labels)
+        if known or self.normal:
+            self._look_again(known, consulted, unseen)
         if unseen and task is not None:
             self._update(task, unseen, options, "The task was named.")
         elif unseen:
             self._place_new_classes(self._extend_known_classes(unseen, options), options, in_order)
-        self.keep_pictures(dataset)
         return self.outcome
 
     def refit(self, dataset: Dataset, task: str | None, options: TrainingOptions) -> Outcome:
@@ -70,47 +72,44 @@ class EnsembleUpdate:
             raise ModelError(f"Say with --task which expert to refit: {listed(names)}.")
         if not names or names[0] not in self.experts:
             return self.learn(dataset, task, options)
-        expert = self.experts[names[0]]
-        if missing := [name for name in expert.classes if name not in dataset.counts]:
+        expert, counts = self.experts[names[0]], dataset.counts
+        if task is None and not growth.may_join(dataset, expert):
+            raise ModelError(
+                f"These images are unlike those of '{expert.name}'. To refit it on them all the "
+                "same, name it with --task."
+            )
+        if missing := [name for name in expert.classes if name not in counts]:
             raise ModelError(
                 f"Refitting '{expert.name}' would drop {listed(missing)}, of which the data has "
                 "no images. Add some, or forget those classes first."
             )
+        dropped = {name: max(0, known - counts[name]) for name, known in expert.classes.items()}
+        self._guard(expert, dropped, f"Refitting it on {counted(len(dataset), 'image')}", dataset)
         if options.adapter is None and not expert.tunable:
             options = replace(options, adapter=expert.adapter)  # type: ignore[arg-type]
         self.outcome.images = len(dataset)
         self._update(expert.name, dataset, options, "A refit was asked for.", afresh=True)
-        self.keep_pictures(dataset)
         return self.outcome
 
-    def keep_pictures(self, offered: Dataset) -> None:
-        for name, expert in self.experts.items():
-            self.experts[name] = keeping(expert, self.ensemble.keep, offered)
-
     def _plain(self) -> Network:
-        return Network(self.ensemble.backbone, self._views[0], base=self.ensemble.base)
-
-    @cached_property
-    def _views(self) -> tuple[tuple[str, ...], str]:
-        """Those of a new expert, and why it goes without the companion, if it does."""
         backbone = self.ensemble.backbone
-        if self.ensemble.new_views:
-            return self.ensemble.new_views, ""
-        if backbone.name == config.PATCHES:
-            return (views.FINAL,), ""
-        if backbone.name != config.DEFAULT_BACKBONE:
-            return views.WITHOUT_COMPANION, "Only the default backbone has a small CNN beside it."
-        try:
-            companion_of(backbone)
-        except BackboneError as error:
-            return views.WITHOUT_COMPANION, (
-                f"It goes without the small CNN, and is less accurate, until a --refit. {error}"
-            )
-        return views.WITH_COMPANION, ""
+        views = self.ensemble.new_views or usual_views(backbone)
+        return Network(backbone, views, base=self.ensemble.base)
 
     def _learners(self) -> list[Expert]:
         """Those that may be given images that name no task."""
         return [expert for expert in self.experts.values() if expert.can_learn]
+
+    def _guard(self, expert: Expert, dropped: dict[str, int], how: str, cause: Dataset) -> None:
+        """Refuses to drop most of an expert's images, or most of its typical class's."""
+        lost, known = sum(dropped.values()), sum(expert.classes.values())
+        by_class = fmean(dropped.get(name, 0) / count for name, count in expert.classes.items())
+        if max(lost / known, by_class) > policy.MOST_DROPPED and not self.force:
+            raise LossError(
+                f"This lesson would drop most of what '{expert.name}' knows. {how} takes away "
+                f"{lost:,} of its {counted(known, 'image')}. To go on, give `learn` --force.",
+                cause.labels.keys(),
+            )
 
     def _correct_known_images(self, dataset: Dataset, consulted: Sequence[str]) -> Dataset:
         """Move the images that were learned under another label, and return the unseen ones."""
@@ -126,27 +125,37 @@ class EnsembleUpdate:
         for digest, label in dataset.labels.items():
             if digest in seen and digest not in agreed:
                 knowing = [name for name, learned in indexes.items() if digest in learned]
-                moves[self._corrected_by(knowing, label)].append(digest)
-        held = {label for e in self._learners() if e.name in consulted for label in e.classes}
+                moves[self._corrected_by(knowing, digest, label)].append(digest)
         emigrants: list[bytes] = []
         for name, digests in moves.items():
-            elsewhere = held.difference(self.experts[name].classes)
-            self._relabel(name, dataset.only(digests), elsewhere)
-            emigrants += [digest for digest in digests if dataset.labels[digest] in elsewhere]
+            others = [e for e in self._learners() if e.name in consulted and e.name != name]
+            leaving = self._leaving(self.experts[name], dataset.only(digests), others)
+            self._relabel(name, dataset.only(digests), set(leaving.counts))
+            emigrants += leaving.labels
         if emigrants:
             strays = self._extend_known_classes(dataset.only(emigrants), TrainingOptions())
             self._place_new_classes(strays, TrainingOptions(), False)
         return dataset.only(digest for digest in dataset.labels if digest not in seen)
 
-    def _corrected_by(self, knowing: list[str], label: str) -> str:
+    def _corrected_by(self, knowing: list[str], digest: bytes, label: str) -> str:
         """Tasks may label one image in their own ways, such as by shape and by colour."""
         names = [name for name in knowing if label in self.experts[name].classes] or knowing
         if len(names) > 1:
-            raise DataError(
+            raise RefusedImagesError(
                 f"An image labelled '{label}' was learned under other labels by {listed(names)}. "
-                "Say with --task which one to correct, or name a new task."
+                "Say with --task which one to correct, or name a new task.",
+                {digest},
             )
         return names[0]
+
+    def _leaving(self, expert: Expert, moves: Dataset, others: Sequence[Expert]) -> Dataset:
+        """Of an expert's relabelled images, those that another expert's classes now claim."""
+        foreign = {label for other in others for label in other.classes} - expert.classes.keys()
+        claimed = moves.of_classes(foreign)
+        before = replace(claimed, labels=expert.seen_images()).only(claimed.labels)
+        how = f"Giving them the labels {listed(claimed.counts)}, of other tasks,"
+        self._guard(expert, before.counts, how, claimed)
+        return claimed.of_classes([c for c in claimed.counts if self._holder(claimed, c, others)])
 
     def _relabel(self, name: str, moves: Dataset, elsewhere: set[str]) -> None:
         if (corrected := revising.relabelled(self.experts[name], moves, elsewhere)) is None:
@@ -156,18 +165,38 @@ class EnsembleUpdate:
         reason = "Images that it had learned came back under other labels, and were moved."
         self._record(name, moves, False, reason, validation)
 
+    def _look_again(self, known: Dataset, consulted: Sequence[str], unseen: Dataset) -> None:
+        """Images that were learned before may give pictures to keep, and good parts' patches."""
+        is_coming = self.normal in unseen.counts and self.normal not in known.counts
+        for name in self.experts.keys() & consulted:
+            expert = keeping(self.experts[name], self.ensemble.keep, known)
+            normal = None if is_coming else self._normal_for(expert, expert.classes)
+            self.experts[name] = inspected(expert, expert, known, normal)
+
+    def _normal_for(self, expert: Expert | None, classes: Container[str]) -> str | None:
+        replaces = expert and self.normal in classes and expert.normal not in (None, self.normal)
+        if expert and replaces and not self.force:
+            raise LossError(
+                f"The normal class of '{expert.name}' is '{expert.normal}', whose parts would "
+                f"become defects. Give '{self.normal}' a task of its own with --task or, to "
+                "replace it, give `learn` --force."
+            )
+        return self.normal
+
+    def _holder(self, dataset: Dataset, label: str, experts: Sequence[Expert]) -> Expert | None:
+        holders = [expert for expert in experts if label in expert.classes]
+        return growth.host_among(dataset.of_classes([label]), holders)
+
     def _extend_known_classes(self, dataset: Dataset, options: TrainingOptions) -> Dataset:
-        """Teach each known class to the expert that holds it, and return the new classes."""
-        by_holders = defaultdict(set)
+        """Teach each known class to the expert that holds it, and return the other classes."""
+        by_holder = defaultdict(list)
         for label in dataset.counts:
-            holders = tuple(e.name for e in self._learners() if label in e.classes)
-            by_holders[holders].add(label)
-        for holders, labels in by_holders.items():
-            if holders:
+            by_holder[self._holder(dataset, label, self._learners())].append(label)
+        for holder, labels in by_holder.items():
+            if holder:
                 part = dataset.of_classes(labels)
-                host = growth.nearest(part, [self.experts[name] for name in holders])
-                self._update(host.name, part, options, "It holds these classes.")
-        return dataset.of_classes(by_holders[()])
+                self._update(holder.name, part, options, "It holds these classes.")
+        return dataset.of_classes(by_holder[None])
 
     def _place_new_classes(
         self, dataset: Dataset, options: TrainingOptions, in_order: bool
@@ -176,21 +205,27 @@ class EnsembleUpdate:
             return
         extractor = self.extractor
         for part in growth.domains(dataset, self._plain, extractor) if in_order else [dataset]:
-            host, reason = growth.place(part, self._learners(), extractor, in_order)
-            unused = (name for n in count(1) if (name := f"expert-{n}") not in self.experts)
-            self._update(host.name if host else next(unused), part, options, reason)
+            hosts = self._learners()
+            if self.normal in part.counts:  # An expert inspects one product.
+                hosts = [expert for expert in hosts if expert.normal in (None, self.normal)]
+            host, reason = growth.place(part, hosts, extractor, in_order)
+            self._update(
+                host.name if host else growth.new_name(self.experts), part, options, reason
+            )
 
     def _update(
         self, name: str, dataset: Dataset, options: TrainingOptions, why: str, afresh: bool = False
     ) -> None:
-        grew = name not in self.experts
-        expert = None if afresh else self.experts.get(name)
-        network = expert.network if expert else self._plain()
-        update = ExpertUpdate(expert, network, dataset, options, self.extractor)
-        self.experts[name], validation = update.run(name)
-        self.ensemble.base = self.ensemble.base or self.experts[name].base
-        remarks = [why, *update.remarks, "" if expert else self._views[1]]
-        self._record(name, dataset, grew, " ".join(filter(None, remarks)), validation)
+        earlier = self.experts.get(name)
+        normal = self._normal_for(earlier, [*dataset.counts, *(earlier.classes if earlier else ())])
+        basis = None if afresh else earlier
+        network = basis.network if basis else self._plain()
+        update = ExpertUpdate(basis, network, dataset, options, self.extractor)
+        expert, validation = update.run(name)
+        expert = keeping(expert, self.ensemble.keep, dataset)
+        self.experts[name] = inspected(expert, earlier, dataset, normal)
+        self.ensemble.base = self.ensemble.base or expert.base
+        self._record(name, dataset, not earlier, " ".join([why, *update.remarks]), validation)
         self.outcome.notes[name] = _refit_advice(name, self.ensemble.keep) * update.lacks_pictures
 
     def _record(

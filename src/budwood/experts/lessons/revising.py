@@ -10,6 +10,7 @@ from budwood.backbones.companion import companion_of
 from budwood.experts.expert import Expert, Lazy, in_memory
 from budwood.experts.heads.solution import Solution, solve
 from budwood.experts.heads.validation import Validation
+from budwood.experts.inspection.normality import NO_IMAGES, inspected
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import rows_of
 from budwood.experts.memory.rows import Rows, Status
@@ -103,7 +104,7 @@ def relabelled(
     statistics = expert.statistics().relabelled(rows, moves.labels)
     if not (staying := {name for name in statistics.counts if name not in elsewhere}):
         return None
-    return refitted(expert, statistics.only(staying), seen | dict(moves.labels))
+    return refitted(expert, statistics.only(staying), seen | dict(moves.labels), moves)
 
 
 def merged(expert: Expert, old: str, new: str) -> Expert:
@@ -125,7 +126,7 @@ def withdrawn(expert: Expert, images: Dataset) -> Expert | None:
 
 
 def refitted(
-    expert: Expert, statistics: Statistics, seen: Mapping[bytes, str]
+    expert: Expert, statistics: Statistics, seen: Mapping[bytes, str], at_hand: Dataset = NO_IMAGES
 ) -> tuple[Expert, Validation]:
     """Solved again under the same adapter, after classes or images have gone or moved."""
     seen = {digest: label for digest, label in seen.items() if label in statistics.counts}
@@ -136,7 +137,7 @@ def refitted(
             f"'{expert.name}', so its answers will suffer until you teach it one, or --refit."
         )
     solution = solve(statistics, expert.network.views)
-    return fit(
+    solved = fit(
         expert.name,
         expert.network,
         solution,
@@ -144,7 +145,8 @@ def refitted(
         tried=min(expert.tried, len(seen)),
         index=extended({}, seen),
         pictures={key: picture for key, picture in expert.pictures.items() if key in staying},
-    ), solution.validation
+    )
+    return inspected(solved, expert, at_hand), solution.validation
 
 
 def _paged(rows: Rows) -> dict[str, Lazy[Rows]]:

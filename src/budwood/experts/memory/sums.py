@@ -9,8 +9,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from budwood.backbones.linear import linear
-
 
 @dataclass(frozen=True)
 class Sums:
@@ -96,5 +94,4 @@ def _gaps(a: Sums, b: Sums) -> Tensor:
 
 
 def _outer_sum(rows: Tensor) -> Tensor:
-    columns = rows.T.contiguous()
-    return linear(columns, columns, None)
+    return rows.T @ rows  # not by oneDNN, which keeps megabytes of kernels for each new shape

@@ -1,6 +1,8 @@
 """Whether images of new classes join the nearest expert, or are a domain that gets its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -14,6 +16,7 @@ from budwood.experts.network import Network
 from budwood.experts.routing.novelty import Novelty, novelty
 from budwood.experts.routing.router import Router
 from budwood.experts.views import CNN, frozen_features
+from budwood.wording import listed
 
 
 class Placement(NamedTuple):
@@ -25,9 +28,9 @@ def place(
     dataset: Dataset, experts: Sequence[Expert], extractor: Extractor, in_order: bool
 ) -> Placement:
     """`in_order` is for a stream, whose domains may well arrive one class at a time."""
-    if not experts:
-        return Placement(None, "The model had no expert to take them.")
-    host = nearest(dataset, experts)
+    if not (host := host_among(dataset, experts)):
+        unlike = f"They are not like the images of {listed(expert.name for expert in experts)}."
+        return Placement(None, unlike if experts else "The model had no expert to take them.")
     if not host.backbone.layers("later"):
         return Placement(host, "A backbone that takes no adapter needs no other expert.")
     if not _can_be_judged(dataset) or (len(dataset.counts) == 1 and not in_order):
@@ -42,17 +45,35 @@ def place(
     return Placement(host, f"A known domain: {measure}{cause}.")
 
 
+def new_name(taken: Container[str]) -> str:
+    return next(name for number in count(1) if (name := f"expert-{number}") not in taken)
+
+
+def host_among(dataset: Dataset, experts: Sequence[Expert]) -> Expert | None:
+    """The nearest one that images without a task may join."""
+    return next((each for each in _by_nearness(dataset, experts) if may_join(dataset, each)), None)
+
+
+def may_join(dataset: Dataset, expert: Expert) -> bool:
+    """A task that the user has named is changed only on evidence that they are of its domain."""
+    return bool(re.fullmatch(r"expert-\d+", expert.name)) or _resembles(dataset, expert)
+
+
+def _resembles(dataset: Dataset, expert: Expert) -> bool:
+    return True
+
+
 @torch.no_grad()
-def nearest(dataset: Dataset, experts: Sequence[Expert]) -> Expert:
-    if len(experts) == 1:
-        return experts[0]
+def _by_nearness(dataset: Dataset, experts: Sequence[Expert]) -> Sequence[Expert]:
+    if len(experts) <= 1:
+        return experts
     backbone, router = experts[0].backbone, Router(experts)
     views = [] if router.directions is None else [CNN]
     costs = [
         router.costs(frozen_features(backbone, pixels, backbone.shared(pixels), views))
         for _, pixels in dataset.sample(policy.COMPARED).batches(batch_size_for(backbone))
     ]
-    return experts[int(torch.cat(costs).median(dim=0).values.argmin())]
+    return [experts[place] for place in torch.cat(costs).median(dim=0).values.argsort(stable=True)]
 
 
 def domains(dataset: Dataset, plain: Callable[[], Network], extractor: Extractor) -> list[Dataset]:

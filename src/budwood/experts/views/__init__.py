@@ -6,19 +6,26 @@ import torch
 from torch import Tensor, nn
 
 from budwood.backbones import Backbone
-from budwood.backbones.companion import companion_of
+from budwood.backbones.companion import companion_of, has_companion
+from budwood.config import PATCHES
 from budwood.experts.views import cnn, cnn_layout, colour, final, layout
 from budwood.experts.views.view import Features as Features
 from budwood.experts.views.view import Frozen
 
 VIEWS = {each.VIEW.name: each.VIEW for each in (final, layout, cnn, cnn_layout, colour)}
-# Those of a new expert.
 WITH_COMPANION = ("final", "cnn", "cnn_layout", "colour")
 WITHOUT_COMPANION = ("final", "layout", "colour")
 
 FINAL, CNN = final.VIEW.name, cnn.VIEW.name
 ROUTING = "routing"  # Features that the router reads, and no head.
 CONTENT = {name: view.content for name, view in VIEWS.items() if view.content}
+
+
+def usual_views(backbone: Backbone) -> tuple[str, ...]:
+    """Those of a new expert."""
+    if backbone.name == PATCHES:
+        return (FINAL,)
+    return WITH_COMPANION if has_companion(backbone) else WITHOUT_COMPANION
 
 
 def frozen_features(

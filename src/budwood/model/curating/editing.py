@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator
 from torch import Tensor
 
 from budwood.errors import ModelError
-from budwood.experts.inspection.normality import inspecting
+from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.memory.pictures import keeping
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Method, pixels_of
 from budwood.model.reading import Reading, once_each
@@ -24,31 +25,33 @@ def rename(repository: Repository, old: str, new: str, task: str | None, merge: 
         holder = _holder(transaction, old, task)
         if merge and (new == old or new not in transaction.basis.contents.classes(task)):
             raise ModelError(f"There is no other class '{new}' to merge '{old}' into.")
-        if new not in holder.classes:
-            transaction.method.rename(old, new, holder.name)
-        elif merge:
+        if merge:
             _merge(transaction.method, old, new, holder)
+        elif new not in holder.classes:
+            transaction.method.rename(old, new, holder.name)
+            _rename_promises(transaction, old, new, holder.name)
         else:
             raise ModelError(
                 f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
             )
-        if new not in holder.classes:
-            _rename_promises(transaction, old, new, holder.name)
         transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
         return transaction.saved.revision
 
 
 def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
-    """A normal class takes the other in, whichever name stays."""
     ensemble = method.stored_ensemble("mend").ensemble
-    leaving, staying = (new, old) if holder.normal == old else (old, new)
-    with inspecting(ensemble):
-        ensemble.experts[holder.name] = revising.merged(
-            ensemble.experts[holder.name], leaving, staying
+    if new not in holder.classes:
+        raise ModelError(
+            f"'{old}' is in '{holder.name}', and '{new}' is in another task, so they cannot be "
+            "merged. Without --merge, both answer to the one name."
         )
-    method.keep_pictures(ensemble.keep)
-    if staying != new:
-        method.rename(staying, new, holder.name)
+    if old == holder.normal:
+        raise ModelError(
+            f"'{old}' is the normal class, so '{new}' would come to mean good parts. If they are "
+            f"good, merge '{new}' into '{old}'."
+        )
+    merged = revising.merged(ensemble.experts[holder.name], old, new)
+    ensemble.experts[holder.name] = keeping(merged, ensemble.keep, NO_IMAGES)
 
 
 def _rename_promises(transaction: Transaction, old: str, new: str, holder: str) -> None:
@@ -77,15 +80,14 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
     with repository.transaction() as transaction:
         transaction.purges, found = True, set[bytes]()
         ensemble = transaction.method.stored_ensemble("mend").ensemble
-        with inspecting(ensemble):
-            for name in [name for name in ensemble.experts if task in (None, name)]:
-                seen = ensemble.experts[name].seen_images()
-                if labels := {digest: seen[digest] for digest in given & seen.keys()}:
-                    found.update(labels)
-                    if rest := revising.withdrawn(ensemble.experts[name], Dataset(labels, read)):
-                        ensemble.experts[name] = rest
-                    else:
-                        del ensemble.experts[name]
+        for name in [name for name in ensemble.experts if task in (None, name)]:
+            seen = ensemble.experts[name].seen_images()
+            if labels := {digest: seen[digest] for digest in given & seen.keys()}:
+                found.update(labels)
+                if rest := revising.withdrawn(ensemble.experts[name], Dataset(labels, read)):
+                    ensemble.experts[name] = rest
+                else:
+                    del ensemble.experts[name]
         transaction.save(f"withdrew {counted(len(found), 'image')}")
         before, after = transaction.basis.contents, transaction.saved.contents
         return Withdrawal(

@@ -8,14 +8,13 @@ from torch import Tensor
 
 from budwood.data import Preprocessing, Range, Source, Survey, decode, survey
 from budwood.errors import DataError
-from budwood.experts.inspection.normality import inspecting
 from budwood.experts.lessons.assignment import EnsembleUpdate
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extract, extract
 from budwood.experts.policy import TrainingOptions
 from budwood.model import sharding
 from budwood.model.learning.reporting import report, summarise
-from budwood.model.methods.base import Start, pixels_of
+from budwood.model.methods.base import Start, StreamSettings, pixels_of
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
 from budwood.progress import Progress, track
@@ -35,6 +34,7 @@ def learn(
     *,
     skip_bad: bool,
     refit: bool,
+    force: bool,
     keep: int | None,
     normal: str | None,
     value_range: Range | None,
@@ -59,14 +59,13 @@ def learn(
     dataset = Dataset(found.labels, read, repository.progress)
     start = Start(first_images, preprocessing, options.seed)
     with repository.transaction(start) as transaction:
-        if keep is not None:
-            transaction.method.keep_pictures(keep)
+        transaction.method.begin_stream(StreamSettings(keep=keep))
         ensemble = transaction.method.stored_ensemble("learn").ensemble
-        update = EnsembleUpdate(ensemble, extract if ray is None else _extract_on(ray, transaction))
+        reader = extract if ray is None else _extract_on(ray, transaction)
+        update = EnsembleUpdate(ensemble, reader, normal=normal, force=force)
         if normal is not None:
             _check_normal(normal, [*dataset.counts, *transaction.basis.contents.classes(task)])
-        with inspecting(ensemble, dataset, normal, task):
-            outcome = (update.refit if refit else update.learn)(dataset, task, options)
+        outcome = (update.refit if refit else update.learn)(dataset, task, options)
         transaction.save(summarise("refitted on" if refit else "learned", outcome))
         return report(transaction, task, outcome, len(found.skipped), notes)
 

@@ -33,8 +33,12 @@ def report(
     only = names[0] if len(names) == 1 else task
     expert = taken.most_common(1)[0][0] if taken else only
     last = {decision.expert: decision for decision in outcome.decisions}.get(expert or "")
-    if after.value_range and (not before.revision or not before.value_range):
+    earlier = before.value_range if before.revision else None
+    if after.value_range and after.value_range != earlier:
         scale = f"The model scales images of more than 8 bits from {spanned(after.value_range)}."
+        if earlier:
+            scale += f" Those that it learned from {spanned(earlier)} now look different to it."
+            scale += " Teach them again, best with --refit."
         notes = [*notes, scale]
     if after is not before:
         notes = [*notes, *filter(None, outcome.notes.values()), *unknown_notes(after, taken)]

@@ -1,8 +1,8 @@
 """`stream`: one pass in the data's own order, a bounded chunk at a time, with checkpoints."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from torch import Tensor
@@ -11,16 +11,15 @@ from budwood.data import Decoded, Preprocessing, Range, Source, chunk_length, de
 from budwood.data.surveying import class_notes
 from budwood.errors import DataError
 from budwood.experts.answers import Outcome
-from budwood.experts.policy import check_keep, check_seed
 from budwood.model.learning.bookmarks import RowReader
 from budwood.model.learning.reporting import report, summarise
-from budwood.model.methods.base import Start, batch_of
+from budwood.model.methods.base import Start, StreamSettings, batch_of
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
 from budwood.progress import track
 from budwood.results import Update
 from budwood.store import Rewind
-from budwood.wording import ImageNotes, counted
+from budwood.wording import ImageNotes, counted, listed
 
 MOST_NOTES = 100
 
@@ -28,30 +27,18 @@ MOST_NOTES = 100
 @dataclass
 class Stream:
     repository: Repository
-    task: str | None
-    seed: int
-    threshold: float | None = None
-    keep: int | None = None
-    normal: str | None = None
+    settings: StreamSettings
     outcome: Outcome = field(default_factory=Outcome)
     skipped: int = 0
-    image_notes: ImageNotes = field(default_factory=ImageNotes, compare=False)
+    image_notes: ImageNotes = field(default_factory=ImageNotes)
     sizes: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Refuses now what does not depend on the images."""
-        check_seed(self.seed)
-        check_keep(self.keep)
         self.repository.check()
-        if self.keep is not None:
-            self.repository.method_type().require("keep")
-        if self.normal is not None:
-            self.repository.method_type().require("normal")
-        if not self.repository.method_type().has_tasks:
-            self.task = None
-        if self.repository.folder.exists():
-            self.repository.read().method.check_stream(self.task)
+        current = self.repository.read().method if self.repository.folder.exists() else None
+        self.repository.method_type().check_stream(self.settings, current)
 
     def run(self, source: Source, skip_bad: bool, value_range: Range | None) -> Update:
         preprocessing = self.repository.preprocessing_to_learn(source, value_range, streams=True)
@@ -63,10 +50,10 @@ class Stream:
                 return batch_of(images)
             raise DataError("There are no usable images.")
 
-        start = Start(first_images, preprocessing, self.seed)
+        start = Start(first_images, preprocessing, self.settings.seed)
         with self.repository.transaction(start) as transaction:
             reader = self._resumed(transaction, source, preprocessing)
-            self._apply_settings(transaction)
+            transaction.method.begin_stream(self.settings)
             while True:
                 rows = reader.rows
                 chunk, fault = reader.take(length, skip_bad)
@@ -91,9 +78,9 @@ class Stream:
     ) -> Update:
         """Learn these images as a stream of their own."""
         usable = [image for image in images if not image.error]
-        start = Start(lambda: batch_of(usable), preprocessing, self.seed)
+        start = Start(lambda: batch_of(usable), preprocessing, self.settings.seed)
         with self.repository.transaction(start) as transaction:
-            self._apply_settings(transaction)
+            transaction.method.begin_stream(self.settings)
             new = transaction.method.unwatched(images) if watched else images
             self.outcome.already_learned += len(images) - len(new)
             self._take(transaction, new)
@@ -118,28 +105,19 @@ class Stream:
 
     def _needs_earlier_rows(self, transaction: Transaction) -> bool:
         """For their pictures or their patches, which the last run was not asked to keep."""
-        contents = transaction.basis.contents
-        plain = (each for each in contents.experts if each.normal != self.normal)
-        is_newly_normal = any(
-            self.normal in each.classes and self.task in (None, each.name) for each in plain
-        )
-        return is_newly_normal or (self.keep or 0) > contents.keep
+        contents, normal = transaction.basis.contents, self.settings.normal
+        asked = (each for each in contents.experts if self.settings.task in (None, each.name))
+        is_newly_normal = any(normal in each.classes and each.normal != normal for each in asked)
+        return is_newly_normal or (self.settings.keep or 0) > contents.keep
 
     def _rows(self, source: Source, preprocessing: Preprocessing) -> RowReader:
         images = track(
             decode(source, preprocessing), "Streaming", source.count, self.repository.progress
         )
-        return RowReader(images, self.task)
-
-    def _apply_settings(self, transaction: Transaction) -> None:
-        if self.threshold is not None:
-            transaction.method.fix_threshold(self.threshold)
-        if self.keep is not None:
-            transaction.method.keep_pictures(self.keep)
-        if self.normal is not None:
-            transaction.method.take_as_normal(self.normal)
+        return RowReader(images, self.settings.task)
 
     def _take(self, transaction: Transaction, chunk: Sequence[Decoded]) -> None:
+        chunk = _without_conflicts(chunk)
         for image in chunk:
             self.image_notes.add(image.name, image.notes)
             if image.error:
@@ -150,13 +128,27 @@ class Stream:
             self.sizes.update(str(image.label) for image in usable)
             limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
             method, progress = transaction.method, self.repository.progress
-            self.outcome.include(method.learn_chunk(usable, self.task, self.seed, progress))
+            self.outcome.include(method.learn_chunk(usable, self.settings, progress))
 
     def _report(self, transaction: Transaction) -> Update:
         notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
-        if self.normal is not None and self.normal not in transaction.saved.contents.classes():
-            notes.append(f"No image has had the normal class's label, '{self.normal}'.")
-        return report(transaction, self.task, self.outcome, self.skipped, notes)
+        if (normal := self.settings.normal) not in (None, *transaction.saved.contents.classes()):
+            notes.append(f"No image has had the normal class's label, '{normal}'.")
+        return report(transaction, self.settings.task, self.outcome, self.skipped, notes)
+
+
+def _without_conflicts(chunk: Sequence[Decoded]) -> list[Decoded]:
+    """As in `learn`, an image that has several labels becomes a bad one."""
+    labels = defaultdict(set)
+    for image in chunk:
+        labels[image.digest].add(str(image.label))
+
+    def checked(image: Decoded) -> Decoded:
+        if image.error or len(own := labels[image.digest]) == 1:
+            return image
+        return replace(image, error=f"the same image has conflicting labels: {listed(sorted(own))}")
+
+    return list(map(checked, chunk))
 
 
 def _advice(rows: int, revision: int) -> str:

@@ -8,6 +8,7 @@ from budwood import data
 from budwood.data import Preprocessing, Range, Sample, Source, chunk_length, decode
 from budwood.data.decoding import decode_one
 from budwood.model.learning.streaming import Stream
+from budwood.model.methods.base import StreamSettings
 from budwood.model.repository import Repository
 from budwood.results import Update
 
@@ -15,16 +16,12 @@ from budwood.results import Update
 def watch(
     repository: Repository,
     folder: str | os.PathLike[str],
-    task: str | None,
-    seed: int,
-    threshold: float | None,
-    keep: int | None,
-    normal: str | None,
+    settings: StreamSettings,
     value_range: Range | None,
     stop: threading.Event,
 ) -> Iterator[Update]:
     """The writer's lock is held only while learning, so other commands can run in between."""
-    Stream(repository, task, seed, threshold, keep, normal)  # refuses bad settings now
+    Stream(repository, settings)  # refuses bad settings now
     if value_range is not None:
         Preprocessing(1).with_range(value_range)
     polls = data.watch(folder, stop=stop)  # refuses a bad folder now, not at the first update
@@ -40,8 +37,7 @@ def watch(
                 return
             images = list(decode(waiting[:length], preprocessing))
             del waiting[:length]
-            stream = Stream(repository, task, seed, threshold, keep, normal)
-            yield stream.run_once(images, preprocessing, watched=True)
+            yield Stream(repository, settings).run_once(images, preprocessing, watched=True)
 
     def updates() -> Iterator[Update]:
         for arrivals in polls:

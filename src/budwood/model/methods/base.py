@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +14,14 @@ from budwood.config import MethodName
 from budwood.data import Decoded, Preprocessing
 from budwood.errors import ModelError
 from budwood.experts.answers import Answer, Outcome
+from budwood.experts.policy import check_keep, check_seed
 from budwood.model.backbones import Backbones
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest
 from budwood.store.ensemble import StoredEnsemble
 
 # What only a method with a `StoredEnsemble` can do.
-Ability = Literal["learn", "teach", "share", "export", "keep", "normal", "inspect", "embed", "mend"]
+Ability = Literal["learn", "teach", "share", "export", "inspect", "embed", "mend"]
 
 
 class Start(NamedTuple):
@@ -28,6 +30,19 @@ class Start(NamedTuple):
     images: Callable[[], Tensor]
     preprocessing: Preprocessing
     seed: int
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    task: str | None = None
+    seed: int = 0
+    threshold: float | None = None  # DSSAE's λ
+    keep: int | None = None
+    normal: str | None = None
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        check_keep(self.keep)
 
 
 class Method(ABC):
@@ -71,7 +86,7 @@ class Method(ABC):
 
     @abstractmethod
     def learn_chunk(
-        self, images: Sequence[Decoded], task: str | None, seed: int, progress: Progress
+        self, images: Sequence[Decoded], settings: StreamSettings, progress: Progress
     ) -> Outcome:
         """Learn a stream's next images."""
 
@@ -94,19 +109,13 @@ class Method(ABC):
         """Those of a watched folder's images to learn: all, if it knows a repeat by itself."""
         return images
 
-    def check_stream(self, task: str | None) -> None:  # noqa: B027
-        """Refuse a stream for this task before any of it is read."""
+    @classmethod
+    @abstractmethod
+    def check_stream(cls, settings: StreamSettings, current: Self | None) -> None:
+        """Refuse, before any image is read, the settings that this model has no use for."""
 
-    def fix_threshold(self, threshold: float) -> None:  # noqa: B027
-        """Grow at this threshold, for a method that has one."""
-
-    def keep_pictures(self, most: int) -> None:
-        """From now on keep this many of each class."""
-        self.require("keep")
-
-    def take_as_normal(self, label: str) -> None:
-        """The experts that learn this class from now on take it for their good parts."""
-        self.require("normal")
+    @abstractmethod
+    def begin_stream(self, settings: StreamSettings) -> None: ...
 
     def finish(self) -> None:  # noqa: B027
         """No more is coming for now, so be ready to answer for all that came."""

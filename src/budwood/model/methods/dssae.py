@@ -15,7 +15,7 @@ from budwood.data import Decoded
 from budwood.errors import ModelError
 from budwood.experts.answers import Answer, Outcome
 from budwood.model.backbones import Backbones
-from budwood.model.methods.base import Ability, Method, Start, batch_of
+from budwood.model.methods.base import Ability, Method, Start, StreamSettings, batch_of
 from budwood.progress import Progress
 from budwood.results import Decision
 from budwood.store import Contents, ExpertRecord, Manifest, TensorFile
@@ -34,8 +34,6 @@ class DSSAEMethod(Method):
         "teach": "A {method} model learns from streams only. Leave out --teach.",
         "share": "A {method} model's experts are no tasks, so it has no task files.",
         "export": "Only a model of the experts method can be exported, not a {method} one.",
-        "keep": "A {method} model keeps pictures in its buffer alone. Leave out --keep.",
-        "normal": "A {method} model has no normal class. Leave out --normal.",
         "inspect": "Only the experts method audits, suggests and draws heat maps, not {method}.",
         "embed": "A {method} model has no backbone to take features from.",
         "mend": "A {method} model cannot merge classes or withdraw images.",
@@ -115,8 +113,19 @@ class DSSAEMethod(Method):
                 self.watched[image.digest] = label
         return new
 
-    def fix_threshold(self, threshold: float) -> None:
-        self.learner.expansion = ExpansionTest(threshold, calibrated=False)
+    @classmethod
+    def check_stream(cls, settings: StreamSettings, current: Self | None) -> None:
+        for option, lacked in (
+            ("task", "tasks"),
+            ("keep", "kept pictures"),
+            ("normal", "normal class"),
+        ):
+            if getattr(settings, option) is not None:
+                raise ModelError(f"A {cls.name} model has no {lacked}. Leave out --{option}.")
+
+    def begin_stream(self, settings: StreamSettings) -> None:
+        if settings.threshold is not None:
+            self.learner.expansion = ExpansionTest(settings.threshold, calibrated=False)
 
     def answer(self, pixels: Tensor, task: str | None) -> list[Answer]:
         names = self._names()
@@ -132,7 +141,7 @@ class DSSAEMethod(Method):
         ]
 
     def learn_chunk(
-        self, images: Sequence[Decoded], task: str | None, seed: int, progress: Progress
+        self, images: Sequence[Decoded], settings: StreamSettings, progress: Progress
     ) -> Outcome:
         known = len(self.learner.growth)
         self.learner.observe(batch_of(images), [str(image.label) for image in images])

@@ -8,16 +8,20 @@ from torch import Tensor
 
 from budwood import config
 from budwood.backbones import Backbone, batch_size_for
+from budwood.backbones.companion import companion_of, has_companion
 from budwood.backbones.patches import Patches
 from budwood.config import PATCHES
 from budwood.data import Decoded
+from budwood.errors import ModelError
 from budwood.experts.answers import Answer, Outcome
-from budwood.experts.inspection.normality import inspecting
-from budwood.experts.lessons import assignment
+from budwood.experts.inspection.normality import NO_IMAGES
+from budwood.experts.lessons import revising
+from budwood.experts.lessons.assignment import EnsembleUpdate
 from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.memory.pictures import keeping
 from budwood.experts.policy import TrainingOptions
 from budwood.model.backbones import Backbones, record_of
-from budwood.model.methods.base import Ability, Method, Start, pixels_of
+from budwood.model.methods.base import Ability, Method, Start, StreamSettings, pixels_of
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble
@@ -27,7 +31,6 @@ class ExpertsMethod(Method):
     name = "experts"
     has_tasks = True
     backbone: Backbone
-    normal: str | None = None  # the class of good parts, as a stream names it
 
     def __init__(self, stored: StoredEnsemble, record: BackboneRecord) -> None:
         self.stored, self.ensemble, self.backbone = (
@@ -46,7 +49,9 @@ class ExpertsMethod(Method):
     def check_start(cls, backbones: Backbones, image_size: int | None) -> None:
         if backbones.name != PATCHES:
             name = backbones.name or config.DEFAULT_BACKBONE
-            backbones.pretrained(name, image_size or config.DEFAULT_IMAGE_SIZE)
+            backbone = backbones.pretrained(name, image_size or config.DEFAULT_IMAGE_SIZE)
+            if has_companion(backbone):
+                companion_of(backbone)
         elif image_size:
             Patches.check_size(image_size)
 
@@ -79,18 +84,15 @@ class ExpertsMethod(Method):
         return self.ensemble.answer(pixels, task)
 
     def learn_chunk(
-        self, images: Sequence[Decoded], task: str | None, seed: int, progress: Progress
+        self, images: Sequence[Decoded], settings: StreamSettings, progress: Progress
     ) -> Outcome:
-        # Of an image's repeats the last has the say, which makes a new label a correction.
         labels = {image.digest: str(image.label) for image in images}
         pixels = {image.digest: pixels_of(image) for image in images}
         dataset = Dataset.held_in_memory(pixels, labels, progress)
-        update = assignment.EnsembleUpdate(self.ensemble)
-        with inspecting(self.ensemble, dataset, self.normal, task):
-            outcome = update.learn(dataset, task, TrainingOptions(seed=seed), in_order=True)
-        corrected = len({(image.digest, image.label) for image in images}) - len(labels)
-        outcome.relabelled += corrected
-        outcome.already_learned += len(images) - len(labels) - corrected
+        update = EnsembleUpdate(self.ensemble, normal=settings.normal)
+        options = TrainingOptions(seed=settings.seed)
+        outcome = update.learn(dataset, settings.task, options, in_order=True)
+        outcome.already_learned += len(images) - len(labels)
         return outcome
 
     def rename(self, old: str, new: str, holder: str) -> None:
@@ -100,8 +102,11 @@ class ExpertsMethod(Method):
         self.stored.amend(holder, classes=classes, normal=normal)
 
     def forget(self, label: str | None, holder: str) -> None:
-        with inspecting(self.ensemble):
-            assignment.forget(self.ensemble, label, holder)
+        expert = self.ensemble.experts[holder]
+        if staying := [name for name in expert.classes if label not in (None, name)]:
+            self.ensemble.experts[holder] = revising.narrowed(expert, staying)
+        else:
+            del self.ensemble.experts[holder]
 
     def stored_ensemble(self, ability: Ability) -> StoredEnsemble:
         return self.stored
@@ -110,12 +115,18 @@ class ExpertsMethod(Method):
         return {digest for e in self.ensemble.experts.values() for digest in e.seen_images()}
 
     def keep_pictures(self, most: int) -> None:
+        """From now on keep this many of each class."""
         self.ensemble.keep = most
-        assignment.EnsembleUpdate(self.ensemble).keep_pictures(Dataset.of([], []))
+        for name, expert in self.ensemble.experts.items():
+            self.ensemble.experts[name] = keeping(expert, most, NO_IMAGES)
 
-    def take_as_normal(self, label: str) -> None:
-        self.normal = label
+    @classmethod
+    def check_stream(cls, settings: StreamSettings, current: Self | None) -> None:
+        if settings.threshold is not None:
+            raise ModelError("Only dssae and dscnne grow at a threshold. Leave out --threshold.")
+        if current and (expert := current.ensemble.experts.get(settings.task or "")):
+            expert.require_sums()
 
-    def check_stream(self, task: str | None) -> None:
-        if task is not None and task in self.ensemble.experts:
-            self.ensemble.experts[task].require_sums()
+    def begin_stream(self, settings: StreamSettings) -> None:
+        if settings.keep is not None:
+            self.keep_pictures(settings.keep)
