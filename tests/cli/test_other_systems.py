@@ -6,6 +6,7 @@ import io
 import os
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from budwood.cli import main
 from budwood.model import repository_of
 from budwood.serve import Settings, create_app
 from budwood.store import Folder
+from budwood.store.locking import has_expired
 
 
 def denied_at_first(method, name, times):
@@ -60,6 +62,28 @@ def test_writers_take_turns_on_a_drive_without_flock(model, monkeypatch, code):
     assert Model(model).rename("uno", "eins") == 3
 
 
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_writer_that_lost_its_lease_saves_nothing(model, monkeypatch, is_noticed):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    if is_noticed:
+        monkeypatch.setattr("budwood.store.locking.LEASE_SECONDS", 0.06)
+    with (folder := Folder(model)).writing():
+        late = folder.current().model_copy(update={"revision": 2, "summary": "late"})
+        (model / ".lease").unlink()  # as a writer does that finds it expired
+        if is_noticed:
+            deadline = time.monotonic() + 30
+            while not has_expired(folder._turn[0]) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        else:
+            Model(model).rename("one", "uno")
+        with pytest.raises(ModelError, match="lost its turn"):
+            folder.commit(late)
+    assert "late" not in [each.summary for each in Model(model).info(verify=True).revisions]
+
+
 def test_printed_csv_is_utf8_in_any_code_page(model, digits, monkeypatch):
     Model(model).rename("one", "один")
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
@@ -78,7 +102,8 @@ def test_a_full_disk_leaves_the_old_output(
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    (tmp_path / name).write_text("old")
+    with atomic.output(tmp_path / name) as file:
+        file.write("old")
     monkeypatch.setattr(os, "fsync", full)
     run = budwood(command, taught, digits / "test", option, tmp_path / name, code=1)
     assert "No space left" in run.err

@@ -4,11 +4,13 @@ import sys
 import pytest
 
 
-def test_pack_then_add_to_a_new_folder_gives_the_same_answers(budwood, model, digits, tmp_path):
+def test_pack_then_add_to_a_new_folder_gives_the_same_answers(
+    budwood, model, digits, backbone, tmp_path
+):
     file, copy = tmp_path / "digits.safetensors", tmp_path / "copy"
     packed = budwood("pack", model, file, "--task", "digits", "--json").record
     assert packed == {"file": str(file), "task": "digits", "bytes": file.stat().st_size}
-    added = budwood("add", copy, file, "--json").record
+    added = budwood("add", copy, file, "--backbone", backbone, "--json").record
     assert added == {"revision": 1, "task": "digits", "classes": ["one", "two", "zero"]}
     answers = [budwood("predict", each, digits / "test", "--json").out for each in (model, copy)]
     assert answers[0] == answers[1]

@@ -38,6 +38,14 @@ def test_rename_forget_and_undo(budwood, model):
     assert classes(budwood, model) == ["one", "two", "zero"]
 
 
+def test_forget_and_undo_say_what_became_of_kept_pictures(budwood, model, digits):
+    budwood("learn", model, digits, "--keep", 2)
+    assert "but for 2 kept pictures, now deleted for good" in budwood("forget", model, "one").out
+    assert "It deleted 2 kept pictures for good" in budwood("undo", model).out
+    assert "still holds 4 pictures" in budwood("undo", model).out
+    assert "No model is left" in budwood("undo", model).out
+
+
 def test_task_tells_experts_apart(budwood, model, tmp_path, write_pictures):
     data = write_pictures(tmp_path / "data", {"brick": "zero", "grass": "grass"})
     budwood("learn", model, data, "--task", "textures", "--adapter", "head")

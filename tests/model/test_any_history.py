@@ -51,6 +51,7 @@ class Verbs(RuleBasedStateMachine):
         super().__init__()
         self.model = model
         self.history = [Revision(0, {}, {})]
+        self.undone = []
         self.packed = None
 
     @property
@@ -67,6 +68,7 @@ class Verbs(RuleBasedStateMachine):
         if tasks == before.tasks:
             return
         kept = [revision for revision in self.history if revision.number][1 - KEPT_REVISIONS :]
+        self.undone = []
         self.history = [*kept, Revision(before.number + 1, tasks, answers_of(self.model, tasks))]
         for other in tasks.keys() - {name}:
             assert self.now.answers[other] == before.answers[other]
@@ -115,12 +117,25 @@ class Verbs(RuleBasedStateMachine):
 
     @rule()
     def undo(self):
+        if self.now.number == 1:
+            assert (self.model.undo(), Folder(self.model.path).redo().revision) == (0, 1)
+            return
         if len(self.history) == 1:
             with pytest.raises(ModelError, match="nothing to undo"):
                 self.model.undo()
             return
         self.model.undo()
-        self.history.pop()
+        self.undone.append(self.history.pop())
+        assert answers_of(self.model, self.now.tasks) == self.now.answers
+
+    @rule()
+    def redo(self):
+        if not self.undone:
+            with pytest.raises(ModelError, match="nothing to redo"):
+                Folder(self.model.path).redo()
+            return
+        Folder(self.model.path).redo()
+        self.history.append(self.undone.pop())
         assert answers_of(self.model, self.now.tasks) == self.now.answers
 
     @precondition(lambda self: self.now.tasks)

@@ -78,6 +78,10 @@ def kills(tmp_path):
     return during
 
 
+def pictures_in(folder):
+    return sum(b"JFIF" in content for content in snapshot(folder).values())
+
+
 def classes_in(folder):
     return tuple(describe(folder, verify=True).classes) if Folder(folder).exists() else None
 
@@ -111,6 +115,45 @@ def test_a_kill_before_the_first_revision_leaves_room_for_it(
                 survivor.predict(PROBES)
             start(survivor)
         assert survivor.predict(PROBES) == model.predict(PROBES)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_kill_during_undo_or_redo_loses_no_revision(model, steps, kills):
+    def back_and_forth():
+        for step in [model.undo] * steps + [Folder(model.path).redo] * steps:
+            step()
+
+    revisions = model.info().revisions
+    for moment in kills(back_and_forth, model.path):
+        while Folder(moment).undone():
+            Folder(moment).redo()
+        assert describe(moment, verify=True).revisions == revisions
+
+
+def test_a_kill_during_a_change_never_lets_redo_graft_an_old_future_onto_it(model, kills):
+    model.rename("0", "zero")
+    assert [model.undo(), model.undo()] == [2, 1]
+    moments = kills(lambda: model.rename("1", "one"), model.path)
+    found = {(classes_in(each), len(Folder(each).undone())) for each in moments}
+    assert found == {(("0", "1"), 2), (("0", "one"), 0)}
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+@pytest.mark.parametrize("verb", ["forget", "keep"])
+def test_after_a_kill_the_same_command_removes_the_pictures(new_model, verb, is_damaged, kills):
+    def drop(model):
+        with suppress(ModelError):  # The class may have gone already.
+            model.forget("2") if verb == "forget" else model.learn(*digits("0", 1), keep=0)
+
+    model = new_model()
+    model.learn(*digits("01", 2))
+    model.learn(*digits("2", 2), keep=2)
+    if is_damaged:
+        (model.path / "revisions" / "1.json").write_text("{")
+    assert pictures_in(model.path) == 2
+    for moment in kills(lambda: drop(model), model.path):
+        drop(Model(moment))
+        assert pictures_in(moment) == 0
 
 
 def test_a_dssae_stream_killed_at_any_checkpoint_ends_the_same(new_model, kills, monkeypatch):
@@ -162,6 +205,7 @@ def test_a_reader_whose_files_are_pruned_goes_on_to_the_next_revision(model, rea
     def overtaken(file):
         monkeypatch.undo()
         model.undo()
+        model.rename("0", "zero")
         return original(file)
 
     monkeypatch.setattr(TensorFile, "read", overtaken)
@@ -169,7 +213,7 @@ def test_a_reader_whose_files_are_pruned_goes_on_to_the_next_revision(model, rea
         classes = sorted(c.label for c in Model(model.path).predict(PROBES)[0].top)
     else:
         classes = describe(model.path, verify=True).classes
-    assert classes == ["0", "1"]
+    assert sorted(classes) == ["1", "zero"]
 
 
 def test_a_drive_that_cannot_flush_a_folder_still_saves(model, monkeypatch):

@@ -1,14 +1,12 @@
 """Format 1 is a promise: it reads as it always did."""
 
-import json
-
 import format_one
 import numpy as np
 import pytest
 import torch
 from forgery import fields_of, tensors_of
 from format_one import ADAPTERS, SIZE, image
-from safetensors import safe_open
+from safetensors.torch import load_file
 
 from budwood import Model
 from budwood.model import repository_of
@@ -89,20 +87,23 @@ def test_a_frozen_model_learns_on(frozen):
 
 
 def test_a_scatter_is_its_upper_triangle_row_by_row(frozen):
-    sums = repository_of(Model(frozen)).read().method.ensemble.experts["head"].feature_sums()
+    sums = repository_of(Model(frozen)).read().method.ensemble.experts["head"].folded()["final"]
     assert torch.equal(sums.scatter, format_one.scatter(format_one.WIDTH))
 
 
 def test_learning_upgrades_an_expert_and_a_refit_gives_it_the_views(frozen):
     def views():
-        return {expert.name: expert.views for expert in model.info().experts if expert.views}
+        return {
+            expert.name: expert.views for expert in model.info().experts if len(expert.views) > 1
+        }
 
     model, (images, labels) = Model(frozen), taught()
     model.learn([image(8)], ["green"], task="rkr")
-    assert (model.info().format, views()) == (2, {"rkr": ["final"]})
+    experts = fields_of(frozen)["contents"]["experts"]
+    assert ([each["name"] for each in experts if not each["format_one"]], views()) == (["rkr"], {})
     assert_answers(model, "head", task="head")
     model.learn(images, labels, task="head", refit=True)
-    assert views() == {"rkr": ["final"], "head": ["final", "layout", "colour"]}
+    assert views() == {"head": ["final", "layout", "colour"]}
     assert [each.label for each in model.predict(images, task="head")] == labels
 
 
@@ -110,8 +111,8 @@ def test_a_new_model_names_its_backbone_as_the_frozen_one_does(backbone, tmp_pat
     Model(tmp_path, backbone=backbone["name"], image_size=SIZE).learn(*taught())
     fields = fields_of(tmp_path)
     assert fields["backbone"].pop("configuration") == CONFIGURATION
-    assert fields.pop("preprocessing") == 2
-    assert (fields["format"], fields["backbone"]) == (2, backbone)
+    assert (fields["backbone"].pop("commit"), fields["preprocessing"]) == (None, 2)
+    assert (fields["format"], fields["backbone"]) == (3, backbone)
 
 
 def test_frozen_patch_filters_give_their_known_answers(tmp_path):
@@ -120,17 +121,12 @@ def test_frozen_patch_filters_give_their_known_answers(tmp_path):
 
 
 def test_a_frozen_task_file_is_added_and_packed_alike(backbone, tmp_path):
-    def contents(path):
-        with safe_open(path, "pt") as file:
-            metadata = {key: json.loads(text) for key, text in file.metadata().items()}
-            return metadata, sorted(file.keys())
-
     format_one.write_task_file(frozen := tmp_path / "frozen", backbone)
     model = Model(tmp_path / "model")
     model.add(frozen)
     assert_answers(model, "mask-rkr")
     model.pack(new := tmp_path / "new", task="mask-rkr", with_sums=True)
-    assert contents(new) == contents(frozen)  # The checksum in there covers every tensor.
+    torch.testing.assert_close(load_file(new), load_file(frozen), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["dssae", "dscnne"])
@@ -144,4 +140,8 @@ def test_a_frozen_ensemble_answers_and_streams_on_as_a_new_one_is_written(
 
     monkeypatch.setattr(dssae, "BUFFER", 20)
     Model(new := tmp_path / "new", method=method).stream(*taught(8))
-    assert outline(new, fields_of(new)) == expected | {"preprocessing": int}
+    found = outline(new, fields_of(new))
+    (ours,), (theirs,) = (each["contents"].pop("experts") for each in (found, expected))
+    assert {key: ours[key] for key in theirs} == theirs
+    assert found["contents"] == expected["contents"] | {"keep": int}
+    assert found["bookmark"] == expected["bookmark"]

@@ -59,8 +59,8 @@ def test_an_added_task_gives_identical_answers(new_model, family, adapter):
     assert host.predict(PROBES, task="textures") == own
 
 
-def test_a_model_rebuilt_from_its_task_files_routes_the_same(new_model, tmp_path):
-    model, copy = new_model(), Model(tmp_path)
+def test_a_model_rebuilt_from_its_task_files_routes_the_same(new_model):
+    model, copy = new_model(), new_model()
     model.learn(*digits("012", 8), task="digits", adapter="mask-rkr", epochs=3)
     model.learn(*textures(count=8), task="textures", adapter="mask-rkr", epochs=3)
     for task in ("digits", "textures"):
@@ -104,8 +104,8 @@ def test_without_its_sums_a_task_refuses_to_learn(donor, host):
 @pytest.mark.parametrize(
     ("verb", "options"), [("learn", {}), ("learn", {"refit": True}), ("stream", {})]
 )
-def test_unnamed_images_never_go_to_a_task_without_sums(donor, tmp_path, verb, options):
-    model = Model(tmp_path)
+def test_unnamed_images_never_go_to_a_task_without_sums(donor, new_model, verb, options):
+    model = new_model()
     model.add(packed(donor))
     assert getattr(model, verb)(*digits("0123", 8, skip=20), **options).expert == "expert-1"
     assert model.predict(PROBES, task="digits") == donor.predict(PROBES)
@@ -153,6 +153,24 @@ def test_another_backbone_or_size_is_refused(new_model, donor, backbone, size, m
         host.learn(*textures(count=2))
     refuses(host, packed(donor), message, BudwoodError)
     assert host.path.exists() == exists
+
+
+def test_a_task_file_holds_no_local_path(donor, backbones, tmp_path):
+    file = packed(donor, with_sums=True)
+    assert backbones["vit"].parent.name.encode() not in file.read_bytes()
+    with pytest.raises(BackboneError, match=r"local folder.*--backbone"):
+        Model(tmp_path / "model").add(file)
+
+
+@pytest.mark.parametrize(("own", "kept"), [(None, 0), (0, 0), (1, 2), (5, 4)])
+def test_adding_leaves_the_limit_on_pictures_as_it_is(new_model, own, kept):
+    donor, host = new_model(), new_model()
+    donor.learn(*digits("01", 3), task="digits", keep=2)
+    if own is not None:
+        host.learn(*textures(count=2), task="textures", keep=own)
+    host.add(packed(donor, with_pictures=True))
+    assert (host.info().keep, host.info().experts[-1].kept) == (own or 0, kept)
+    assert any(b"JFIF" in content for content in snapshot(host.path).values()) == bool(kept)
 
 
 def test_a_name_clash_is_refused(donor):

@@ -1,72 +1,68 @@
-"""A later format adds fields and files, and only a revision that uses them carries its number."""
+"""Older formats are upgraded as they are read, and every new revision has format 3."""
 
+import hashlib
 import json
 import re
-from typing import Annotated
 
 import format_one
 import pytest
 from forgery import fields_of, seal
-from pictures import digits
+from format_one import image
+from pictures import digits, scores, snapshot
 
-from budwood import Model, ModelError
-from budwood.store import Contents, ExpertRecord, Folder, Manifest
-from budwood.store.records import Since
-
-
-class LaterExpert(ExpertRecord, frozen=True):
-    colour: Annotated[str | None, Since(2)] = None
-
-
-class LaterContents(Contents, frozen=True):
-    experts: list[LaterExpert] = []
-
-
-class Later(Manifest, frozen=True):
-    contents: LaterContents
-    patience: Annotated[int, Since(2)] = 3
-
-
-def read(folder):
-    return Later.from_bytes((folder / "manifest.json").read_bytes(), folder, folder / "tensors")
+from budwood import Model
+from budwood.store import Folder
+from budwood.store.arrays import arrays_of
 
 
 @pytest.fixture
 def old(tmp_path):
-    format_one.write_patches(tmp_path)
-    return tmp_path
+    format_one.write_patches(folder := tmp_path / "old")
+    return folder
 
 
-def test_an_old_manifest_gains_the_defaults_and_keeps_its_format_and_checksum(old):
-    manifest, stored = read(old), json.loads((old / "manifest.json").read_text())
-    assert (manifest.patience, manifest.contents.experts[0].colour) == (3, None)
-    assert (manifest.format, manifest.checksum) == (1, stored["checksum"])
-    assert json.loads(manifest.to_bytes()) == stored
+def test_an_old_revision_keeps_its_bytes_format_and_checksum(old):
+    before, model = snapshot(old), Model(old)
+    checksum = json.loads((old / "manifest.json").read_text())["checksum"]
+    model.predict([image(0)])
+    assert snapshot(old) == before
+    model.forget("red")
+    assert (model.info().format, model.info().revisions[0].checksum) == (3, checksum)
+    assert model.undo() == 1
+    assert model.info().format == 1
+    assert before.items() <= snapshot(old).items()
 
 
-@pytest.mark.parametrize("field", ["patience", "colour"])
-def test_a_revision_that_uses_a_new_field_carries_the_new_number(old, field):
+def test_a_task_of_an_old_model_is_packed_in_format_3(old, tmp_path):
+    Model(old).pack(file := tmp_path / "task", task="head")
+    assert re.search(rb'format\\": (\d)', file.read_bytes())[1] == b"3"
+    Model(tmp_path / "new").add(file)
+    assert Model(tmp_path / "new").predict([image(5)]) == Model(old).predict([image(5)])
+
+
+def test_a_promise_for_an_expert_of_format_1_outlasts_other_changes(old):
     fields = fields_of(old)
-    fields |= {"patience": 0} if field == "patience" else {}
-    fields["contents"]["experts"][0] |= {"colour": "red"} if field == "colour" else {}
-    seal(old, fields)
-    with pytest.raises(ModelError, match="has format 1, but needs format 2"):
-        read(old)
-    seal(old, fields | {"format": 2})
-    assert read(old).to_json() == fields | {"format": 2}
+    hashes = sorted(
+        file["sha256"] for file in fields["contents"]["experts"][0]["inference"].values()
+    )
+    promise = {"task": "head", "label": None, "precision": 0.9, "confidence": 0.95}
+    promise |= {"measure": "score", "threshold": 0.5}
+    promise["fingerprint"] = hashlib.sha256("".join(hashes).encode()).hexdigest()
+    seal(old, fields | {"format": 2, "promises": [promise]})
+    model = Model(old)
+    model.rename("red", "rot")
+    model.learn(*digits("01", 3), task="digits", keep=1)
+    assert [each.stale for each in model.info().promises] == [False]
 
 
-def test_so_does_a_revision_or_task_file_that_uses_a_new_role(old, tmp_path_factory):
-    def formats():
-        model.pack(file, task=model.info().experts[-1].name)
-        return model.info().format, int(re.search(rb'format\\": (\d)', file.read_bytes())[1])
-
-    model, file = Model(old), tmp_path_factory.mktemp("packed") / "task"
-    assert formats() == (1, 1)
-    model.learn(*digits("01", 3))
-    assert formats() == (2, 2)
-    model.undo()
-    assert formats() == (1, 1)
+def test_an_old_expert_without_its_sums_forgets_a_class(old):
+    model = Model(old)
+    assert scores(model, [image(5)]).shape == (1, 2)
+    model.forget("red")
+    assert [(c.label, c.score) for c in Model(old).predict([image(5)])[0].top] == [("blue", 1)]
+    (record,) = Folder(old).current().contents.experts
+    blue = format_one.wave(0, 4608, 2)[:, 1:].half().numpy()
+    assert (arrays_of(record)["inference/head"]["weights"] == blue).all()
 
 
 def test_an_update_neither_reads_nor_writes_the_files_that_it_leaves_alone(new_model):

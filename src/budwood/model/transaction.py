@@ -12,12 +12,30 @@ class Transaction:
         self.folder, self.method = folder, method
         self.basis = basis  # revision 0 before a model's first
         self.saved = basis
-        self.purges = False  # whether earlier revisions lose the pictures that this one drops
+        self.purges = False  # whether other revisions lose the pictures that this one drops
         self._amendments: dict[str, Any] = {}
 
     def amend(self, **fields: Any) -> None:
         """Set fields of the manifest. That is a change to save, even if the method has none."""
         self._amendments |= fields
+
+    def keep_pictures(self, most: int) -> None:
+        """A lower limit holds for the earlier and the undone revisions too."""
+        self.method.keep_pictures(most)
+        self.purges |= any(
+            most < each.contents.keep for each in (self.basis, *self.folder.undone())
+        )
+
+    def forget_undone(self, label: str | None, task: str | None) -> bool:
+        """Purge the pictures if only undone revisions have this class or task, and say whether."""
+
+        def has_it(manifest: Manifest) -> bool:
+            classes = manifest.contents.classes(task)
+            return bool(classes) and label in (None, *classes)
+
+        if is_undone := not has_it(self.basis) and any(map(has_it, self.folder.undone())):
+            self.folder.purge()
+        return is_undone
 
     def save(self, summary: str, bookmark: Bookmark | None = None) -> None:
         """Commit, unless nothing has changed."""
@@ -28,9 +46,15 @@ class Transaction:
         is_empty_start = not changed.contents.experts and not self.saved.revision
         was_cut_short = bool(self.saved.bookmark and self.saved.bookmark.rewind)
         is_mended = was_cut_short and bookmark is not None and not bookmark.rewind
-        if not is_empty_start and (is_mended or changed.checksum != self.saved.checksum):
+        purges = self.purges or changed.contents.keep < self.basis.contents.keep
+        if is_empty_start:
+            return
+        if is_mended or changed.model_dump() != self.saved.model_dump():
+            erased = len(self.basis.contents.pictures() - changed.contents.pictures()) * purges
             place = {"revision": self.basis.revision + 1, "summary": summary, "bookmark": bookmark}
-            manifest = Manifest.model_validate(dict(changed) | place)  # as it will be when read
-            keeps_fewer = manifest.contents.keep < self.basis.contents.keep
-            self.folder.commit(manifest, purge=self.purges or keeps_fewer)
+            # Validated, as it will be when it is read.
+            manifest = Manifest.model_validate(dict(changed) | place | {"erased": erased})
+            self.folder.commit(manifest, purge=purges)
             self.saved = manifest
+        elif purges:
+            self.folder.purge()

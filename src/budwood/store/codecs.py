@@ -13,14 +13,13 @@ from torch import Tensor
 
 from budwood.config import DIGEST_BYTES
 from budwood.errors import ModelError
-from budwood.experts.format_one import HeldImages, NormalDetector, RidgeHead
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.unknown import ClassMeans, UnknownDetector
 from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
 from budwood.experts.memory.rows import DOMAIN, Quantised, Rows
 from budwood.experts.memory.sums import Sums
 from budwood.experts.routing.density import Density
-from budwood.experts.views import CONTENT, FINAL, ROUTING
+from budwood.experts.views import CONTENT, ROUTING
 
 Tensors = Mapping[str, Tensor]
 Classes = Sequence[str]
@@ -106,7 +105,8 @@ def _decode_inspector(tensors: Tensors, classes: Classes) -> Inspector:
         raise ModelError("The model is damaged: a normal class has no patches.")
     good, defects = patches_of(tensors["good"]), patches_of(tensors["defects"])
     rest = _decode_head(tensors, classes), tensors["scale"], tensors["knots"]
-    return Inspector(int(tensors["normal"]), good, defects, tensors["targets"].long(), *rest)
+    normal: Any = tensors["normal"].item()  # Unlike `int`, this can be traced.
+    return Inspector(normal, good, defects, tensors["targets"].long(), *rest)
 
 
 def _encode_examples(examples: Examples, _: Classes) -> Tensors:
@@ -162,7 +162,7 @@ def _decode_folded(tensors: Tensors, classes: Classes) -> Mapping[str, Sums]:
             return [DOMAIN]
         return [classes[place] for place in tensors[f"{view}.targets"].tolist()]
 
-    return {view: _decode_sums(own, names(view)) for view, own in _by_view(tensors).items()}
+    return {view: decode_sums(own, names(view)) for view, own in _by_view(tensors).items()}
 
 
 def _encode_sums(sums: Sums) -> dict[str, Tensor]:
@@ -170,38 +170,10 @@ def _encode_sums(sums: Sums) -> dict[str, Tensor]:
     return {"counts": sums.counts, "totals": sums.totals, "scatter": scatter, "rows": rows}
 
 
-def _decode_sums(tensors: Tensors, classes: Classes) -> Sums:
+def decode_sums(tensors: Tensors, classes: Classes) -> Sums:
     counts, totals, width = tensors["counts"], tensors["totals"], tensors["totals"].shape[1]
     upper = torch.zeros(width, width).masked_scatter_(_upper(width), tensors["scatter"])
     return Sums(tuple(classes), counts, totals, upper + upper.triu(1).T, int(tensors["rows"]))
-
-
-def _encode_ridge_head(head: RidgeHead, _: Classes) -> Tensors:
-    factors = torch.tensor([head.unit, head.inverse_temperature])
-    return {"weights": head.weights.half(), "bias": head.bias, "factors": factors}
-
-
-def _decode_ridge_head(tensors: Tensors, _: Classes) -> RidgeHead:
-    unit, inverse_temperature = tensors["factors"].tolist()
-    return RidgeHead(tensors["weights"].float(), unit, tensors["bias"], inverse_temperature)
-
-
-def _encode_normal_detector(detector: NormalDetector, _: Classes) -> Tensors:
-    return vars(detector) | {"directions": detector.directions.half()}
-
-
-def _decode_normal_detector(tensors: Tensors, _: Classes) -> NormalDetector:
-    return NormalDetector(tensors["directions"].float(), tensors["usual"], tensors["spread"])
-
-
-def _decode_held(tensors: Tensors, classes: Classes) -> HeldImages:
-    digests, labels = _digests_and_labels(tensors, classes)
-    features = {FINAL: tensors["features"], ROUTING: tensors["summaries"]}
-    return HeldImages(digests, labels, features)
-
-
-def _never_written(part: object, _: Classes) -> Tensors:
-    raise AssertionError("An expert of format 1 that learns is saved in format 2.")
 
 
 def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
@@ -210,7 +182,7 @@ def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
     return {"digests": _encode_digests(labels), "targets": targets}
 
 
-def _decode_labels(tensors: Tensors, classes: Classes) -> dict[bytes, str]:
+def decode_labels(tensors: Tensors, classes: Classes) -> dict[bytes, str]:
     return dict(zip(*_digests_and_labels(tensors, classes), strict=True))
 
 
@@ -243,14 +215,5 @@ CODECS = {
     "learning/rows": Codec("rows", _encode_rows, _decode_rows),
     "learning/folded": Codec("folded", _encode_folded, _decode_folded),
     "learning/picture": Codec("pictures", lambda x, _: {"jpeg": x}, lambda x, _: x["jpeg"]),
-    "ledger/": Codec("index", _encode_labels, _decode_labels),
-    # Only in format 1.
-    "inference/head": Codec("head", _encode_ridge_head, _decode_ridge_head),
-    "inference/unknown": Codec("detector", _encode_normal_detector, _decode_normal_detector),
-    "learning/features": Codec("feature_sums", _never_written, _decode_sums),
-    "learning/summaries": Codec(
-        "routing_sums", _never_written, lambda tensors, _: _decode_sums(tensors, [DOMAIN])
-    ),
-    "learning/held": Codec("held", _never_written, _decode_held),
-    "learning/sketches": Codec("prototypes", _never_written, _as_they_are),
+    "ledger/": Codec("index", _encode_labels, decode_labels),
 }

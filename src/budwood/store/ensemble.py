@@ -1,6 +1,6 @@
 """An ensemble of experts beside the records that it was read from, so only changes are written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,20 +9,23 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone, patches
 from budwood.backbones.companion import companion_of
 from budwood.config import COMPANION, PATCHES
 from budwood.errors import BackboneError, ModelError
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
-from budwood.experts.format_one import FormatOneExpert
-from budwood.experts.views import FINAL, ROUTING, frozen_features
+from budwood.experts.format_one import NormalDetector
+from budwood.experts.views import CONTENT, FINAL, ROUTING, VIEWS, frozen_features, needs_companion
 from budwood.store import roles
-from budwood.store.codecs import CODECS, Tensors
-from budwood.store.manifest import Contents, ExpertFields, ExpertRecord
+from budwood.store.codecs import CODECS, Classes, Tensors
+from budwood.store.fields import ExpertFields
+from budwood.store.manifest import Contents, ExpertRecord
 from budwood.store.roles import Role
 from budwood.store.schema import check
 from budwood.store.tensors import TensorFile
+from budwood.store.upgrading import tensors as upgrading
 
 _sizes: WeakKeyDictionary[Backbone, dict[str, Any]] = WeakKeyDictionary()
 
@@ -90,12 +93,10 @@ class StoredEnsemble:
         """What prediction needs is read at once, and the rest whenever learning asks for it."""
         backbone, own = self.ensemble.backbone, roles.of_expert("experts", record)
         _require_views(record, backbone)
-        attributes = {name: value for name, value in record.fields().items() if _has(name)}
         known = _reusable(last, record.classes)
         parts: dict[str, Any] = {}
         for path, file in record.files().items():
-            role = roles.role_of(path, own)
-            assert role is not None
+            role = _role(path, own)
             read = partial(_read, role, file, record, backbone)
             if role.group in roles.LEARNING:
                 parts[path] = read
@@ -103,14 +104,15 @@ class StoredEnsemble:
                 parts[path] = last.parts[path]
             else:
                 parts[path] = read()
-            attribute = CODECS[role.path()].attribute
-            if role.several:
-                attributes.setdefault(attribute, {})[role.key(path)] = parts[path]
-            else:
-                attributes[attribute] = parts[path]
         base = self.ensemble.base if record.adapter == "mask-rkr" else None  # others outlive it
-        kind = Expert if record.views else FormatOneExpert
-        return Stored(record, kind(backbone=backbone, base=base, **attributes), parts)
+        return Stored(record, _assembled(record, parts, backbone, base), parts)
+
+
+def expert_of(record: ExpertRecord, tensors: Mapping[str, Tensors], backbone: Backbone) -> Expert:
+    """From the files of its `inference` group by path, unchecked, so that it can be traced."""
+    own, classes = roles.of_expert("experts", record), list(record.classes)
+    parts = {path: _decoded(_role(path, own), each, classes) for path, each in tensors.items()}
+    return _assembled(record, parts, backbone, None)
 
 
 def contents_of(ensemble: Ensemble) -> Contents:
@@ -121,10 +123,9 @@ def contents_of(ensemble: Ensemble) -> Contents:
 
 
 def load_shared(contents: Contents, name: str) -> dict[str, Tensor]:
-    role = roles.role_of(f"shared/{name}")
-    assert role is not None
+    role = _role(f"shared/{name}", roles.ROLES)
     sizes = {"filters": patches.FILTERS, "side": patches.SIDE}
-    return contents.shared[name].load(partial(check, schema=role.schema_for(), sizes=sizes))
+    return contents.shared[name].load(partial(check, schema=role.schema_for({}), sizes=sizes))
 
 
 def probe(backbone: Backbone) -> Tensor:
@@ -135,11 +136,13 @@ def probe(backbone: Backbone) -> Tensor:
 
 def _encode(expert: Expert, last: Stored | None) -> ExpertRecord:
     own = {name: getattr(expert, name) for name in ExpertFields.model_fields if _has(name)}
+    own["format_one"] = isinstance(expert.detector, NormalDetector)
     described = ExpertFields(**(last.record.fields() if last else {}) | own)
-    known = _reusable(last, expert.classes)
-    # One without sums keeps its files in the order of its task file.
-    files = last.record.files() if last and not expert.can_learn else {}
+    known, classes = _reusable(last, expert.classes), list(expert.classes)
+    files = upgrading.files_of(last.record, classes) if last and described.format_one else {}
     for role in roles.of_expert("experts", described):
+        if role in roles.FORMAT_ONE:
+            continue
         value = getattr(expert, CODECS[role.path()].attribute)
         for key, part in value.items() if role.several else [("", value)]:
             path, is_lazy = role.path(key), role.group in roles.LEARNING
@@ -173,7 +176,33 @@ def _write(role: Role, part: Any, expert: Expert) -> TensorFile:
 
 def _read(role: Role, file: TensorFile, record: ExpertRecord, backbone: Backbone) -> Any:
     tensors = file.load(partial(_check, role, record, backbone))
-    return CODECS[role.path()].decode(tensors, list(record.classes))
+    return _decoded(role, tensors, list(record.classes))
+
+
+def _decoded(role: Role, tensors: Tensors, classes: Classes) -> Any:
+    return tensors if role in roles.FORMAT_ONE else CODECS[role.path()].decode(tensors, classes)
+
+
+def _assembled(
+    record: ExpertRecord, parts: Mapping[str, Any], backbone: Backbone, base: Packed | None
+) -> Expert:
+    attributes = {name: value for name, value in record.fields().items() if _has(name)}
+    own = roles.of_expert("experts", record)
+    for path, part in parts.items():
+        if (role := _role(path, own)).several:
+            attributes.setdefault(CODECS[role.path()].attribute, {})[role.key(path)] = part
+        elif role not in roles.FORMAT_ONE:
+            attributes[CODECS[role.path()].attribute] = part
+    if record.format_one:
+        attributes |= upgrading.attributes_of(record, parts)
+    return Expert(backbone=backbone, base=base, **attributes)
+
+
+def _role(path: str, among: Sequence[Role]) -> Role:
+    """A manifest has been checked to list no other files."""
+    role = roles.role_of(path, among)
+    assert role is not None
+    return role
 
 
 @torch.no_grad()
@@ -185,16 +214,19 @@ def _check(role: Role, expert: Expert | ExpertFields, backbone: Backbone, tensor
         sizes |= {"hidden": hidden.shape[1:]} | {view: x.shape[1] for view, x in features.items()}
     if expert.normal is not None and "channels" not in sizes:
         sizes["channels"] = backbone.patch_features(backbone.shared(probe(backbone))).shape[2]
-    check(tensors, role.schema_for(expert.views), {**sizes, "classes": len(expert.classes)})
+    views = {view: view in CONTENT for view in expert.views}
+    check(tensors, role.schema_for(views), {**sizes, "classes": len(expert.classes)})
 
 
 def _require_views(record: ExpertRecord, backbone: Backbone) -> None:
-    if backbone.name == PATCHES and len(record.views) > 1:
-        raise ModelError(f"The model is damaged: '{record.name}' has views that {PATCHES} lacks.")
+    views, possible = set(record.views), {FINAL} if backbone.name == PATCHES else set(VIEWS)
+    is_whole = len(views) == len(record.views) and {FINAL} <= views <= possible
+    if not is_whole or needs_companion(views) != (record.companion is not None):
+        raise ModelError(f"The model is damaged: '{record.name}' cannot have {record.views}.")
     if record.companion is not None and record.companion != companion_of(backbone).fingerprint:
         raise BackboneError(
-            f"The weights of {COMPANION} have changed since '{record.name}' was taught. "
-            "Put the earlier ones back in the Hugging Face cache."
+            f"'{record.name}' was taught with other weights of {COMPANION} than this budwood uses. "
+            f"Put them in the folder ./{COMPANION}, which comes before the Hub."
         )
 
 

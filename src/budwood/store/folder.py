@@ -4,17 +4,21 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from stat import S_ISREG
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from budwood import atomic
 from budwood.errors import ModelError
 from budwood.paths import expanded
 from budwood.progress import Progress, silent
-from budwood.store.locking import acquire_lock
+from budwood.store.locking import acquire_lock, has_expired
 from budwood.store.manifest import Manifest
 from budwood.store.records import NewerFormatError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 KEPT_REVISIONS = 10  # the current one included
 MOST_MANIFEST_BYTES = 100_000_000
@@ -23,14 +27,24 @@ OURS = re.compile(rf"(\d+\.json|[0-9a-f]{{64}}\.safetensors)({re.escape(atomic.U
 Result = TypeVar("Result")
 
 
+class Step(NamedTuple):
+    """What `undo` or `redo` did."""
+
+    revision: int  # the model's now; 0 before its first lesson
+    change: Manifest | None  # the revision that went or came back; None if it was unreadable
+
+
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expanded(path).absolute()
         self.manifest = self.path / "manifest.json"
         self.revisions = self.path / "revisions"
+        self.future = self.path / "undone"
         self.tensors = self.path / "tensors"
         self.committed: Manifest | None = None  # the last by this object, whoever wrote since
         self._parsed: dict[Path, tuple[bytes, Manifest]] = {}
+        # A writer's lock, and the manifest as that writer found or left it.
+        self._turn: tuple[BaseFileLock, bytes | None] | None = None
 
     def exists(self) -> bool:
         return self.manifest.is_file()
@@ -44,7 +58,8 @@ class Folder:
                 f"The model is damaged: {self.manifest} is missing. "
                 "`undo` restores the newest whole revision."
             )
-        raise ModelError(f"There is no model in {self.path}. Make one with `learn`.")
+        redo = ", or bring back the undone one with `redo`" if self._undone_paths(0) else ""
+        raise ModelError(f"There is no model in {self.path}. Make one with `learn`{redo}.")
 
     def reading(self, read: Callable[[Manifest], Result]) -> Result:
         """`read` of the current revision, and of the next if a writer prunes it meanwhile."""
@@ -61,17 +76,11 @@ class Folder:
 
         A damaged one ends them or, with `strict`, is an error.
         """
-        manifests = []
-        for number in range(revision - 1, max(0, revision - KEPT_REVISIONS), -1):
-            try:
-                manifests.append(self._read(self._past_path(number)))
-            except FileNotFoundError:
-                break
-            except ModelError:
-                if strict:
-                    raise
-                break
-        return manifests[::-1]
+        return self._until_damaged(self._past_paths(revision), strict)[::-1]
+
+    def undone(self) -> list[Manifest]:
+        """The revisions that `redo` can reach, the next first. There need be no current one."""
+        return self._until_damaged(self._undone_paths(self._revision()), strict=False)
 
     def require_room(self) -> None:
         """Refuse a path that holds anything but a model, or the start of one."""
@@ -81,7 +90,7 @@ class Folder:
             self.current()  # says what is missing
         if not self.path.is_dir():
             raise ModelError(f"{self.path} is a file. A model is a folder.")
-        ours = (self.tensors.name, self.manifest.name + atomic.UNFINISHED)
+        ours = [*(part.name for part in self._parts), self.manifest.name + atomic.UNFINISHED]
         for entry in sorted(self.path.iterdir()):
             if entry.name not in ours and not entry.name.startswith("."):
                 raise ModelError(
@@ -96,9 +105,81 @@ class Folder:
         with self._locked(progress):
             yield
 
+    def commit(self, manifest: Manifest, *, purge: bool = False) -> None:
+        """Make this the current revision. With the current one's number, it takes its place.
+
+        With `purge`, the earlier revisions lose every picture that this one does not keep.
+        """
+        self._require_turn()
+        with self._reporting_faults():
+            try:
+                for file in manifest.files():
+                    file.save(self.tensors)
+                self._require_turn()
+                if 0 < (revision := self._revision()) < manifest.revision:
+                    self._set_aside(self._past_path(revision))
+                if purge:  # First, so that a command that is stopped can be run again.
+                    self._purge(manifest)
+                atomic.write(self.manifest, content := manifest.to_bytes())
+                self.committed, self._turn = manifest, self._turn and (self._turn[0], content)
+                self._remove_all(self.future.glob("*"))
+            finally:
+                self._prune()  # After a fault too, which gives a full disk its space back.
+
+    def purge(self) -> None:
+        """The other revisions, undone ones too, lose every picture that the current one lacks."""
+        self._require_turn()
+        with self._reporting_faults():
+            self._purge(self.current())
+            self._prune()
+
+    def undo(self, checksum: str | None = None, progress: Progress = silent) -> Step:
+        """Go back one revision or, from a damaged one, to the newest that is whole.
+
+        Naming the revision by its checksum spares one that another writer has saved since.
+        """
+        if not self._kept_revisions():
+            self.current()  # Taking the lock would make a folder where there is no model.
+        with self._locked(progress), self._reporting_faults():
+            if checksum is not None and (current := self.current()).checksum != checksum:
+                raise ModelError(
+                    "Nothing was undone: the model has changed since, and is at revision "
+                    f"{current.revision} ({current.summary})."
+                )
+            leaving = self._readable(self.manifest)
+            if leaving and leaving.revision == 1:
+                self._require_turn()
+                self.future.mkdir(exist_ok=True)
+                atomic.move(self.manifest, self._undone_path(1))
+            else:
+                aside = self._undone_path(leaving.revision) if leaving else None
+                self._restore(self._undo_target(), aside)
+            return Step(self._revision(), leaving)
+
+    def redo(self, checksum: str | None = None, progress: Progress = silent) -> Step:
+        """Take back the last `undo`. A checksum names the revision that is meant to come back."""
+        if not self._undone_paths(0):
+            self.current()
+        with self._locked(progress), self._reporting_faults():
+            revision = self._revision()
+            if not (paths := self._undone_paths(revision)):
+                raise ModelError(
+                    "There is nothing to redo: nothing was undone since the last change."
+                )
+            if fault := self._fault_in(paths[0]):
+                raise ModelError(f"Nothing was redone. {fault}")
+            coming = self._read(paths[0])
+            if checksum not in (None, coming.checksum):
+                raise ModelError(
+                    "Nothing was redone: the model has changed since, and the next to come back "
+                    f"is revision {coming.revision} ({coming.summary})."
+                )
+            self._restore(paths[0], self._past_path(revision) if revision else None)
+            return Step(coming.revision, coming)
+
     @contextmanager
     def _locked(self, progress: Progress) -> Iterator[None]:
-        for part in (self.tensors, self.revisions):
+        for part in self._parts:
             if part.is_symlink():  # Pruning would remove files that are not this model's.
                 raise ModelError(
                     f"{part} is a link. Put the folder itself there to change the model."
@@ -107,62 +188,50 @@ class Folder:
             self.tensors.mkdir(parents=True, exist_ok=True)
             lock = acquire_lock(self.path, progress)
         try:
+            with self._reporting_faults():
+                self._turn = lock, self._content()
+                self._prune()  # What a killed writer left, even if this one comes to nothing.
             yield
         finally:
+            self._turn = None
             lock.release()
 
-    def commit(self, manifest: Manifest, *, purge: bool = False) -> None:
-        """Make this the current revision. With the current one's number, it takes its place.
+    def _require_turn(self) -> None:
+        """A lease is renewed now and then, so a writer that wakes may not know of its loss yet."""
+        if self._turn and (has_expired(self._turn[0]) or self._turn[1] != self._content()):
+            raise ModelError(
+                f"Nothing was saved: this writer lost its turn at {self.path}, as happens after a "
+                "long pause, and another may have changed the model. Run the command again."
+            )
 
-        With `purge`, the earlier revisions lose every picture that this one does not keep.
-        """
-        with self._reporting_faults():
-            try:
-                for file in manifest.files():
-                    file.save(self.tensors)
-                if self.exists() and (revision := self.current().revision) < manifest.revision:
-                    self.revisions.mkdir(exist_ok=True)
-                    atomic.write(self._past_path(revision), self.manifest.read_bytes())
-                # First, so that a command that is stopped can be run again.
-                dropped = self._purge(manifest) if purge else set()
-                atomic.write(self.manifest, manifest.to_bytes())
-                self.committed = manifest
-                for name in dropped:  # Pruning would wait while any revision is damaged.
-                    self._remove(self.tensors / name)
-            finally:
-                self._prune()  # After a fault too, which gives a full disk its space back.
+    def _content(self) -> bytes | None:
+        """The manifest's bytes, damaged or not, up to the most that one may have."""
+        if not self.exists():
+            return None
+        with atomic.patiently(lambda: self.manifest.open("rb")) as file:
+            return file.read(min(MOST_MANIFEST_BYTES, os.fstat(file.fileno()).st_size))
 
-    def undo(self, checksum: str | None = None, progress: Progress = silent) -> Manifest:
-        """Go back one revision or, from a damaged one, to the newest that is whole.
+    def _set_aside(self, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        atomic.write(path, self.manifest.read_bytes())
 
-        Naming the revision by its checksum spares one that another writer has saved since.
-        """
-        if not self._kept_revisions():
-            self.current()  # Taking the lock would make a folder where there is no model.
-        with self._locked(progress):
-            if checksum is not None and (current := self.current()).checksum != checksum:
-                raise ModelError(
-                    "Nothing was undone: the model has changed since, and is at revision "
-                    f"{current.revision} ({current.summary})."
-                )
-            target = self._undo_target()
-            with self._reporting_faults():
-                atomic.move(target, self.manifest)
-                self._prune()
-            return self.current()
+    def _restore(self, revision: Path, aside: Path | None) -> None:
+        """Make a kept revision the current one, which goes `aside`."""
+        self._require_turn()
+        if aside:
+            self._set_aside(aside)
+        atomic.move(revision, self.manifest)
+        self._turn = self._turn and (self._turn[0], self._content())
+        self._prune()
 
-    def _purge(self, manifest: Manifest) -> set[str]:
-        """The names of the files that no revision needs any more."""
+    def _purge(self, manifest: Manifest) -> None:
         pictures = manifest.contents.pictures()
-        before, after = set[str](), {file.name for file in manifest.files()}
-        for path in map(self._past_path, self._kept_revisions()):
-            with suppress(ModelError):  # A damaged one must not shelter the others' pictures.
-                past = self._read(path)
-                if (purged := past.keeping(pictures)).checksum != past.checksum:
+        past = map(self._past_path, self._kept_revisions())
+        for path in (*past, *self._undone_paths(self._revision())):
+            if other := self._readable(path):  # A damaged one must not shelter the rest.
+                purged = other.keeping(pictures)
+                if purged.model_dump() != other.model_dump():
                     atomic.write(path, purged.to_bytes())
-                before.update(file.name for file in past.files())
-                after.update(file.name for file in purged.files())
-        return before - after
 
     def _undo_target(self) -> Path:
         earlier, faults = self._kept_revisions(), []
@@ -202,28 +271,61 @@ class Folder:
         )
 
     def _prune(self) -> None:
-        kept: set[Path] = set()
-        if self.exists():
-            current = self.current()
-            try:
-                past = self.past(current.revision, strict=True)
-            except ModelError:
-                return  # There is no telling which files a damaged revision needs.
-            kept = {self._past_path(manifest.revision) for manifest in past}
-            names = {file.name for manifest in (*past, current) for file in manifest.files()}
-            kept |= {self.tensors / name for name in names}
+        try:
+            self._require_turn()
+            revision = self._revision()
+        except ModelError:
+            return
+        paths = [*self._past_paths(revision), *self._undone_paths(revision)]
+        manifests = [self._readable(path) for path in (*paths, *[self.manifest] * bool(revision))]
+        needed = {file.name for each in manifests if each for file in each.files()}
         # Revisions go first, so that none is ever left without its files.
-        for path in (*self.revisions.glob("*"), *self.tensors.glob("*")):
-            if path not in kept and OURS.fullmatch(path.name):
-                self._remove(path)
+        self._remove_all({*self.revisions.glob("*"), *self.future.glob("*")} - {*paths})
+        unneeded = (path for path in self.tensors.glob("*") if path.name not in needed)
+        # There is no telling which files a damaged revision needs, but it can do without pictures.
+        self._remove_all(unneeded if all(manifests) else filter(_is_picture, unneeded))
 
-    def _remove(self, path: Path) -> None:
-        with suppress(PermissionError):  # Windows keeps an open file. A later turn will do.
-            path.unlink(missing_ok=True)
-        self._parsed.pop(path, None)
+    def _remove_all(self, paths: Iterable[Path]) -> None:
+        """The highest numbers first, which `_undone_paths` relies on after a kill."""
+        for path in sorted(paths, key=lambda path: (len(path.name), path.name), reverse=True):
+            if OURS.fullmatch(path.name):
+                with suppress(PermissionError):  # Windows keeps an open file. A later turn will do.
+                    path.unlink(missing_ok=True)
+                self._parsed.pop(path, None)
+
+    def _revision(self) -> int:
+        """The current one's number, or 0 before the first lesson."""
+        return self.current().revision if self.exists() or self._kept_revisions() else 0
+
+    def _past_paths(self, revision: int) -> list[Path]:
+        numbers = range(revision - 1, max(0, revision - KEPT_REVISIONS), -1)
+        return list(takewhile(Path.exists, map(self._past_path, numbers)))
+
+    def _undone_paths(self, revision: int) -> list[Path]:
+        with suppress(FileNotFoundError):
+            if self._undone_path(revision).read_bytes() != self._content():
+                return []  # A change has taken that revision's place, and so ended those after it.
+        return list(takewhile(Path.exists, map(self._undone_path, count(revision + 1))))
 
     def _past_path(self, revision: int) -> Path:
         return self.revisions / f"{revision}.json"
+
+    def _undone_path(self, revision: int) -> Path:
+        return self.future / f"{revision}.json"
+
+    @property
+    def _parts(self) -> tuple[Path, ...]:
+        return self.tensors, self.revisions, self.future
+
+    def _until_damaged(self, paths: Iterable[Path], strict: bool) -> list[Manifest]:
+        manifests = []
+        with suppress(FileNotFoundError, *[] if strict else [ModelError]):
+            for path in paths:
+                manifests.append(self._read(path))
+        return manifests
+
+    def _readable(self, path: Path) -> Manifest | None:
+        return next(iter(self._until_damaged([path], strict=False)), None)
 
     def _read(self, path: Path) -> Manifest:
         status = path.stat()
@@ -243,6 +345,15 @@ class Folder:
             yield
         except OSError as error:
             raise ModelError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
+
+
+def _is_picture(path: Path) -> bool:
+    """By the name of the first tensor, which follows the length of the header."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(15)[8:] == b'{"jpeg"'
+    return False
 
 
 def verify_files(manifests: Iterable[Manifest]) -> None:

@@ -26,6 +26,11 @@ def acquire_lock(folder: Path, progress: Progress) -> "BaseFileLock":
     return _acquired(SoftFileLease(folder / ".lease", lease_duration=LEASE_SECONDS), progress)
 
 
+def has_expired(lock: "BaseFileLock") -> bool:
+    """Only a lease can, as when its holder was asleep."""
+    return getattr(lock, "compromise", None) is not None
+
+
 def _acquired(lock: "BaseFileLock", progress: Progress) -> "BaseFileLock":
     try:
         lock.acquire(timeout=0)

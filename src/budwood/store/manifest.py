@@ -1,4 +1,4 @@
-"""One revision of a model. docs/format.md describes each field, and records.py how to add one."""
+"""One revision of a model. docs/format.md describes each field."""
 
 import hashlib
 import json
@@ -13,19 +13,21 @@ from pydantic import (
     JsonValue,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
 
-from budwood.config import FEWEST_FOR_UNKNOWN, LARGEST_IMAGE_SIZE, AdapterName, MethodName
+from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.results import Measure
 from budwood.store import roles
-from budwood.store.records import Record, Since, first_fault, require_readable, require_within
+from budwood.store.fields import ExpertFields
+from budwood.store.records import FORMAT, Record, first_fault, require_readable
 from budwood.store.tensors import TensorFile
+from budwood.store.upgrading import upgrade_manifest
 
 Files = Mapping[str, TensorFile]  # by path, such as "inference/head" or "ledger/0"
-View = Literal["final", "layout", "cnn", "cnn_layout", "colour"]
 
 
 def _ascending(values: tuple[float, float]) -> tuple[float, float]:
@@ -40,8 +42,8 @@ ValueRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_ascendin
 class BackboneRecord(Record, frozen=True):
     name: str
     fingerprint: str
-    configuration: Annotated[str | None, Since(2)] = None
-    commit: Annotated[str | None, Since(2), Field(pattern="^[0-9a-f]{40}$")] = None
+    configuration: str | None = None
+    commit: str | None = Field(default=None, pattern="^[0-9a-f]{40}$")
 
     def difference(self, other: "BackboneRecord") -> str | None:
         """What keeps the two from computing the same. Format 1 recorded no configuration."""
@@ -49,40 +51,6 @@ class BackboneRecord(Record, frozen=True):
             return "other weights"
         configurations = {self.configuration, other.configuration} - {None}
         return "another configuration" if len(configurations) > 1 else None
-
-
-class ExpertFields(Record, frozen=True):
-    """All of an expert but its files. A field here travels in task files too."""
-
-    name: str
-    adapter: str
-    tunable: bool = False  # whether a later update may train the adapter
-    classes: dict[str, PositiveInt] = Field(min_length=1)  # images of each, in the head's order
-    views: Annotated[list[View], Since(2)] = []  # none in an expert of format 1
-    companion: Annotated[str | None, Since(2)] = None  # its fingerprint
-    validated: Annotated[NonNegativeInt, Since(2)] = 0  # held-out images
-    tried: Annotated[NonNegativeInt, Since(2)] = 0  # its images when an adapter was last trained
-    normal: Annotated[str | None, Since(2)] = None  # the class of good parts
-
-    @model_validator(mode="after")
-    def _has_whole_views(self) -> Self:
-        views = set(self.views)
-        if len(views) < len(self.views) or (views and "final" not in views):
-            raise ValueError("its views are repeated, or lack the final one")
-        if not ("cnn" in views) == ("cnn_layout" in views) == (self.companion is not None):
-            raise ValueError("its views do not go with its companion")
-        if self.normal is not None and self.normal not in self.classes:
-            raise ValueError("its normal class is none of its classes")
-        return self
-
-    @property
-    def marks_unknown(self) -> bool:
-        """Format 1 held out a fifth of each class, and at least one of two images."""
-        fifths = (min(max(1, images // 5), images - 1) for images in self.classes.values())
-        return (self.validated if self.views else sum(fifths)) >= FEWEST_FOR_UNKNOWN
-
-    def fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ExpertFields.model_fields}
 
 
 class ExpertRecord(ExpertFields, frozen=True):
@@ -122,7 +90,7 @@ class Contents(Record, frozen=True):
     experts: list[ExpertRecord] = []
     shared: dict[str, TensorFile] = {}
     state: dict[str, JsonValue] = {}
-    keep: Annotated[NonNegativeInt, Since(2)] = 0  # pictures of each class
+    keep: NonNegativeInt = 0  # pictures of each class
 
     def shared_files(self) -> dict[str, TensorFile]:
         return {f"shared/{name}": file for name, file in self.shared.items()}
@@ -168,6 +136,7 @@ class PromiseRecord(Record, frozen=True):
     measure: Measure
     threshold: FiniteFloat | None  # None if no answer can be accepted
     fingerprint: str  # of the experts as they were then
+    experts: list[str] | None = None  # those whose answers were measured; None for all
 
     def overlaps(self, other: Self) -> bool:
         pairs = (self.task, other.task), (self.label, other.label)
@@ -182,11 +151,13 @@ class Manifest(Record, frozen=True):
     method: MethodName
     backbone: BackboneRecord | None
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
-    preprocessing: Annotated[Literal[1, 2], Since(2)] = 1  # the version of data/pixels.py
-    value_range: Annotated[ValueRange | None, Since(2)] = None
+    preprocessing: Literal[1, 2] = 1  # the version of data/pixels.py
+    value_range: ValueRange | None = None
     contents: Contents
     bookmark: Bookmark | None = None
-    promises: Annotated[list[PromiseRecord], Since(2)] = []
+    promises: list[PromiseRecord] = []
+    erased: NonNegativeInt = 0  # kept pictures that this revision deleted from the one before
+    _as_read: tuple[int, str] | None = PrivateAttr(default=None)  # its file's format and checksum
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -207,13 +178,18 @@ class Manifest(Record, frozen=True):
 
     @property
     def format(self) -> int:
-        formats = [super().format]
-        for contents in self._all_contents():
-            formats.append(roles.format_of(contents.shared_files(), roles.ROLES))
-            for expert in contents.experts:
-                own = roles.of_expert(self.method, expert)
-                formats.append(roles.format_of(expert.files(), own))
-        return max(formats)
+        return self._as_read[0] if self._as_read else FORMAT
+
+    @property
+    def checksum(self) -> str:
+        """Tells this revision from another of its number, as may follow an `undo`."""
+        return self._as_read[1] if self._as_read else _checksum(self.to_json())
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy is of no file."""
+        twin = super().model_copy(update=update, deep=deep)
+        twin._as_read = None  # type: ignore[misc]
+        return twin
 
     def shared_roles(self) -> list[roles.Role]:
         backbone = self.backbone.name if self.backbone else None
@@ -252,11 +228,6 @@ class Manifest(Record, frozen=True):
         for contents in self._all_contents():
             yield from contents.files()
 
-    @property
-    def checksum(self) -> str:
-        """Tells this revision from another of its number, as may follow an `undo`."""
-        return _checksum(self.to_json())
-
     def to_bytes(self) -> bytes:
         fields = self.to_json()
         return json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode()
@@ -266,15 +237,16 @@ class Manifest(Record, frozen=True):
         try:
             fields = json.loads(content)
             require_readable(fields["format"], origin)
-            if fields.pop("checksum") != _checksum(fields):
+            if (checksum := fields.pop("checksum")) != _checksum(fields):
                 raise ValueError("it does not match its checksum")
             stated = fields.pop("format")
+            upgrade_manifest(fields)
             manifest = cls.model_validate(fields, context=tensors)
-            require_within(stated, manifest.format)
+            manifest._as_read = stated, checksum  # type: ignore[misc]
             return manifest
         except ValidationError as error:
             cause = first_fault(error)
-        except (KeyError, TypeError, RecursionError):
+        except (AttributeError, KeyError, TypeError, RecursionError):
             cause = "it is no budwood manifest"
         except ValueError as error:
             cause = str(error)

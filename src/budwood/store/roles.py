@@ -3,11 +3,12 @@
 Manifests, task files, codecs and cluster workers all go by it. It imports no torch, for `info`.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from budwood.config import DIGEST_BYTES, PATCHES
+from budwood.store.fields import ExpertFields
 from budwood.store.schema import (
     BF16,
     EACH_CLASS,
@@ -23,11 +24,9 @@ from budwood.store.schema import (
     triangle,
 )
 
-if TYPE_CHECKING:
-    from budwood.store.manifest import ExpertFields
-
 Group = Literal["inference", "learning", "ledger", "shared"]
 LEARNING: tuple[Group, ...] = ("learning", "ledger")  # an expert has all of these files, or none
+Views = Mapping[str, bool]  # whether each shows content, which the detector then reads
 TINY = 1e-30
 
 
@@ -38,20 +37,19 @@ class Role:
     group: Group
     name: str
     # It may depend on the expert's views, and is None if its reader works it out.
-    schema: Schema | Callable[[Sequence[str]], Schema] | None
+    schema: Schema | Callable[[Views], Schema] | None
     _: KW_ONLY
     methods: tuple[str, ...] = ("experts",)
-    when: "Callable[[ExpertFields], bool] | None" = None  # the experts that have it, or need it
+    when: Callable[[ExpertFields], bool] | None = None  # the experts that have it, or need it
     backbone: str | None = None  # the only one that needs it
     optional: bool = False
     several: bool = False
     inference: bool = True  # of a shared file: whether prediction reads it
-    since: int = 1  # the format that added it
 
     def path(self, key: str = "") -> str:
         return f"{self.group}/{'.'.join(filter(None, (self.name, key)))}"
 
-    def schema_for(self, views: Sequence[str] = ()) -> Schema:
+    def schema_for(self, views: Views) -> Schema:
         assert self.schema is not None
         return self.schema(views) if callable(self.schema) else self.schema
 
@@ -70,11 +68,11 @@ def _sums(rows: int | str, width: str) -> Schema:
     }
 
 
-def _by_view(views: Sequence[str], schema: Callable[[str], Schema]) -> dict[str, Spec]:
+def _by_view(views: Collection[str], schema: Callable[[str], Schema]) -> dict[str, Spec]:
     return {f"{view}.{name}": spec for view in views for name, spec in schema(view).items()}
 
 
-def _head(views: Sequence[str]) -> Schema:
+def _head(views: Views) -> Schema:
     def own(view: str) -> Schema:
         weights = Spec(F16, (view, "classes"))
         return {"centre": Spec(F32, (view,)), "weights": weights, "unit": Spec(F32, (), 0)}
@@ -82,11 +80,11 @@ def _head(views: Sequence[str]) -> Schema:
     return _by_view(views, own) | {"bias": Spec(F32, ("classes",))}
 
 
-def _detector(views: Sequence[str]) -> Schema:
+def _detector(views: Views) -> Schema:
     def own(view: str) -> Schema:
         return {"means": Spec(F16, ("classes", view)), "deviations": Spec(F32, (view,), TINY)}
 
-    content = [view for view in views if view in ("final", "cnn")]
+    content = [view for view, shows_content in views.items() if shows_content]
     return _by_view(content, own) | {
         "usual": Spec(F32, (len(content) + 2,)),
         "spread": Spec(F32, (len(content) + 2,), TINY),
@@ -94,7 +92,7 @@ def _detector(views: Sequence[str]) -> Schema:
     }
 
 
-def _rows(views: Sequence[str]) -> Schema:
+def _rows(views: Views) -> Schema:
     def own(view: str) -> Schema:
         codes = I16 if view == "routing" else I8
         return {
@@ -112,7 +110,7 @@ def _rows(views: Sequence[str]) -> Schema:
     }
 
 
-def _folded(views: Sequence[str]) -> Schema:
+def _folded(views: Views) -> Schema:
     def own(view: str) -> Schema:
         """Only the classes that have folded images, so that a new one leaves the file as it is."""
         size = f"classes in {view}"
@@ -178,57 +176,53 @@ WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}
 _DSSAE = ("dssae", "dscnne")
 
 
-def _has_views(expert: "ExpertFields") -> bool:
-    return bool(expert.views)
+def _is_current(expert: ExpertFields) -> bool:
+    return not expert.format_one
 
 
-def _is_of_format_one(expert: "ExpertFields") -> bool:
-    return not expert.views
+def _is_of_format_one(expert: ExpertFields) -> bool:
+    return expert.format_one
 
 
-def _inspects(expert: "ExpertFields") -> bool:
+def _inspects(expert: ExpertFields) -> bool:
     return expert.normal is not None
 
 
-PICTURES = Role(
-    "learning",
-    "picture",
-    {"jpeg": Spec(U8, ("bytes",))},
-    optional=True,
-    several=True,
-    since=2,
-)
-ROLES = (
-    Role("inference", "heads", _head, when=_has_views, since=2),
-    Role("inference", "detector", _detector, when=_has_views, since=2),
+PICTURES = Role("learning", "picture", {"jpeg": Spec(U8, ("bytes",))}, optional=True, several=True)
+FORMAT_ONE = (  # They have no codecs: `upgrading` reads them.
     Role("inference", "head", _RIDGE_HEAD, when=_is_of_format_one),
-    Role("inference", "descriptor", _DENSITY),
     Role("inference", "unknown", _NORMAL_DETECTOR, when=_is_of_format_one),
-    Role("inference", "adapter", _ADAPTER, when=lambda expert: expert.adapter != "head"),
-    Role("inference", "inspector", _INSPECTOR, when=_inspects, since=2),
-    Role("learning", "examples", _EXAMPLES, when=_inspects, since=2),
-    Role("learning", "rows", _rows, when=_has_views, several=True, since=2),
-    Role("learning", "folded", _folded, when=_has_views, optional=True, since=2),
     Role("learning", "features", _sums("classes", "final"), when=_is_of_format_one),
     Role("learning", "summaries", _sums(1, "routing"), when=_is_of_format_one),
     Role("learning", "held", _HELD_OUT, when=_is_of_format_one),
     Role("learning", "sketches", _PROTOTYPES, when=_is_of_format_one, optional=True),
+)
+ROLES = (
+    *FORMAT_ONE,
+    Role("inference", "heads", _head, when=_is_current),
+    Role("inference", "detector", _detector, when=_is_current),
+    Role("inference", "descriptor", _DENSITY),
+    Role("inference", "adapter", _ADAPTER, when=lambda expert: expert.adapter != "head"),
+    Role("inference", "inspector", _INSPECTOR, when=_inspects),
+    Role("learning", "examples", _EXAMPLES, when=_inspects),
+    Role("learning", "rows", _rows, when=_is_current, several=True),
+    Role("learning", "folded", _folded, when=_is_current, optional=True),
     PICTURES,
     Role("ledger", "", _INDEX, several=True),
     Role("shared", PATCHES, _FILTERS, backbone=PATCHES),
     Role("shared", "base", _ADAPTER, when=lambda expert: expert.adapter == "mask-rkr"),
     Role("inference", "network", None, methods=_DSSAE),
     Role("shared", "checkpoint", None, methods=_DSSAE, inference=False),
-    Role("shared", "watched", WATCHED, methods=_DSSAE, optional=True, inference=False, since=2),
+    Role("shared", "watched", WATCHED, methods=_DSSAE, optional=True, inference=False),
 )
 
 
-def of_expert(method: str, expert: "ExpertFields") -> list[Role]:
+def of_expert(method: str, expert: ExpertFields) -> list[Role]:
     own = (role for role in ROLES if role.group != "shared" and method in role.methods)
     return [role for role in own if role.when is None or role.when(expert)]
 
 
-def shared_by(method: str, backbone: str | None, experts: "Sequence[ExpertFields]") -> list[Role]:
+def shared_by(method: str, backbone: str | None, experts: Sequence[ExpertFields]) -> list[Role]:
     """The shared files that a model of these experts uses. It may hold others from earlier ones."""
     return [
         role
@@ -240,11 +234,6 @@ def shared_by(method: str, backbone: str | None, experts: "Sequence[ExpertFields
 
 def role_of(path: str, among: Sequence[Role] = ROLES) -> Role | None:
     return next((role for role in among if role.key(path) is not None), None)
-
-
-def format_of(paths: Collection[str], among: Sequence[Role]) -> int:
-    later = [role for role in among if role.since > 1]
-    return max((role.since for path in paths if (role := role_of(path, later))), default=1)
 
 
 def faults(

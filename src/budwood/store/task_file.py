@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -19,20 +19,22 @@ from budwood.data import limits
 from budwood.data.labels import class_name
 from budwood.errors import DataError, ModelError
 from budwood.store import roles
+from budwood.store.fields import ExpertFields
 from budwood.store.manifest import (
     BackboneRecord,
     Contents,
-    ExpertFields,
     ExpertRecord,
     Manifest,
     ValueRange,
     in_group,
 )
-from budwood.store.records import Record, Since, first_fault, require_readable, require_within
+from budwood.store.records import Record, first_fault, require_readable
 from budwood.store.tensors import TensorFile
+from budwood.store.upgrading import upgrade_expert
 from budwood.wording import cause
 
 KEY = "budwood.task"  # the only entry of the metadata, whose order would vary between saves
+A_FOLDER = "(a local folder)"  # in place of a backbone's path, which may name its owner
 
 # A part is one of a model's tensor files, named as in "inference/head" or "ledger/0".
 Parts = Mapping[str, Mapping[str, Tensor]]
@@ -52,8 +54,8 @@ class Origin(Record, frozen=True):
 
     backbone: BackboneRecord
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
-    preprocessing: Annotated[Literal[1, 2], Since(2)] = 1
-    value_range: Annotated[ValueRange | None, Since(2)] = None
+    preprocessing: Literal[1, 2] = 1
+    value_range: ValueRange | None = None
 
 
 class Header(ExpertFields, Origin, frozen=True):
@@ -62,7 +64,7 @@ class Header(ExpertFields, Origin, frozen=True):
     classes: dict[Name, Annotated[int, Field(ge=1, lt=2**63)]] = Field(
         min_length=1, max_length=limits.CLASSES.most
     )
-    keep: Annotated[int, Since(2), Field(ge=0)] = 0  # its model's, if it comes with its pictures
+    keep: int = Field(default=0, ge=0)  # its model's, if it comes with its pictures
 
 
 @dataclass(frozen=True)
@@ -73,15 +75,14 @@ class TaskFile:
     @classmethod
     def of(cls, manifest: Manifest, expert: ExpertRecord, with_sums: bool) -> Self:
         origin = {name: getattr(manifest, name) for name in Origin.model_fields}
+        name = origin["backbone"].name
+        if PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute():
+            origin["backbone"] = origin["backbone"].model_copy(update={"name": A_FOLDER})
         keep = manifest.contents.keep if expert.pictures() else 0
         header = Header(**origin, **expert.fields(), keep=keep)
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
         return cls(header, {p: file.load() for p, file in files.items() if roles.role_of(p, own)})
-
-    @property
-    def format(self) -> int:
-        return max(self.header.format, roles.format_of(self.parts, _roles(self.header)))
 
     def as_model(self, name: str) -> Manifest:
         """The first revision of a model that holds only this task, under this name."""
@@ -90,14 +91,12 @@ class TaskFile:
         origin = {field: getattr(self.header, field) for field in Origin.model_fields}
         if filters := files.get(f"shared/{PATCHES}"):
             origin["backbone"] = BackboneRecord(name=PATCHES, fingerprint=filters.sha256)
-        contents = Contents(
-            experts=[expert], shared=in_group("shared", files), keep=self.header.keep
-        )
+        contents = Contents(experts=[expert], shared=in_group("shared", files))
         summary = f"added the task '{name}'"
         return Manifest(revision=1, summary=summary, method="experts", contents=contents, **origin)
 
     def to_bytes(self) -> bytes:
-        fields = self.header.to_json() | {"format": self.format}
+        fields = self.header.to_json()
         tensors = {
             f"{part}/{name}": tensor
             for part, members in self.parts.items()
@@ -116,16 +115,16 @@ class TaskFile:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             if fields.pop("checksum") != _checksum(fields, tensors):
                 raise ValueError("it does not match its checksum")
-            stated = fields.pop("format")
+            del fields["format"]
+            upgrade_expert(fields)
             task = cls(Header.model_validate(fields), _by_part(tensors))
             _check_parts(task)
-            require_within(stated, task.format)
             return task
         except OSError as error:
             raise ModelError(f"Cannot read {path}: {cause(error)}.") from error
         except ValidationError as error:
             fault = first_fault(error)
-        except (KeyError, TypeError, RuntimeError):
+        except (AttributeError, KeyError, TypeError, RuntimeError):
             fault = "its header cannot be understood"
         except (SafetensorError, DataError, ValueError) as error:
             fault = str(error)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, model_validator
 
@@ -11,6 +11,7 @@ from budwood import atomic
 from budwood.errors import ModelError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 
@@ -41,10 +42,22 @@ class TensorFile(BaseModel, extra="forbid"):
     def name(self) -> str:
         return f"{self.sha256}.safetensors"
 
-    def load(self, check: "Callable[..., None] | None" = None) -> "dict[str, Tensor]":
+    def load(self, check: Callable[..., None] | None = None) -> "dict[str, Tensor]":
         """`check` is given the tensors, and raises a ValueError if they will not do."""
-        from safetensors import SafetensorError
         from safetensors.torch import load
+
+        return self._loaded(load, check)
+
+    def arrays(self, check: Callable[..., None] | None = None) -> "dict[str, NDArray[Any]]":
+        """As `load`, without torch."""
+        from safetensors.numpy import load
+
+        return self._loaded(load, check)
+
+    def _loaded(
+        self, load: Callable[[bytes], dict[str, Any]], check: Callable[..., None] | None
+    ) -> dict[str, Any]:
+        from safetensors import SafetensorError
 
         try:
             tensors = load(self.read())

@@ -1,7 +1,7 @@
-"""`rename`, `forget` and `undo`."""
+"""`rename`, `forget`, `undo` and `redo`."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
@@ -10,6 +10,9 @@ from budwood.cli.output import fail_on, show
 from budwood.cli.progress import showing_progress
 from budwood.results import Withdrawal
 from budwood.wording import counted, listed
+
+if TYPE_CHECKING:
+    from budwood.store import Manifest
 
 
 def rename(
@@ -25,10 +28,11 @@ def rename(
 ) -> None:
     """Give a class another name, or merge it into another class."""
     from budwood import Model
+    from budwood.store import Folder
 
     revision = Model(folder, backbone=backbone).rename(old, new, task=task, merge=merge)
-    change = f"Merged '{old}' into '{new}'" if merge else f"Renamed '{old}' to '{new}'"
-    summary = f"{change}. Saved revision {revision}."
+    change = Folder(folder).current().summary
+    summary = f"{change[0].upper()}{change[1:]}. Saved revision {revision}."
     show({"revision": revision}, [summary], as_json=as_json)
 
 
@@ -59,25 +63,39 @@ def forget(
         raise BadParameter("name a class, or a task with --task, or --images.", param_hint="CLASS")
 
     from budwood import Model
+    from budwood.store import Folder
 
+    store = Folder(folder)
+    before = store.current()
     if images:
         with showing_progress() as progress:
             model = Model(folder, backbone=backbone, progress=progress)
             withdrawal = model.forget(label, task=task, images=options.inputs(images))
         assert isinstance(withdrawal, Withdrawal)
-        show(withdrawal, _describe(withdrawal), as_json=as_json)
+        show(withdrawal, _describe(withdrawal, store.current()), as_json=as_json)
         fail_on(withdrawal.unreadable)
         return
     revision = Model(folder, backbone=backbone).forget(label, task=task)
     what = f"the task '{task}'" if label is None else f"the class '{label}'"
-    summary = f"Forgot {what}. Saved revision {revision}; `budwood undo` brings it back."
-    show({"revision": revision}, [summary], as_json=as_json)
+    lines = [f"Forgot {what}. {_saved(store.current())}"]
+    if revision == before.revision:
+        lines = [
+            f"Only an undone lesson has {what}. Any pictures that were kept for `budwood redo` "
+            "are deleted, and the rest of it goes with the next change."
+        ]
+    show({"revision": revision}, lines, as_json=as_json)
 
 
-def _describe(withdrawal: Withdrawal) -> Iterator[str]:
+def _saved(manifest: "Manifest") -> str:
+    saved = f"Saved revision {manifest.revision}; `budwood undo` takes that back"
+    if not manifest.erased:
+        return f"{saved}."
+    return f"{saved}, but for {counted(manifest.erased, 'kept picture')}, now deleted for good."
+
+
+def _describe(withdrawal: Withdrawal, manifest: "Manifest") -> Iterator[str]:
     if withdrawal.images:
-        images = counted(withdrawal.images, "image")
-        yield f"Withdrew {images}. Saved revision {withdrawal.revision}."
+        yield f"Withdrew {counted(withdrawal.images, 'image')}. {_saved(manifest)}"
     else:
         yield f"Nothing to withdraw: the model is unchanged, at revision {withdrawal.revision}."
     if withdrawal.not_learned:
@@ -87,12 +105,36 @@ def _describe(withdrawal: Withdrawal) -> Iterator[str]:
 
 
 def undo(folder: options.ModelFolder, as_json: options.Json = False) -> None:
-    """Step back one revision.
+    """Step back one revision, even the first.
 
-    `budwood info` lists the revisions that are kept.
+    `budwood info` lists the revisions that are kept, and `budwood redo` steps forward again.
     """
-    from budwood import Model
+    from budwood.store import Folder
 
-    revision = Model(folder).undo()
-    summary = f"Undid the last change. The model is at revision {revision}."
+    store = Folder(folder)
+    with showing_progress() as progress:
+        revision, change = store.undo(progress=progress)
+    state = f"The model is at revision {revision}." if revision else "No model is left."
+    lines = [f"Undid the last change{f' ({change.summary})' if change else ''}. {state}"]
+    if change and change.erased:
+        lines.append(f"It deleted {counted(change.erased, 'kept picture')} for good.")
+    if change and store.undone():
+        lines.append("`budwood redo` brings it back, until the next change.")
+        staying = store.current().contents.pictures() if revision else set()
+        if pictures := len(change.contents.pictures() - staying):
+            lines.append(f"Until then the folder still holds {counted(pictures, 'picture')} of it.")
+    show({"revision": revision}, lines, as_json=as_json)
+
+
+def redo(folder: options.ModelFolder, as_json: options.Json = False) -> None:
+    """Take back an `undo`.
+
+    Several can be taken back in turn, until the model is next changed.
+    """
+    from budwood.store import Folder
+
+    with showing_progress() as progress:
+        revision, change = Folder(folder).redo(progress=progress)
+    assert change is not None
+    summary = f"Redid the change ({change.summary}). The model is at revision {revision}."
     show({"revision": revision}, [summary], as_json=as_json)

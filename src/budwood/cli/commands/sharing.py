@@ -42,7 +42,7 @@ def add(
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(metavar="NAME", help="Where the backbone is, if not where the packer had it."),
+        Option(metavar="NAME", help="The backbone's folder, if the packer had it in one."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

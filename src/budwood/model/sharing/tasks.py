@@ -14,16 +14,18 @@ from budwood.config import PATCHES
 from budwood.data.pixels import SIXTEEN_BITS
 from budwood.errors import BackboneError, DataError, ModelError
 from budwood.experts.heads.solution import solve
+from budwood.experts.policy import check_keep
 from budwood.experts.routing.density import Density
 from budwood.experts.routing.router import Router
 from budwood.experts.views import ROUTING
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Method
 from budwood.model.repository import METHODS, Repository
+from budwood.model.transaction import Transaction
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
 from budwood.store.records import first_fault
-from budwood.store.task_file import TaskFile, damaged, is_task_file
+from budwood.store.task_file import A_FOLDER, TaskFile, damaged, is_task_file
 from budwood.wording import cause, spanned
 
 
@@ -52,7 +54,9 @@ def pack(
         raise ModelError(f"Cannot write {path}: {cause(error)}.") from error
 
 
-def add(repository: Repository, path: Path, task: str | None) -> int:
+def add(repository: Repository, path: Path, task: str | None, keep: int | None = None) -> int:
+    """The task's pictures come in as far as the model's limit allows, which `keep` sets."""
+    check_keep(keep)
     repository.method_type().require("share")
     folder = repository.folder
     folder.require_room()
@@ -72,31 +76,23 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
         _try_out(guest, backbone)
 
     with folder.writing(repository.progress):
-        manifest, kept_before = guest, 0
+        host = guest.holding(Contents()).model_copy(update={"revision": 0})
         if folder.exists():
             host = folder.current()
             _check_fit(host, guest)  # again, as another writer may have come between
-            experts = [*host.contents.experts, *guest.contents.experts]
-            shared = guest.contents.shared | host.contents.shared
-            kept_before = host.contents.keep
-            keep = kept_before or guest.contents.keep
-            update = {"experts": experts, "shared": shared, "keep": keep}
-            contents = host.contents.model_copy(update=update)
-            fields: dict[str, object] = {
-                "revision": host.revision + 1,
-                "summary": guest.summary,
-                "bookmark": None,
-            }
-            if host.preprocessing > 1:
-                fields["value_range"] = host.value_range or guest.value_range
-            manifest = host.holding(contents).model_copy(update=fields)
-        # Named as it was found now, which may be another folder than before.
-        found = _backbone_of(manifest).model_copy(update={"name": backbone.name})
-        folder.commit(manifest.model_copy(update={"backbone": found}))
-    if manifest.contents.keep > kept_before:
-        logging.getLogger("budwood").warning(
-            f"The task came with its pictures, so from now on the model keeps up to "
-            f"{manifest.contents.keep:,} of every class that it learns. --keep 0 drops them."
+        experts = [*host.contents.experts, *guest.contents.experts]
+        shared = guest.contents.shared | host.contents.shared
+        joined = host.contents.model_copy(update={"experts": experts, "shared": shared})
+        transaction = Transaction(folder, repository.restore(host.holding(joined)), host)
+        transaction.keep_pictures(host.contents.keep if keep is None else keep)
+        if host.preprocessing > 1:
+            transaction.amend(value_range=host.value_range or guest.value_range)
+        transaction.save(guest.summary)
+    manifest = transaction.saved
+    if keep is None and packed.header.keep > manifest.contents.keep:
+        logging.getLogger("budwood").info(
+            f"The file has up to {packed.header.keep:,} pictures of each class, and this model "
+            f"keeps {manifest.contents.keep or 'none'}. To take them all, add it with --keep."
         )
     if manifest.preprocessing != guest.preprocessing:
         logging.getLogger("budwood").info(
@@ -107,6 +103,10 @@ def add(repository: Repository, path: Path, task: str | None) -> int:
 
 
 def _empty_host(repository: Repository, guest: Manifest) -> Method:
+    if _backbone_of(guest).name == A_FOLDER and not repository.backbones.name:
+        raise BackboneError(
+            "The task was made on a backbone in a local folder. Say where with --backbone."
+        )
     try:
         return repository.restore(guest.holding(Contents(shared=guest.contents.shared)))
     except (BackboneError, ModelError) as error:
