@@ -222,6 +222,7 @@ class ExpertInfo:
     views: list[str] = field(default_factory=list)
     kept: int = 0  # pictures
     normal: str | None = None  # the class of good parts
+    can_learn: bool = True  # False for a task that came without its sums
 
 
 @dataclass(frozen=True)
@@ -229,6 +230,7 @@ class RevisionInfo:
     revision: int
     summary: str
     checksum: str
+    erased: int = 0  # kept pictures that it deleted for good
 
 
 @dataclass(frozen=True)
@@ -245,3 +247,4 @@ class Info:
     range: tuple[float, float] | None = None  # the values that deep images are scaled from
     keep: int = 0  # the most pictures that the model keeps of a class
     promises: list[Promise] = field(default_factory=list)
+    undone: list[RevisionInfo] = field(default_factory=list)  # for `redo`, the next first

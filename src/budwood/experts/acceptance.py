@@ -11,9 +11,10 @@ class Limits:
     least_score: float = 0.0
     most_anomaly: float = math.inf
 
-    def admit(self, score: float, anomaly: float | None, unknown_level: float) -> bool:
-        is_ordinary = (anomaly or 0) <= self.most_anomaly
-        return is_familiar(unknown_level) and is_ordinary and score >= self.least_score
+    def admit(self, score: float, anomaly: float, unknown_level: float) -> bool:
+        """It takes tensors too. Where there is no anomaly, give 0."""
+        is_ordinary = anomaly <= self.most_anomaly
+        return is_familiar(unknown_level) & is_ordinary & (score >= self.least_score)
 
 
 NEVER = Limits(least_score=math.inf)

@@ -52,6 +52,7 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
         if expert.normal is not None:
             yield f"Normal class of '{expert.name}': {expert.normal}"
     revisions = [(str(each.revision), each.summary) for each in model.revisions]
+    revisions += [(str(each.revision), f"undone: {each.summary}") for each in model.undone]
     yield from ("", *table(("Revision", "Change"), revisions, text_columns=2))
 
 

@@ -1,26 +1,31 @@
 """An expert's second look, if it has a normal class: patch by patch, against the good parts'.
 
 A small defect hardly moves the features of a whole image, but its own patch is far from any good
-one. As in PatchCore and AnomalyDINO, an image is as strange as its strangest patches.
+one. As in PatchCore and AnomalyDINO, an image is as strange as its strangest patches. A missing
+piece leaves no strange patch, so each region is also compared with the same region of good parts.
 """
 
+import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from budwood.backbones.linear import linear
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.unknown import conformal_levels
 from budwood.experts.views import FINAL
+from budwood.experts.views.grids import on_grid
 
 SPOT_SHARE = 0.01  # of an image's patches: the strangest, which it is judged by
 SUSPECT = 0.75  # deviations of strangeness: below, a part is likelier to be good; above, less so
 SUSPICION = 2  # logits, for each deviation
 MOST_TRUST = 2  # deviations, so that whole images can still tell what patches miss, such as colour
+REGIONS_ACROSS = 8
 IMAGES_AT_ONCE = 8
 
 
@@ -39,6 +44,10 @@ class Examples(NamedTuple):
     digests: list[bytes]  # some images of every class
     codes: Tensor  # their strangest patches: (images, patches, channels)
     spot_size: int
+    # Format 2 has none of these.
+    scenes: Tensor | None = None  # the good images'
+    region_owners: Tensor | None = None
+    region_codes: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,17 @@ class Inspector:
     head: Head  # reads `spot_features`
     scale: Tensor  # held-out good parts' strangeness: its mean, its deviation and the threshold
     knots: Tensor  # the same in deviations, for `conformal_levels`
+    regions: Tensor | None = None  # a coreset of the normal class's. Format 2 has none.
+    region_weight: Tensor | None = None  # turns their distances into those of patches
 
     def judge(self, patches: Tensor, probabilities: Tensor) -> Inspection:
         """Second thoughts on the probabilities that whole images gave."""
         usual, deviation, threshold = self.scale.unbind()
-        distances = distances_to(self.good, patches)
-        strangeness = strangest(distances)
+        heat = distances = distances_to(self.good, patches)
+        if self.regions is not None and self.region_weight is not None:
+            misplaced = self.region_weight * distances_to(self.regions, regions_of(patches))
+            heat = torch.maximum(distances, on_positions(misplaced, distances.shape[1]))
+        strangeness = strangest(heat)
         standard = (strangeness - usual) / deviation
 
         spots = self.head.logits({FINAL: spot_features(patches, distances)})
@@ -73,7 +87,7 @@ class Inspector:
             is_defect = logits.argmax(dim=1) != self.normal
             standard = torch.where(is_defect, (unexplained - usual) / deviation, standard)
         levels = conformal_levels(standard, self.knots)
-        anomalies = strangeness / threshold, distances / threshold
+        anomalies = strangeness / threshold, heat / threshold
         return Inspection(logits.softmax(dim=1), levels, *anomalies)
 
     def narrowed(self, places: Sequence[int]) -> Self:
@@ -89,9 +103,24 @@ class Inspector:
         )
 
 
+def regions_of(patches: Tensor) -> Tensor:
+    """Mean patches on a coarse grid. Each place flips its own signs, so it matches only itself."""
+    side = math.isqrt(patches.shape[1])
+    grid = on_grid(patches.mT.unflatten(2, (side, side)), min(REGIONS_ACROSS, side))
+    regions = F.normalize(grid.flatten(2).mT, dim=2)
+    # From a hash, since a random number generator may change between releases.
+    bits = np.frombuffer(hashlib.shake_256(b"regions").digest(regions[0].numel()), np.uint8) & 1
+    return regions * torch.tensor(2 * bits.astype(np.float32) - 1).view(regions.shape[1:])
+
+
+def on_positions(by_region: Tensor, positions: int) -> Tensor:
+    across = math.isqrt(by_region.shape[1])
+    return on_grid(by_region.unflatten(1, (across, across)), math.isqrt(positions)).flatten(1)
+
+
 def distances_to(bank: Tensor, patches: Tensor) -> Tensor:
     """From each of (images, positions, channels) to the nearest in the bank."""
-    nearest = [linear(few, bank, None).amax(dim=2) for few in patches.split(IMAGES_AT_ONCE)]
+    nearest = [(few @ bank.T).amax(dim=2) for few in patches.split(IMAGES_AT_ONCE)]
     return chord(torch.cat(nearest))
 
 

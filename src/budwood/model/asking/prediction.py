@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, FEWEST_FOR_UNKNOWN
 from budwood.data import Columns, Decoded, Preprocessing, decode, open_unlabelled
 from budwood.errors import BudwoodError, ModelError
 from budwood.experts.answers import Answer
@@ -114,7 +114,7 @@ class BasePredictor(ABC):
         if is_good and self.options.max_anomaly is not None:
             unknown = (answer.anomaly or 0) > self.options.max_anomaly
         limits = self.promises.limits(answer.expert, top[0].label)
-        signs = top[0].score, answer.anomaly, answer.unknown_level
+        signs = top[0].score, answer.anomaly or 0, answer.unknown_level
         accepted = None if limits is None else limits.admit(*signs)
         return Prediction(
             image.name,
@@ -166,9 +166,15 @@ def asked_experts(manifest: Manifest, task: str | None) -> list[ExpertRecord]:
 
 def unknown_notes(manifest: Manifest, tasks: Container[str] | None = None) -> Iterator[str]:
     experts = manifest.contents.experts if manifest.backbone else []
-    asked = (expert for expert in experts if tasks is None or expert.name in tasks)
-    if off := [expert.name for expert in asked if not expert.marks_unknown]:
+    asked = [expert for expert in experts if tasks is None or expert.name in tasks]
+    if off := [each.name for each in asked if each.normal is None and not each.marks_unknown]:
         yield f"`unknown` is off for {listed(off)}, with too few images to tell a stranger by."
+    for expert in asked:
+        if expert.normal is not None and expert.classes[expert.normal] < FEWEST_FOR_UNKNOWN:
+            yield (
+                f"'{expert.name}' has too few '{expert.normal}' images to measure how they vary, "
+                f"so its threshold is rough. Teach it at least {FEWEST_FOR_UNKNOWN}."
+            )
 
 
 def require_classes(manifest: Manifest, task: str | None) -> None:
