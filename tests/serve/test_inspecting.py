@@ -42,7 +42,7 @@ def test_kept_pictures_are_shown_only_to_whoever_could_change_the_model(serve, f
 
     local, guarded = serve(), serve("0.0.0.0", token="secret")
     assert shown(local) == shown(guarded, Authorization="Bearer secret") == 3
-    assert shown(local, Host="rebound.example") == shown(local, Origin="http://other.example") == 0
+    assert shown(local, Forwarded="for=a") == shown(local, Origin="http://other.example") == 0
     assert shown(guarded) == shown(guarded, Authorization="Bearer guess") == 0
     assert shown(serve("0.0.0.0")) == 0
 
@@ -54,6 +54,7 @@ def test_answers_carry_the_anomaly_and_a_promise_until_it_is_stale(serve, folder
     passed, flawed = client.predict(good[30]).json(), client.form("/explain", spots[30:31]).json()
     assert passed["anomaly"] < 1 < flawed["anomaly"]
     assert (flawed["unknown"], flawed["shows"], passed["accepted"]) == (True, "anomaly", None)
+    assert not client.predict(spots[30], max_anomaly=2 * flawed["anomaly"]).json()["unknown"]
 
     terms = {"label": ["good"] * 30 + ["spot"] * 5, "precision": 0.7, "confidence": 0.8}
     job = client.finished(client.form("/calibrate", good[30:] + spots[:5], only="good", **terms))
@@ -65,7 +66,8 @@ def test_answers_carry_the_anomaly_and_a_promise_until_it_is_stale(serve, folder
         (False, False),
     ]
     client.finished(client.teach(good[25:27], "good"))
-    assert client.predict(good[30]).json()["stale"]
+    lapsed = client.predict(good[30]).json()
+    assert (lapsed["stale"], lapsed["accepted"]) == (True, False)
     assert client.get("/info").json()["promises"][0]["stale"]
 
 

@@ -6,13 +6,16 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from budwood import Model
+from budwood.model.asking import explanation
 
 MARKUP = '<img src=x onerror="document.title=1"> & </script>'
 FLAGS = [
@@ -44,10 +47,16 @@ def tab():
 def visit(tab, serve):
     """Opens a server's page, and fails on a script error, a breach of policy or a foreign fetch."""
     faults, fetched, servers = [], [], []
+    tab.questions, tab.agrees = [], True
+
+    def answer(dialog):
+        tab.questions.append(dialog.message or dialog.type)
+        dialog.accept() if tab.agrees else dialog.dismiss()
+
     listeners = {
         "pageerror": lambda error: faults.append(error),
         "console": lambda line: "Content Security Policy" in line.text and faults.append(line),
-        "dialog": lambda dialog: dialog.accept(),
+        "dialog": answer,
         "request": lambda request: fetched.append(request.url.removeprefix("blob:")),
     }
     for event, listener in listeners.items():
@@ -60,6 +69,7 @@ def visit(tab, serve):
         return tab
 
     yield open_page
+    tab.agrees = True
     tab.unroute_all()
     tab.goto("about:blank")
     tab.set_viewport_size(DESKTOP)
@@ -86,15 +96,36 @@ def as_files(contents):
     ]
 
 
-def drop_folder(page, folder, files):
+def drop_folder(page, folder, files, onto=None):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+    drag(page, [folder], onto)
+
+
+def drag(page, paths, onto=None, below=0):
+    """As from a file manager, to the middle of an element or to so many pixels below it."""
     expect(page.locator("[role=tabpanel]:visible")).to_have_count(1)
-    data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
+    box = (onto or page.locator("header")).bounding_box()
+    y = box["y"] + (box["height"] + below if below else box["height"] / 2)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
     session = page.context.new_cdp_session(page)
     for kind in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": kind, "x": 200, "y": 200, "data": data})
+        point = {"x": box["x"] + box["width"] / 2, "y": y}
+        session.send("Input.dispatchDragEvent", {"type": kind, "data": data, **point})
+
+
+def expect_trays(page, *trays):
+    """Each is a class's name and its number of pictures."""
+    expect(page.locator(".tray")).to_have_count(len(trays))
+    for tray, (name, count) in zip(page.locator(".tray").all(), trays, strict=True):
+        expect(tray.get_by_label("Class", exact=True)).to_have_value(name)
+        expect(tray.locator("img")).to_have_count(count)
+
+
+def picks_of(page):
+    labelled = page.locator("#picks .labelled").evaluate_all("all => all.map(each => each.title)")
+    return [title.rpartition(": ")[2] for title in labelled]
 
 
 def fill_tray(page, name, contents):
@@ -130,14 +161,13 @@ def classes_of(folder):
 def test_pictures_get_labels_scores_and_unknowns_that_follow_the_model(visit, folder, unseen):
     model = Model(folder)
     known = next(each for each in unseen["brick"] if not model.predict(each)[0].unknown)
-    stranger = io.BytesIO()
-    Image.new("RGB", (32, 32), "magenta").save(stranger, "PNG")
+    Image.fromarray(skimage.data.chelsea()).resize((64, 48)).save(cat := io.BytesIO(), "PNG")
     [expected] = model.predict(known)
     page = visit()
     expect(page.locator("#experts h3")).to_have_text(["digits", "textures"])
     expect(page.locator(".chip")).to_have_text(["0", "1", "2", "brick", "grass"])
 
-    choose(page, page, "Choose pictures", [stranger.getvalue(), known[:200]])
+    choose(page, page, "Choose pictures", [cat.getvalue(), known[:200]])
     page.locator("#try").evaluate(DROP, list(known))
     cards = page.locator(".card")
     expect(cards.locator("h3")).to_have_text([expected.label, "Unknown"])
@@ -162,8 +192,8 @@ def test_a_folder_of_class_folders_makes_a_new_model_and_each_odd_file_is_named(
     files |= {"train/0/notes.txt": b"text", "train/0/.hidden": b"", "test/0/a.png": unseen["0"][9]}
     drop_folder(page, tmp_path / "dropped", files | {"train/0/-cut.png": unseen["brick"][9][:200]})
     messages = page.locator("#messages")
-    expect(messages).to_contain_text("1 file with no picture: dropped/train/0/notes.txt")
-    expect(messages).to_contain_text("Took the folder “train” alone")
+    expect(messages).to_contain_text("Skipped 2 ")
+    expect(messages).to_contain_text("Read the split 'train'")
 
     press(page, "Teach 11 pictures")
     expect(page.locator(".marked li")).to_contain_text(["-cut.png"])
@@ -174,7 +204,105 @@ def test_a_folder_of_class_folders_makes_a_new_model_and_each_odd_file_is_named(
     expect(page.locator(".tray img")).to_have_count(0)
     fill_tray(page, "spare", unseen["1"][:2])
     press(page, "Clear all")
-    expect(page.locator(".tray img")).to_have_count(0)
+    expect_trays(page, ("", 0))
+    press(messages, "Bring back")
+    expect_trays(page, ("spare", 2))
+
+
+def test_a_dropped_folder_is_read_as_the_command_reads_it(visit, unseen, tmp_path):
+    page, (a, b) = visit("/?teach", teach=True), unseen["gravel"][:2]
+    years, tray = {"2023/a.png": a, "2024/b.png": b}, page.locator(".tray").first
+    tray.get_by_label("Class").fill("Kiwi")
+    drop_folder(page, tmp_path / "Kiwi", years, tray)
+    expect_trays(page, ("Kiwi", 2))
+    drop_folder(page, tmp_path / "photos", years, tray)
+    expect_trays(page, ("Kiwi", 4))
+    drag(page, [tmp_path / "Kiwi" / "2023" / "a.png"], tray, below=4)
+    expect_trays(page, ("Kiwi", 5))
+    drop_folder(page, tmp_path / "fruit", {"Kiwi/a.png": a, "Lime/b.png": b}, tray)
+    expect_trays(page, ("Kiwi", 6), ("Lime", 1))
+
+    press(page, "Clear all")
+    table = {"a.png": a, "b.png": b, "labels.csv": b"image,label\na.png,x\nb.png,y\n"}
+    drop_folder(page, tmp_path / "table", table)
+    expect_trays(page, ("x", 1), ("y", 1))
+
+
+def test_what_waits_follows_a_merge_and_its_undoing(visit, folder, unseen):
+    page = visit("/?inbox", teach=True)
+    choose(page, page, "Choose pictures", unseen["grass"][:1])
+    expect(page.locator("#labelling")).to_be_focused()
+    page.keyboard.press("5")
+    fill_tray(page, "grass", unseen["grass"][1:3])
+    for undoes in (True, False):
+        press(page.locator("#experts"), "grass")
+        page.get_by_label("Merge into").select_option("brick")
+        press(page, "Merge")
+        expect_trays(page, ("brick", 2))
+        assert picks_of(page) == ["brick"]
+        if undoes:
+            press(page.locator("#messages"), "Undo")
+            expect_trays(page, ("grass", 2))
+    press(page, "Teach 2 pictures")
+    page.get_by_role("tab", name="Inbox").click()
+    press(page, "Teach 1 picture")
+    expect(page.locator("#summary")).to_contain_text("revision 5")
+    assert classes_of(folder)["textures"] == ["brick"]
+
+
+def test_a_picture_in_two_classes_stays_in_both_and_is_marked(visit, folder, unseen, held_lesson):
+    page = visit(teach=True)
+    fill_tray(page, "brick", unseen["brick"][:2])
+    press(page, "Add a class")
+    fill_tray(page, "grass", unseen["brick"][:1])
+    press(page, "Teach 3 pictures")
+    press(page.locator("#experts"), "grass")
+    page.keyboard.type("lawn\n")
+    held_lesson.set()
+    expect(page.locator(".news")).to_contain_text("Renamed “grass” to “lawn”.")
+    expect(page.locator(".notice")).to_contain_text("conflicting labels")
+    expect_trays(page, ("brick", 1), ("lawn", 1))
+    expect(page.locator(".marked li")).to_contain_text(["in another class too"] * 2)
+    page.locator(".marked .pictures").last.click()
+    assert page.locator("#picture-dialog img").bounding_box()["height"] > 300
+
+
+def test_answers_are_marked_as_waiting_once_the_model_has_changed(visit, folder, unseen):
+    page, held = visit(teach=True), []
+    choose(page, page, "Choose pictures", unseen["0"][:1])
+    card = page.locator(".card")
+    expect(card).to_have_attribute("aria-busy", "false")
+    page.route("**/explain", lambda route: held.append(route))
+    press(page, "Undo the latest")
+    expect(page.locator(".news")).to_contain_text("Undone")
+    assert card.locator(".badge").all_inner_texts() == ["Waiting…"]
+    held.pop().continue_()
+    expect(card.locator(".badge")).to_have_count(0)
+
+
+def test_start_again_says_what_it_needs_and_asks_before_it_drops_most(visit, folder, unseen):
+    page = visit(teach=True)
+    fill_tray(page, "brick", unseen["brick"][:2])
+    page.get_by_text("Options").click()
+    page.get_by_label("Start again").check()
+    page.get_by_label("Expert").press("Enter")  # No field starts a lesson.
+    expect(page.locator("#lesson-options")).to_contain_text("pictures of every one of its classes")
+    expect(page.locator("#job")).to_be_hidden()
+    press(page, "Teach 2 pictures")
+    expect(page.locator(".warning")).to_contain_text("would drop 'grass'")
+    assert page.questions == []
+
+    press(page, "Add a class")
+    fill_tray(page, "grass", unseen["grass"][:2])
+    page.agrees, known = False, Model(folder).info().experts[1].images
+    press(page, "Teach 4 pictures")
+    expect(page.locator(".warning")).to_contain_text("You cancelled it")
+    assert f"takes away {known - 4} of its {known} images. To go on, press OK." in page.questions[0]
+    assert Model(folder).info().revision == 2
+    page.agrees = True
+    press(page, "Teach 4 pictures")
+    expect(page.locator("#summary")).to_contain_text("revision 3")
+    assert Model(folder).info().experts[1].images == 4
 
 
 def test_a_correction_waits_for_a_lesson_and_both_are_undone(visit, folder, unseen, held_lesson):
@@ -301,14 +429,15 @@ def test_long_names_can_be_told_apart_on_a_phone(visit, folder, unseen):
 def test_classes_are_mended_by_keyboard_alone_with_the_token(visit, folder):
     page = visit(teach=True, token="secret")
     keys, chips = page.keyboard, page.locator(".chip")
+    expect(page.get_by_label("Token", exact=True)).to_be_focused()
+    expect(page.locator("#experts")).to_have_text("Enter the token to see them.")
+    keys.type("guess\n")
+    expect(page.locator("#token-fault")).to_contain_text("That token is wrong")
+    keys.type("secret\n")
     tab_to(page, chips.first)
     for key in ("ArrowRight", "Enter"):
         keys.press(key)
     keys.type("one\n")
-    expect(page.get_by_label("Token", exact=True)).to_be_focused()
-    keys.type("guess\n")
-    expect(page.locator("#token-fault")).to_contain_text("That token is wrong")
-    keys.type("secret\n")
     expect(chips).to_have_text(["0", "one", "2", "brick", "grass"])
 
     expect(chips.first).to_be_focused()
@@ -317,6 +446,19 @@ def test_classes_are_mended_by_keyboard_alone_with_the_token(visit, folder):
     keys.press("Enter")
     expect(chips).to_have_count(4)
     assert classes_of(folder)["digits"] == ["one", "2"]
+
+
+def test_without_the_token_pictures_can_still_be_tried(visit, unseen):
+    page = visit(token="secret")
+    choose(page, page, "Choose pictures", unseen["brick"][:1])
+    expect(page.locator(".card .heatmap img")).to_be_visible()
+    expect(page.locator(".chip")).to_have_count(0)
+
+    page.locator(".card .pictures").click()
+    scale = np.array(Image.open(io.BytesIO(page.locator("#scale").screenshot())).convert("RGB"))
+    heat = np.linspace(0, 1, scale.shape[1])[None]
+    drawn = np.array(explanation._overlaid(np.full((*heat.shape, 3), 128), heat), int)
+    assert abs(scale[len(scale) // 2] - drawn[0])[3:-3].max() < 8
 
 
 def test_good_parts_get_heat_maps_kept_pictures_and_a_promise(visit, folder, line):
@@ -331,10 +473,13 @@ def test_good_parts_get_heat_maps_kept_pictures_and_a_promise(visit, folder, lin
 
     fill_tray(page, "good", good[30:])
     page.get_by_text("Other uses").click()
-    page.get_by_label("Precision").fill("70")
     page.get_by_label("Answers that are promised").select_option("good")
-    press(page, "Promise")
-    expect(page.locator("#promises")).to_contain_text("70% of accepted “good” answers are right")
+    page.get_by_label("confidence").fill("80")
+    page.get_by_label("precision").fill("70")
+    page.keyboard.press("Enter")
+    promise = "Promised: at least 70% of accepted “good” answers are right, with 80% confidence."
+    expect(page.locator("#promises")).to_have_text(promise)
+    assert Model(folder).info().experts[0].images == 25
 
     page.get_by_role("tab", name="Try").click()
     choose(page, page, "Choose pictures", [good[30], line["spot"][30]])
@@ -342,10 +487,12 @@ def test_good_parts_get_heat_maps_kept_pictures_and_a_promise(visit, folder, lin
     expect(cards.locator(".badge")).to_have_text(["Accepted", "Check by hand"])
     expect(cards.last.locator(".nearest img")).to_have_count(3)
     expect(cards.last).to_contain_text(re.compile(r"Unknown.*anomaly [1-9]"))
+    expect(cards.last).not_to_contain_text("100%")
     cards.last.locator(".pictures").click()
     expect(page.locator("#picture-dialog")).to_contain_text("what is unlike the good parts")
     Model(folder).learn(good[25:27], ["good"] * 2)
     expect(cards.first).to_contain_text("has changed since its precision was promised")
+    expect(cards.locator(".badge")).to_have_text(["Check by hand"] * 2)
 
 
 def test_an_undone_wish_to_keep_pictures_stores_no_more(visit, folder, unseen):
@@ -357,10 +504,25 @@ def test_an_undone_wish_to_keep_pictures_stores_no_more(visit, folder, unseen):
     expect(page.locator("#keeping")).to_contain_text("keeps up to 2 pictures")
     press(page.locator("#messages"), "Undo")
     expect(page.locator("#keeping")).to_be_empty()
-    fill_tray(page, "brick", unseen["brick"][:2])
-    press(page, "Teach 2 pictures")
+    press(page, "Teach 2 pictures")  # They are back in their tray.
     expect(page.locator("#summary")).to_contain_text("revision 3")
     assert [expert.kept for expert in Model(folder).info().experts] == [0, 0]
+
+
+def test_kept_pictures_are_erased_only_after_a_question(visit, folder, unseen):
+    Model(folder).learn(unseen["brick"][:3], ["brick"] * 3, keep=3)
+    page = visit(teach=True)
+    fill_tray(page, "brick", unseen["brick"][3:5])
+    page.get_by_text("Options").click()
+    page.get_by_label("Keep pictures").fill("")
+    page.agrees = False
+    press(page, "Teach 2 pictures")
+    assert "keeps 3 pictures. They will be erased, and Undo cannot" in page.questions.pop()
+    assert Model(folder).info().experts[1].kept == 3
+    page.agrees = True
+    press(page, "Teach 2 pictures")
+    press(page.locator("#messages"), "Undo")
+    expect(page.locator(".news")).to_contain_text("Undone")
 
 
 def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):
@@ -384,6 +546,34 @@ def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):
     expect(page.locator("#messages")).to_contain_text("Learned 3 pictures. New class: “bricks”.")
     expect(page.locator("#messages")).to_contain_text("join them with “Merge”")
     expect(page.locator("#inbox-count")).to_have_text("1")
+
+    press(page.locator("#messages"), "Undo")
+    expect(page.locator("#inbox-count")).to_have_text("4")
+    assert picks_of(page) == list(given)
+    press(page.locator("#inbox"), "Clear")
+    press(page, "Bring back")
+    assert picks_of(page) == list(given)
+
+
+def test_digits_work_after_a_drop_and_keep_their_classes(visit, folder, unseen, tmp_path):
+    Model(folder).learn(unseen["gravel"][:8], list("abcdefgh"), task="textures")
+    page = visit(teach=True)
+    page.get_by_role("tab", name="Inbox").click()
+    drop_folder(page, tmp_path / "new", {f"{c}.png": unseen[c][9] for c in unseen})
+    expect(page.locator("#picks li")).to_have_count(6)
+    keyed = page.locator("#choices button:has(kbd:first-child) bdi")
+    before = keyed.all_inner_texts()
+    for _ in range(3):
+        expect(page.locator("#choices .score").first).to_be_visible()
+        assert keyed.all_inner_texts() == before
+        page.keyboard.press("1")
+    assert picks_of(page) == before[:1] * 3
+
+    for _ in range(3):
+        page.keyboard.press("ArrowLeft")
+        page.keyboard.press("Backspace")
+    page.reload()
+    assert page.questions == ["beforeunload"]
 
 
 def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder, unseen):
@@ -413,14 +603,32 @@ def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):
     expect(page.locator(".card .answer")).to_be_visible()
 
     page.get_by_role("tab", name="Teach").click()
-    page.get_by_label("Class", exact=True).fill("me")
-    press(page, "Record")
-    expect(page.locator(".tray img").nth(1)).to_be_visible()
+    page.set_viewport_size(PHONE)
+    for _ in range(3):
+        press(page, "Add a class")
+    tray = page.locator(".tray").last
+    tray.get_by_label("Class").fill("me")
+    press(tray, "Record")
+    expect(tray.locator("img").nth(1)).to_be_attached()
+    expect(page.locator("#recording")).to_contain_text(re.compile("Recording “me”.*Vary the view"))
+    for part in ("video", "#stop"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    press(page, "Stop")
+    expect(tray.get_by_role("button", name="Record", exact=True)).to_be_focused()
     press(page, "Webcam")
-    expect(page.get_by_role("button", name="Record")).to_be_visible()
     page.locator("#start-lesson").click()
+    expect(page.locator(".notice")).to_contain_text("record it again from other angles")
     expect(page.locator("#messages")).to_contain_text("New class: “me”")
     assert "me" in Model(folder).info().classes
+
+
+def test_the_download_is_named_for_its_revision(visit, monkeypatch):
+    # test_teaching.py runs the real export.
+    monkeypatch.setattr("budwood.serve.exporting._run", lambda words, _: Path(words[-1]).mkdir())
+    page = visit(teach=True)
+    with page.expect_download() as download:
+        press(page, "Download as ONNX")
+    assert download.value.suggested_filename == "budwood-export-revision-2.zip"
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl on PATH")
@@ -431,6 +639,7 @@ def test_the_references_examples_run_and_answer_as_its_samples_do(visit, unseen,
     lesson = page.locator("#POST-teach")
     expect(lesson.locator("tr:has(strong) th")).to_have_text(["file", "label"])
     expect(lesson).to_contain_text("Bearer TOKEN")
+    expect(lesson).to_contain_text("Poll GET /job")
 
     (tmp_path / "photo.jpg").write_bytes(unseen["gravel"][0])
     environment = {"PATH": os.environ["PATH"], "BUDWOOD_TOKEN": "secret"}

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 from PIL import Image
 
-from budwood.data import budget, decoding, images
+from budwood.data import decoding, images
 from budwood.serve import listening, uploads
 
 HEADERS = (
@@ -74,7 +74,7 @@ def test_endless_headers_are_ended_but_a_request_under_way_is_not(serve, connect
 def test_vast_pictures_are_decoded_one_at_a_time_while_small_ones_pass(
     serve, unseen, monkeypatch, eventually
 ):
-    monkeypatch.setattr(images, "PIXEL_BUDGET", budget.Budget(300 * 300))
+    monkeypatch.setattr(images, "PIXEL_BUDGET", images.Budget(300 * 300))
     client, vast, release, decoded = serve(), io.BytesIO(), threading.Event(), []
     Image.new("RGBA", (400, 400)).save(vast, "PNG")
     to_pixels = decoding.to_pixels

@@ -1,6 +1,8 @@
 import io
 import json
 import shutil
+import socket
+import subprocess
 import sys
 from functools import partial
 from typing import get_args
@@ -10,15 +12,14 @@ import pytest
 from pictures import snapshot
 
 from budwood import BudwoodError, Model
-from budwood.serve import Settings, exporting
+from budwood.serve import Settings
 from budwood.serve.authorisation import QUESTIONS
 from budwood.serve.jobs import Jobs, Kind
 
-NOTE_ARGUMENTS = """
-import json, pathlib, sys
-(folder := pathlib.Path(sys.argv[-1])).mkdir()
-(folder / "arguments").write_text(json.dumps(sys.argv[1:-1]))
-"""
+PRIVATE = ("/info", "/job", "/export")
+FORWARDED = (
+    "Forwarded Via X-Forwarded-For X-Forwarded-Host X-Forwarded-Proto X-Real-IP CF-Connecting-IP"
+)
 
 
 def test_without_the_flag_no_route_changes_the_model(serve, unseen):
@@ -104,19 +105,28 @@ def test_the_first_lesson_makes_the_model(serve, folder, unseen):
     assert Model(folder).info().revisions[0].summary == "learned 6 images: '0', 'b'"
 
 
-def test_the_export_command_is_run_and_gives_a_zip_or_its_refusal(serve, folder, monkeypatch):
+def test_the_export_is_a_zip_of_the_current_revision_that_answers_as_the_model_does(
+    serve, folder, unseen, tmp_path
+):
+    shutil.rmtree(folder)
+    model = Model(folder, backbone="patches", image_size=8)  # the quickest to trace
+    for task, classes in (("digits", "01"), ("textures", ("brick", "grass"))):
+        model.learn([unseen[c][n] for c in classes for n in (1, 2)], sorted(classes * 2), task=task)
     client = serve(teach=True)
     assert "no task 'birds'" in client.finished(client.post("/export?task=birds"))["error"]
     assert client.get("/export").status_code == 404
-
-    # Tracing would take half a minute, and tests/export has it. This writes down its arguments.
-    monkeypatch.setattr(exporting, "COMMAND", (sys.executable, "-c", NOTE_ARGUMENTS))
     assert client.finished(client.post("/export?task=textures"))["error"] is None
-    assert client.get("/export", headers={"Host": "rebound.example"}).status_code == 403
+    assert "budwood-export-revision-2.zip" in client.get("/export").headers["content-disposition"]
+
+    model.learn(unseen["gravel"][:2], ["gravel"] * 2, task="textures")
     response = client.get("/export")
-    assert "budwood-export.zip" in response.headers["content-disposition"]
-    noted = ZipFile(io.BytesIO(response.content)).read("budwood-export/arguments")
-    assert json.loads(noted) == ["--task=textures", "--", str(folder)]
+    assert "budwood-export-revision-3.zip" in response.headers["content-disposition"]
+    ZipFile(io.BytesIO(response.content)).extractall(tmp_path)
+    (picture := tmp_path / "picture.png").write_bytes(unseen["gravel"][0])
+    example = [sys.executable, tmp_path / "budwood-export" / "example.py", picture]
+    said = json.loads(subprocess.run(example, capture_output=True, check=True).stdout)
+    [expected] = model.predict(picture, task="textures")
+    assert (said["label"], said["score"]) == ("gravel", pytest.approx(expected.score, abs=1e-3))
 
 
 def test_stopping_ends_a_job_and_changes_nothing(folder, unseen, eventually):
@@ -151,6 +161,31 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
     assert snapshot(folder) == before
 
 
+def test_a_job_names_the_uploads_whose_labels_conflict(serve, unseen):
+    client, (twice, once, repeated) = serve(teach=True), unseen["gravel"][:3]
+    pictures, labels = [twice, once, twice, repeated, repeated], list("aabbb")
+    job = client.finished(client.teach(pictures, labels, task="stones"))
+    assert (job["conflicts"], job["update"]["images"]) == (["0.png", "2.png"], 2)
+
+
+def test_the_schema_describes_every_field_and_says_how_a_job_is_followed(serve):
+    schema = serve(teach=True).get("/openapi.json").json()
+    records = schema["components"]["schemas"]
+    routes = [route for methods in schema["paths"].values() for route in methods.values()]
+    forms = [
+        body
+        for route in routes
+        for body in route.get("requestBody", {}).get("content", {}).values()
+    ]
+    names = {form["schema"]["$ref"].rpartition("/")[2] for form in forms}
+    fields = [(each["name"], each) for route in routes for each in route.get("parameters", ())]
+    for name in {*names, "Prediction", "Explained", "Health", "Job"}:
+        fields += records[name]["properties"].items()
+    assert [name for name, field in fields if not field.get("description")] == []
+    for kind in get_args(Kind):
+        assert "GET /job" in schema["paths"][f"/{kind}"]["post"]["responses"]["202"]["description"]
+
+
 def test_the_largest_lesson_has_room_for_its_labels_and_options(serve):
     refused = serve(teach=True).teach([b""] * 999, ["a"] * 999, task="a", keep=1, normal="a")
     assert len(refused.json()["unreadable"]) == 999
@@ -179,13 +214,55 @@ def test_a_dssae_model_is_served_but_neither_taught_packed_nor_exported(
 
 
 def statuses(client, headers):
-    """Of a bad request to each route that only --teach adds, so 422 means that it was let by."""
+    """Of a bad request to each route that starts a job, so 422 means that it was let by.
+
+    Every other route but the questions and `/health` must be let by or refused with them.
+    """
     paths = client.get("/openapi.json").json()["paths"]
-    guarded = {path for path in paths if "post" in paths[path]} - {*QUESTIONS, "/access"}
-    assert guarded == {f"/{kind}" for kind in get_args(Kind)}
-    assert all(paths[path]["post"]["security"] for path in guarded)
+    guarded = {(m, path) for path in paths.keys() - {*QUESTIONS, "/health"} for m in paths[path]}
+    jobs = {("post", f"/{kind}") for kind in get_args(Kind)}
+    assert guarded - jobs == {("post", "/access"), *(("get", p) for p in PRIVATE)}
+    assert all(paths[path][method]["security"] for method, path in guarded)
     bad = {"params": {"task": " "}, "data": {"bad": "field"}, "headers": headers}
-    return {client.post(path, **bad).status_code for path in guarded}
+    found = {client.post(path, **bad).status_code for _, path in jobs}
+    others = {client.request(*route, headers=headers).status_code for route in guarded - jobs}
+    assert others == ({200, 204, 404} if found == {422} else found)
+    return found
+
+
+def test_a_strangers_name_for_the_server_learns_nothing_of_the_model(serve, folder, unseen):
+    Model(folder).learn(unseen["gravel"][:1], ["gravel"], task="stones")
+    picture, rebound = {"file": unseen["0"][0]}, {"Host": "rebound.example"}
+    page = rebound | {"Origin": "http://rebound.example"}
+    for client in (local := serve(), remote := serve("0.0.0.0")):
+        assert "stones" in client.get("/health").text
+        assert "stones" not in client.get("/health", headers=rebound).raise_for_status().text
+        assert client.get("/info", headers=rebound).status_code == 403
+        for path in QUESTIONS:
+            assert client.post(path, files=picture, headers=page).status_code == 403
+    assert local.post("/predict", files=picture, headers=rebound).status_code == 403
+    assert remote.post("/predict", files=picture, headers={"Host": "service"}).status_code == 200
+
+
+def test_a_token_guards_the_models_names_without_teaching_too(serve, folder, unseen):
+    client, bearer = serve(token="secret"), {"Authorization": "Bearer secret"}
+    assert client.get("/info").status_code == 401
+    assert "brick" in client.get("/info", headers=bearer).text
+    Model(folder).learn(unseen["gravel"][:1], ["gravel"], task="stones")
+    shutil.rmtree(folder / "tensors")
+    assert folder.name in client.get("/health", headers=bearer).json()["fault"]
+    assert client.get("/health").json()["fault"] == "The current revision cannot be loaded."
+
+
+def test_behind_a_proxy_teaching_needs_a_token(serve, unseen):
+    client, guarded = serve(teach=True), serve(teach=True, token="secret")
+    for header in FORWARDED.split():
+        assert statuses(client, {header: "a"}) == {403}
+    assert "needs a token" in client.get("/job", headers={"Via": "a"}).json()["error"]
+    assert statuses(guarded, {"Via": "a", "Authorization": "Bearer secret"}) == {422}
+    with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as bare_proxy:
+        bare_proxy.sendall(b"POST /access HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert b" 403 " in bare_proxy.recv(100)
 
 
 def test_other_origins_and_hosts_are_refused(serve, unseen):
@@ -227,5 +304,6 @@ def test_beyond_loopback_every_change_needs_the_token(serve, unseen):
         assert statuses(client, bearer | {"Host": host, "Origin": f"https://{host}"}) == {422}
     assert statuses(client, bearer | {"Host": "rebound.example"}) == {403}
     assert statuses(client, bearer | {"Origin": "http://other.example"}) == {403}
-    assert client.finished(client.teach(unseen["gravel"], "gravel", bearer))["state"] == "done"
     assert client.predict(unseen["0"][0]).status_code == 200
+    client.headers.update(bearer)
+    assert client.finished(client.teach(unseen["gravel"], "gravel"))["state"] == "done"

@@ -13,9 +13,11 @@ from budwood.model import Model, repository_of
 from budwood.serve.authorisation import QUESTIONS, Authorisation
 from budwood.serve.changing import changing_routes
 from budwood.serve.exporting import Exporter
+from budwood.serve.folders import folder_routes
 from budwood.serve.jobs import Jobs
 from budwood.serve.pages import add_pages
 from budwood.serve.reading import reading_routes
+from budwood.serve.reference import describe_fields
 from budwood.serve.refusals import explain_refusals
 from budwood.serve.settings import Settings
 from budwood.serve.uploads import Places, UploadLimits
@@ -61,12 +63,14 @@ def create_app(
         redoc_url=None,
     )
     explain_refusals(app)
+    describe_fields(app)
     questions = Places(settings.queue, settings.upload_bytes)
     lessons = Places(LESSONS_ARRIVING, settings.lesson_bytes)
     app.include_router(reading_routes(repository, settings, questions))
-    app.add_middleware(UploadLimits, lambda path: questions if path in QUESTIONS else lessons)
+    app.include_router(folder_routes(settings))
     if jobs:
         app.include_router(changing_routes(jobs, exporter))
-        app.add_middleware(Authorisation, settings)  # What is added later runs earlier.
+    app.add_middleware(UploadLimits, lambda path: questions if path in QUESTIONS else lessons)
+    app.add_middleware(Authorisation, settings)  # What is added later runs earlier.
     add_pages(app)
     return app

@@ -1,5 +1,6 @@
 """The routes that change the model, or help to. They exist only with --teach."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
@@ -9,7 +10,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
 from budwood.config import DEFAULT_CONFIDENCE, DEFAULT_SUGGESTIONS
-from budwood.data import decode
+from budwood.data import Preprocessing, Source, decode
 from budwood.model import repository_of
 from budwood.serve.exporting import Exporter
 from budwood.serve.forms import MULTIPART, FormRoute, Images, LabelledImages, Name
@@ -33,6 +34,7 @@ class Lesson(LabelledImages):
         None, ge=0, description="Pictures to store of each class, from now on. Default: as before."
     )
     normal: Name | None = Field(None, description="The class of good parts.")
+    force: bool = Field(False, description="Go on even if an expert loses most of what it knows.")
 
 
 class Candidates(Images):
@@ -67,12 +69,12 @@ class Forgetting(BaseModel, extra="forbid"):
 
 
 def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
-    router, model = APIRouter(route_class=FormRoute), jobs.model
-    guarded = partial(router.post, dependencies=[Depends(TOKEN)])
+    router, model = APIRouter(route_class=FormRoute, dependencies=[Depends(TOKEN)]), jobs.model
+    repository = repository_of(model)
 
     def starts(kind: Kind) -> Callable[[Callable[..., Job]], Work]:
         documented = responses(401, 403, 409, *UPLOAD_REFUSALS, sample=Job(1, kind), status=202)
-        return guarded(f"/{kind}", status_code=202, responses=documented)
+        return router.post(f"/{kind}", status_code=202, responses=documented)
 
     @starts("teach")
     def teach(form: Annotated[Lesson, Form(media_type=MULTIPART)], key: Key = None) -> Job:
@@ -81,11 +83,9 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         If any cannot be read, the refusal lists them in `unreadable`, and none is learned.
         """
         source = form.source()
-        images = enumerate(decode(source, repository_of(model).preprocessing_to_learn(source)))
-        if causes := {index: image.error for index, image in images if image.error}:
-            raise UnreadableImages([sample.name for sample in source], causes)
-        options = form.model_dump(exclude={"file", "label"})
-        return jobs.start("teach", partial(model.learn, source, **options), key)
+        conflicts = _conflicts(source, repository.preprocessing_to_learn(source))
+        work = partial(model.learn, source, **form.model_dump(exclude={"file", "label"}))
+        return jobs.start("teach", work, key, conflicts=conflicts)
 
     @starts("undo")
     def undo(
@@ -138,23 +138,21 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         key: Key = None,
     ) -> Job:
         """Start to write the files of `budwood export`. `GET /export` then gives them."""
-        return jobs.start("export", partial(exporter.export, task), key)
+        return jobs.start("export", partial(exporter.export, task, repository.progress), key)
 
-    @router.get(
-        "/export",
-        dependencies=[Depends(TOKEN)],
-        response_class=FileResponse,
-        responses=responses(401, 403, 404),
-    )
+    @router.get("/export", response_class=FileResponse, responses=responses(401, 403, 404, 422))
     def download() -> FileResponse:
-        """The latest export, as a zip."""
-        if not (archive := exporter.archive):
+        """The export, as a zip that is named for its revision.
+
+        If the model has changed since `POST /export`, the answer waits while it is made again.
+        """
+        if not (archive := exporter.current()):
             raise HTTPException(404, "There is no export. POST /export makes one.")
         return FileResponse(archive, media_type="application/zip", filename=archive.name)
 
-    @router.get(
-        "/job", responses=responses(422, sample=Job(1, "teach", "running", "Reading", 4, 9))
-    )
+    running = Job(1, "teach", "running", "Reading", 4, 9)
+
+    @router.get("/job", responses=responses(401, 403, 422, sample=running))
     async def job(
         number: Annotated[int | None, Query(description="That of one of the last 100.")] = None,
         key: Annotated[str | None, Query(description="The key that it was started with.")] = None,
@@ -162,8 +160,22 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         """The progress or outcome of a job, by default the latest. Null if there is none."""
         return jobs.find(number, key)
 
-    @guarded("/access", status_code=204, responses=responses(401, 403))
+    @router.post("/access", status_code=204, responses=responses(401, 403))
     async def access() -> None:
         """Do nothing, but pass the same checks as a change. It tries a token before an upload."""
 
     return router
+
+
+def _conflicts(source: Source, preprocessing: Preprocessing) -> list[str]:
+    """The uploads that show one image under several labels. Any unreadable one is a refusal."""
+    causes, copies = {}, defaultdict(list)
+    for index, image in enumerate(decode(source, preprocessing)):
+        if image.error:
+            causes[index] = image.error
+        else:
+            copies[image.digest].append((image.name, image.label))
+    if causes:
+        raise UnreadableImages([sample.name for sample in source], causes)
+    disputed = (same for same in copies.values() if len({label for _, label in same}) > 1)
+    return [name for same in disputed for name, _ in same]

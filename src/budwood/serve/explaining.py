@@ -19,8 +19,6 @@ class KeptPicture:
 
 @dataclass(frozen=True, kw_only=True)
 class Explained(Prediction):
-    """`heatmap` is the image under its heat map, and `shows` is what the heat stands for."""
-
     heatmap: str
     shows: Literal["label", "anomaly"]
     nearest: list[KeptPicture]

@@ -1,14 +1,16 @@
-"""The model's export as one zip, which waits for its download until the next one replaces it."""
+"""The model's export as one zip, which is made again once the model has changed."""
 
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from budwood.errors import BudwoodError
 from budwood.model.repository import Repository
+from budwood.progress import Progress, silent
 
 NAME = "budwood-export"
 # In a process of its own, since tracing patches torch under any predictions that are running.
@@ -20,35 +22,49 @@ class Exporter:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._scratch: TemporaryDirectory[str] | None = None
-        self.archive: Path | None = None
+        self._made: tuple[Path, str | None, str] | None = None  # the zip, its task and checksum
+        self._lock = threading.RLock()
 
-    def export(self, task: str | None) -> None:
-        self.clear()
-        self._scratch = TemporaryDirectory(prefix="budwood-", ignore_cleanup_errors=True)
-        folder = Path(self._scratch.name, NAME)
-        given = {"--task": task, "--backbone": self._repository.backbones.name}
-        options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-        self._run([*COMMAND, *options, "--", str(self._repository.folder.path), str(folder)])
-        self.archive = Path(shutil.make_archive(str(folder), "zip", folder.parent, NAME))
-        shutil.rmtree(folder)
+    def export(self, task: str | None, progress: Progress) -> Path:
+        with self._lock:
+            self.clear()
+            self._scratch = TemporaryDirectory(prefix="budwood-", ignore_cleanup_errors=True)
+            model, folder = self._repository.folder, Path(self._scratch.name, NAME)
+            given = {"--task": task, "--backbone": self._repository.backbones.name}
+            options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+            manifest = model.current()
+            _run([*COMMAND, *options, "--", str(model.path), str(folder)], progress)
+            name = f"{folder}-revision-{manifest.revision}"
+            archive = Path(shutil.make_archive(name, "zip", folder.parent, NAME))
+            shutil.rmtree(folder)
+            self._made = archive, task, manifest.checksum
+            return archive
+
+    def current(self) -> Path | None:
+        """The export that was last asked for, of the model as it is now."""
+        with self._lock:
+            if not self._made:
+                return None
+            archive, task, checksum = self._made
+            is_current = checksum == self._repository.folder.current().checksum
+            return archive if is_current else self.export(task, silent)
 
     def clear(self) -> None:
-        self.archive = None
+        self._made = None
         if self._scratch:
             self._scratch.cleanup()
 
-    def _run(self, command: list[str]) -> None:
-        said = None
-        with subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        ) as process:
-            try:
-                while said is None:
-                    self._repository.progress("Writing ONNX", 0, None)  # It raises at a stop.
-                    with suppress(subprocess.TimeoutExpired):
-                        _, said = process.communicate(timeout=SECONDS_BETWEEN_REPORTS)
-            finally:
-                process.kill()
-        if process.returncode:
-            cause = said.decode(errors="replace").strip().rpartition("Error: ")[2]
-            raise BudwoodError(cause or f"The export ended with status {process.returncode}.")
+
+def _run(command: list[str], progress: Progress) -> None:
+    said = None
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        try:
+            while said is None:
+                progress("Writing ONNX", 0, None)  # It raises at a stop.
+                with suppress(subprocess.TimeoutExpired):
+                    _, said = process.communicate(timeout=SECONDS_BETWEEN_REPORTS)
+        finally:
+            process.kill()
+    if process.returncode:
+        cause = said.decode(errors="replace").strip().rpartition("Error: ")[2]
+        raise BudwoodError(cause or f"The export ended with status {process.returncode}.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 
-from budwood.errors import BudwoodError
+from budwood.errors import BudwoodError, LossError
 from budwood.model import Model, repository_of
 from budwood.results import Calibration, Suggestion, Suspect, Unreadable, Update, Withdrawal
 from budwood.wording import cause
@@ -26,7 +26,7 @@ log = logging.getLogger("uvicorn.error")
 
 @dataclass(frozen=True)
 class Job:
-    """`revision` and `checksum` are those of the revision that it saved, if any."""
+    """Work that takes a while. Poll `GET /job` until its `state` is no longer `running`."""
 
     number: int
     kind: Kind
@@ -42,6 +42,8 @@ class Job:
     suggestions: list[Suggestion | Unreadable] | None = None
     suspects: list[Suspect | Unreadable] | None = None
     calibration: Calibration | None = None
+    conflicts: list[str] | None = None
+    needs_force: bool = False
 
 
 # The field that holds what a job of this kind returns.
@@ -70,14 +72,14 @@ class Jobs:
                 return next((job for job in self._jobs.values() if job.number == number), None)
             return self._jobs.get(self._latest if key is None else key)
 
-    def start(self, kind: Kind, work: Work, key: str | None = None) -> Job:
+    def start(self, kind: Kind, work: Work, key: str | None = None, **fields: Any) -> Job:
         """A key that has been used gives its job again, so a request can be repeated safely."""
         with self._lock:
             if key is not None and key in self._jobs:
                 return self._jobs[key]
             if (last := self.find()) and last.state == "running":
                 raise HTTPException(409, "Another change is under way. Try again after it.")
-            job = Job(last.number + 1 if last else 1, kind)
+            job = Job(last.number + 1 if last else 1, kind, **fields)
             self._latest = job.number if key is None else key
             self._jobs[self._latest] = job
             if len(self._jobs) > JOBS_REMEMBERED:
@@ -101,7 +103,8 @@ class Jobs:
         except Exception as error:
             if not isinstance(error, BudwoodError):
                 log.exception("The job failed.")
-            self._amend(state="failed", stage="Failed", error=cause(error))
+            needs_force = isinstance(error, LossError)
+            self._amend(state="failed", stage="Failed", error=cause(error), needs_force=needs_force)
             return
         if saved := folder.committed:
             self._amend(revision=saved.revision, checksum=saved.checksum)

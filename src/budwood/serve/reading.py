@@ -7,22 +7,21 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
-from budwood.data import Decoded, Sample
-from budwood.data.decoding import decode_one
+from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, PATCHES
+from budwood.data import Decoded, Sample, decode_one
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.asking.prediction import PredictionOptions, Predictor, unknown_notes
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.answering import Batcher, Follower
-from budwood.serve.authorisation import may_see_kept_pictures
+from budwood.serve.authorisation import may_see_kept_pictures, objection
 from budwood.serve.explaining import Explained, explained
 from budwood.serve.forms import MULTIPART, FormRoute, Name
-from budwood.serve.reference import SAMPLE_PREDICTION, SAMPLE_WHY, UPLOAD_REFUSALS, responses
+from budwood.serve.reference import SAMPLE_PREDICTION, SAMPLE_WHY, TOKEN, UPLOAD_REFUSALS, responses
 from budwood.serve.settings import Settings
 from budwood.serve.uploads import Places
 from budwood.store import describe
@@ -38,6 +37,9 @@ class Options(BaseModel, extra="forbid"):
         description="The share of taught images that may be marked unknown. "
         f"Default: {DEFAULT_UNKNOWN_RATE}.",
     )
+    max_anomaly: float | None = Field(
+        None, gt=0, description="The anomaly above which a part is unknown. Default: about 1."
+    )
 
 
 class Picture(Options):
@@ -51,20 +53,16 @@ Ask = Callable[[Predictor, Decoded], Future[Any]]
 
 @dataclass(frozen=True)
 class Health:
-    """`revision` is 0 until a new model's first lesson. `busy` means that the queue is full.
-
-    `notes` names the experts that have too few images to mark any as unknown.
-    """
-
     status: Literal["ok", "stale"]
     revision: int
     fault: str | None
+    busy: bool
+    notes: list[str]
+    can_explain: bool
     teach: bool
     needs_token: bool
-    busy: bool
     upload_bytes: int
     lesson_bytes: int
-    notes: list[str]
 
 
 def reading_routes(repository: Repository, settings: Settings, places: Places) -> APIRouter:
@@ -81,12 +79,6 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         sample = Sample(form.file.filename or "", None, form.file.file.read)
         return predictor, decode_one(sample, repository.preprocessing(opened.manifest))
 
-    def health_at(revision: int, fault: str | None, busy: bool, notes: list[str]) -> Health:
-        needs_token = settings.teach and bool(settings.token)
-        limits = settings.upload_bytes, settings.lesson_bytes
-        status: Literal["ok", "stale"] = "stale" if fault else "ok"
-        return Health(status, revision, fault, settings.teach, needs_token, busy, *limits, notes)
-
     async def reply(request: Request, form: Picture, query: Options, ask: Ask) -> Response:
         if len((await request.form()).getlist("file")) > 1:
             raise BudwoodError("Send one file in each request. Concurrent requests are batched.")
@@ -97,7 +89,7 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         revision = str(predictor.opened.manifest.revision)
         return JSONResponse(asdict(record), headers={"Budwood-Revision": revision})
 
-    documented = partial(responses, *UPLOAD_REFUSALS)
+    documented = partial(responses, 403, *UPLOAD_REFUSALS)
 
     @router.post(
         "/predict", response_model=Prediction, responses=documented(sample=SAMPLE_PREDICTION)
@@ -115,23 +107,31 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
 
         `nearest` is empty unless the request passes the same checks as a change.
         """
-        is_owner = may_see_kept_pictures(request.headers, settings)
+        is_owner = may_see_kept_pictures(request, settings)
 
         def ask(predictor: Predictor, image: Decoded) -> Future[Explained]:
             return batcher.between_batches(partial(explained, predictor, image, is_owner))
 
         return await reply(request, form, query, ask)
 
-    @router.head("/health", include_in_schema=False)
-    @router.get("/health", responses=responses(sample=health_at(3, None, False, [])))
-    def health() -> Health:
-        """The revision in use. It is `stale` while the current one cannot be loaded."""
-        opened = follower.latest()
-        revision = opened.manifest.revision if opened else 0
-        notes = list(unknown_notes(opened.manifest)) if opened else []
-        return health_at(revision, follower.fault, places.are_full, notes)
+    limits = settings.upload_bytes, settings.lesson_bytes
+    fixed = settings.teach, bool(settings.token), *limits
+    sample = Health("ok", 3, None, False, [], True, *fixed)
 
-    @router.get("/info", responses=responses(422))
+    @router.head("/health", include_in_schema=False)
+    @router.get("/health", responses=responses(sample=sample))
+    def health(request: Request) -> Health:
+        """The revision in use. It is `stale` while the current one cannot be loaded."""
+        manifest = opened.manifest if (opened := follower.latest()) else None
+        fault, notes = follower.fault, list(unknown_notes(manifest)) if manifest else []
+        if objection(request, settings):  # They name files and experts.
+            fault, notes = fault and "The current revision cannot be loaded.", []
+        status: Literal["ok", "stale"] = "stale" if fault else "ok"
+        revision = manifest.revision if manifest else 0
+        can_explain = bool(manifest and manifest.backbone and manifest.backbone.name != PATCHES)
+        return Health(status, revision, fault, places.are_full, notes, can_explain, *fixed)
+
+    @router.get("/info", dependencies=[Depends(TOKEN)], responses=responses(401, 403, 422))
     def info() -> Info:
         """The classes, experts and revisions, as `budwood info --json` gives them."""
         return describe(repository.folder.path)

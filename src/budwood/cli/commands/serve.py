@@ -24,12 +24,12 @@ def serve(
         Option(
             metavar="SECRET",
             envvar="BUDWOOD_TOKEN",
-            help="What a change must present. --teach needs one beyond loopback.",
+            help="What all but a prediction must present. --teach needs one beyond loopback.",
         ),
     ] = None,
     allow_host: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="A host name by which to accept changes. May be repeated."),
+        Option(metavar="NAME", help="A host name that leads to this server. May be repeated."),
     ] = None,
     max_upload: Annotated[
         int, Option(min=1, metavar="MB", help="The largest request to /predict.")

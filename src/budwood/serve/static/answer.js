@@ -5,16 +5,18 @@ import { make, named, percent } from "./dom.js";
 import { inPageWords } from "./messages.js";
 import { server } from "./server.js";
 
-export const canExplain = () => ![undefined, null, "patches"].includes(server.model.backbone);
+const UNKNOWN_ADVICE = "If this is one of your classes, teach it more varied views: other angles, distances and light.";
+
+export const canAnswer = () => (server.isLocked ? server.model.revision : server.model.classes.length) > 0;
 
 // A prediction, with its `heatmap` and `nearest` pictures if `why`, or else an `error`.
 export async function ask(file, { why = false, top = 3 } = {}) {
-  if (!server.model.classes.length) return { error: "The model has no classes yet. Teach it some." };
+  if (!canAnswer()) return { error: "The model has no classes yet. Teach it some." };
   if (file.size >= server.health.upload_bytes) {
     return { error: `${file.name} is over this server's limit of ${server.health.upload_bytes / 1e6} MB.` };
   }
   try {
-    return await persistently(() => post(why && canExplain() ? "explain" : "predict", { file, top }));
+    return await persistently(() => post(why && server.health.can_explain ? "explain" : "predict", { file, top }));
   } catch (error) {
     return { error: inPageWords(error.message) };
   }
@@ -35,8 +37,11 @@ export function answerView({ error, label, task, unknown, top, accepted, stale, 
   const facts = [
     name && fact("The file", named(name)),
     server.model.experts.length > 1 && fact("The expert that answered", "from ", named(task)),
+    unknown && anomaly != null && fact("The class that it is least unlike", "nearest ", named(label)),
     anomaly != null && fact("How unlike the good parts it is. Above 1 is an alarm", `anomaly ${anomaly.toFixed(2)}`),
   ];
+  // Its scores are of the classes alone, and a lone class of good parts always gets 100%.
+  const isFlawed = unknown && anomaly != null;
   const verdict = accepted ? "Accepted" : "Check by hand";
   return make(
     "div",
@@ -45,11 +50,12 @@ export function answerView({ error, label, task, unknown, top, accepted, stale, 
       "div",
       { className: "heading" },
       make("h3", {}, unknown ? "Unknown" : named(label)),
-      accepted != null && make("span", { className: accepted && !stale ? "badge" : "badge doubt" }, verdict),
+      accepted != null && make("span", { className: accepted ? "badge" : "badge doubt" }, verdict),
     ),
     make("p", { className: "facts" }, ...facts),
-    make("ol", {}, ...candidates),
-    stale && make("p", { className: "facts" }, "The model has changed since its precision was promised."),
+    !isFlawed && make("ol", {}, ...candidates),
+    unknown && anomaly == null && make("p", { className: "facts teaching" }, UNKNOWN_ADVICE),
+    stale && make("p", { className: "facts" }, "Nothing is accepted: the model has changed since its precision was promised."),
     ...notes.map((note) => make("p", { className: "facts" }, inPageWords(note))),
   );
 }

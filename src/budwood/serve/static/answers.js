@@ -1,9 +1,10 @@
 // The Try tab: a card for each picture, with the model's answer, why, and a way to correct it.
 
-import { answerView, ask, canExplain } from "./answer.js";
+import { answerView, ask } from "./answer.js";
 import { editClass } from "./classes.js";
-import { $, button, classField, fill, make, named, nameIn, quoted, thumbnail } from "./dom.js";
+import { $, button, classField, counted, enlarger, fill, make, named, nameIn, quoted } from "./dom.js";
 import { addToInbox } from "./inbox.js";
+import { offerBack } from "./messages.js";
 import { expertsWith, onModelChange, server } from "./server.js";
 import { teach } from "./teaching.js";
 import { showView } from "./views.js";
@@ -22,15 +23,20 @@ export function addPictures(pictures) {
 }
 
 function clear() {
+  const pictures = cards.map(({ file }) => ({ file }));
   cards = [];
   unanswered.clear();
   $("#answers").replaceChildren();
   $("#results").hidden = true;
   $("#choose").focus();
+  return pictures;
 }
 
 function askAbout(some) {
-  for (const card of some) unanswered.add(card);
+  for (const card of some) {
+    card.wait();
+    unanswered.add(card);
+  }
   while (asking < AT_ONCE && unanswered.size) work();
 }
 
@@ -52,30 +58,28 @@ class Card {
 
   constructor(file) {
     this.file = file;
-    const picture = make("figure", {}, thumbnail(file));
-    const ariaLabel = `Enlarge ${file.name}`;
-    const pictures = make("button", { className: "pictures", ariaLabel, onclick: () => this.#enlarge() }, picture, this.#heatmap);
+    const pictures = enlarger(file, this.#heatmap);
     this.element = make("li", { className: "card" }, pictures, this.#body, this.#remark, this.#correction());
   }
 
+  // An answer of an earlier revision must not look current, nor stay "Accepted".
+  wait() {
+    this.#turn++;
+    this.element.ariaBusy = "true";
+    const heading = this.#body.querySelector(".heading");
+    if (heading) fill(heading, heading.firstChild, make("span", { className: "badge doubt" }, "Waiting…"));
+  }
+
   async update() {
-    const turn = ++this.#turn;
+    const turn = this.#turn;
     const answer = await ask(this.file, { why: $("#why").checked });
     if (turn !== this.#turn) return; // A newer one is coming.
+    this.element.ariaBusy = "false";
     const { heatmap, shows, nearest } = answer;
     const title = `Heat map of what ${shows === "anomaly" ? "is unlike the good parts" : "spoke for the label"}`;
     fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: title, title }));
     fill(this.#body, answerView(answer, this.file.name), nearest?.length && nearestView(nearest));
     if (this.#taught) fill(this.#remark, ...this.#disagreement(answer));
-  }
-
-  #enlarge() {
-    const heatmap = this.#heatmap.firstChild;
-    fill($("#picture-name"), named(this.file.name));
-    const figures = [make("figure", {}, thumbnail(this.file)), this.#heatmap.cloneNode(true)];
-    fill($("#picture-dialog .pictures"), ...figures);
-    fill($("#picture-dialog p"), heatmap && `${heatmap.alt}. Yellow counts the most.`);
-    $("#picture-dialog").showModal();
   }
 
   #correction() {
@@ -141,16 +145,17 @@ function nearestView(nearest) {
   return make("div", { className: "nearest" }, make("p", {}, "Nearest kept pictures"), ...parts);
 }
 
-$("#clear").onclick = clear;
+$("#clear").onclick = () => {
+  const pictures = clear();
+  offerBack(`Cleared ${counted(pictures.length, "picture")}.`, () => addPictures(pictures));
+};
 $("#why").onchange = () => askAbout(cards);
 $("#to-inbox").onclick = () => {
-  const pictures = cards.map(({ file }) => ({ file }));
-  clear();
+  const pictures = clear();
   showView("inbox");
   addToInbox(pictures);
 };
 onModelChange(() => {
-  $("#why").parentElement.hidden = !canExplain();
+  $("#why").parentElement.hidden = !server.health.can_explain;
   askAbout(cards);
 });
-document.addEventListener("unlocked", () => askAbout(cards));

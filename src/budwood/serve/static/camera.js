@@ -1,9 +1,8 @@
 // The webcam: answered live, and recorded into a class.
 
-import { answerView, ask } from "./answer.js";
-import { $, fill, make, pause } from "./dom.js";
+import { answerView, ask, canAnswer } from "./answer.js";
+import { $, fill, make, pause, quoted } from "./dom.js";
 import { warn } from "./messages.js";
-import { server } from "./server.js";
 
 const PAUSE_MILLISECONDS = 300;
 const FRAMES_IN_A_RECORDING = 30;
@@ -23,20 +22,33 @@ export const takePicture = async () =>
 export const isRecording = (owner) => recording?.owner === owner;
 
 export function stopRecording(owner = recording?.owner) {
-  if (isRecording(owner)) recording = null;
+  if (!recording || !isRecording(owner)) return;
+  const hadFocus = document.activeElement === $("#stop");
+  recording = null;
+  $("#camera").classList.remove("recording");
+  owner.draw();
+  if (hadFocus) owner.record.focus();
 }
 
-export async function toggleRecording(owner, take, onChange) {
+// `owner` is the tray that gets the frames.
+export async function toggleRecording(owner) {
   if (isRecording(owner)) return stopRecording();
+  stopRecording();
   if (!video.srcObject) await switchCamera();
   const ours = (recording = { owner });
-  for (let count = 0; count < FRAMES_IN_A_RECORDING && recording === ours && video.srcObject; count++) {
-    take(await takePicture());
+  $("#camera").classList.add("recording");
+  $("#stop").focus({ preventScroll: true });
+  for (let count = 1; count <= FRAMES_IN_A_RECORDING && recording === ours && video.srcObject; count++) {
+    const into = owner.label ? ` ${quoted(owner.label)}` : "";
+    $("#recording strong").textContent = `Recording${into}: ${count} of ${FRAMES_IN_A_RECORDING}`;
+    const file = await takePicture();
+    if (recording === ours) owner.add([{ file, isRecorded: true }]);
     await pause(PAUSE_MILLISECONDS);
   }
   if (recording === ours) stopRecording();
-  onChange();
 }
+
+$("#stop").onclick = () => stopRecording();
 
 let switching = null;
 const switchCamera = () => (switching ??= toggle().finally(() => (switching = null)));
@@ -68,7 +80,7 @@ function stop() {
 
 async function answerLive(stream) {
   while (video.srcObject === stream) {
-    const canAsk = !document.hidden && server.model.classes.length;
+    const canAsk = !document.hidden && !recording && canAnswer();
     fill($("#live"), canAsk && answerView(await ask(await snapshot())));
     await pause(PAUSE_MILLISECONDS);
   }

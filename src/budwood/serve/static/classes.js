@@ -8,6 +8,7 @@ import { tell } from "./messages.js";
 import { onModelChange, server } from "./server.js";
 
 const CLASSES_SHOWN = 60;
+const ERASED = " The pictures that it keeps of it will be erased, and Undo cannot bring those back.";
 const dialog = $("#class-dialog");
 
 onModelChange(({ revision, backbone, method, image_size, classes, experts, promises, revisions }) => {
@@ -16,9 +17,9 @@ onModelChange(({ revision, backbone, method, image_size, classes, experts, promi
     `${backbone ?? method} at ${image_size} px`,
     `revision ${revision}`,
   ];
-  $("#summary").textContent = revision ? facts.join(" · ") : "A new model";
+  $("#summary").textContent = server.isLocked ? "" : revision ? facts.join(" · ") : "A new model";
   const hadFocus = $("#experts").contains(document.activeElement);
-  const none = !experts.length && make("li", { className: "muted" }, "None yet.");
+  const none = !experts.length && make("li", { className: "muted" }, server.isLocked ? "Enter the token to see them." : "None yet.");
   fill($("#experts"), none, ...experts.map(expertView));
   if (hadFocus) $("#experts .chips button")?.focus();
   fill($("#promises"), ...promises.map(promiseView));
@@ -45,18 +46,20 @@ function expertView({ name: task, classes, images, normal, kept }) {
   return make("li", {}, make("div", { className: "heading" }, ...heading), chips);
 }
 
-function promiseView({ label, precision, confidence, stale }) {
+function promiseView({ label, precision, confidence, threshold, stale }) {
   const answers = label ? `accepted ${quoted(label)} answers` : "accepted answers";
   const promise = `${+(100 * precision).toFixed(1)}% of ${answers} are right, with ${percent(confidence)} confidence.`;
-  const lapse = stale && make("strong", { className: "error" }, " The model has changed since: promise it again.");
-  return make("li", { className: "muted" }, `Promised: at least ${promise}`, lapse);
+  const fault = threshold == null ? "The pictures did not bear it out" : stale && "The model has changed since";
+  const lapse = fault && make("strong", { className: "error" }, ` ${fault}, so nothing is accepted until you promise again.`);
+  return make("li", { className: "muted" }, `${fault ? "Not in force" : "Promised"}: at least ${promise}`, lapse);
 }
 
 const revisionView = ({ revision, summary }) =>
   make("li", {}, make("span", {}, String(revision)), named(summary));
 
 export function editClass(label, task) {
-  const others = server.model.experts.find(({ name }) => name === task).classes.filter((name) => name !== label);
+  const { classes, kept } = server.model.experts.find(({ name }) => name === task);
+  const others = classes.filter((name) => name !== label);
   const [field, choice] = [$("#rename input"), $("#merge select")];
   fill($("#class-name"), named(label));
   fill(choice, new Option("Choose a class", ""), ...others.map((name) => new Option(name, name)));
@@ -81,7 +84,7 @@ export function editClass(label, task) {
     rename(choice.value);
   };
   $("#forget").onclick = () => {
-    if (!confirm(`The model will forget ${quoted(label)}, and any pictures that it keeps of it. Drop it?`)) return;
+    if (!confirm(`The model will forget ${quoted(label)}.${kept ? ERASED : ""} Drop it?`)) return;
     dialog.close();
     change(`Dropping ${quoted(label)}`, "forget", { label, task }, `Dropped ${quoted(label)}.`);
   };
@@ -101,8 +104,9 @@ $("#undo").onclick = () => {
 $("#export").onclick = () =>
   inTurn("Exporting", async () => {
     await perform("export");
-    const href = URL.createObjectURL(await persistently(() => get("export")));
-    make("a", { href, download: "budwood-export.zip" }).click();
+    const zip = await persistently(() => get("export"));
+    const href = URL.createObjectURL(zip);
+    make("a", { href, download: zip.name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    tell("The export is in your downloads: the model as ONNX, its labels and an example that runs it.");
+    tell(`${zip.name} is in your downloads: the model as ONNX, its labels and an example that runs it.`);
   });

@@ -42,6 +42,19 @@ export function thumbnail(file) {
   return image;
 }
 
+// A button of small pictures, which shows them large. `heatmap` is a figure, which may be empty.
+export function enlarger(file, heatmap) {
+  const onclick = () => {
+    const heat = heatmap?.firstChild;
+    fill($("#picture-name"), named(file.name));
+    fill($("#picture-dialog .pictures"), make("figure", {}, thumbnail(file)), heatmap?.cloneNode(true));
+    fill($("#legend p"), heat?.alt).parentElement.hidden = !heat;
+    $("#picture-dialog").showModal();
+  };
+  const properties = { type: "button", className: "pictures", ariaLabel: `Enlarge ${file.name}`, onclick };
+  return make("button", properties, make("figure", {}, thumbnail(file)), heatmap);
+}
+
 export function classField(properties) {
   const input = make("input", { autocomplete: "off", ...properties });
   input.setAttribute("list", "classes");

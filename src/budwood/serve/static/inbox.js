@@ -2,23 +2,28 @@
 
 import { ask } from "./answer.js";
 import { $, button, counted, fill, make, named, nameIn, percent, thumbnail, withArrowKeys } from "./dom.js";
+import { followRenames } from "./history.js";
 import { inTurn } from "./jobs.js";
-import { tell, warn } from "./messages.js";
+import { offerBack, tell, warn } from "./messages.js";
 import { onModelChange, server } from "./server.js";
 import { partsOf, performOn, teach } from "./teaching.js";
+import { openView } from "./views.js";
 
 const KEYS = 9;
+const LIKELIEST = 3;
 const panel = $("#labelling");
 
 let waiting = []; // Each is a `file`. A pick also has a `reason`, a `group` and in time a `label`.
 let picks = [];
 let place = 0;
-let choices = [];
+let keys = []; // Each digit keeps its `label` for as long as any pictures wait.
 
 const labelled = () => picks.filter(({ label }) => label);
-export const hasLabels = () => labelled().length > 0;
+export const hasWaiting = () => waiting.length > 0;
+followRenames(() => [...waiting, ...keys]);
 
 export function addToInbox(pictures) {
+  if (!waiting.length) keys = [];
   waiting = waiting.concat(pictures.map(({ file }) => ({ file })));
   draw();
   if (pictures.length) pickAgain();
@@ -35,8 +40,9 @@ async function pickAgain() {
     // The user may have labelled some, or cleared them all, meanwhile.
     picks = [...labelled(), ...suggested.filter((pick) => !pick.label && waiting.includes(pick))];
     if (!picks.length && waiting.length) tell("The model has learned these pictures, or their like, already.");
+    assignKeys();
     moveTo(labelled().length);
-    if (document.activeElement === document.body || $("#inbox .drop").contains(document.activeElement)) panel.focus();
+    if (!document.activeElement.matches("#other input, dialog *")) panel.focus();
   };
   await inTurn("Picking what to label", work, { isAskedFor: false });
 }
@@ -47,14 +53,25 @@ async function suggest(pictures, count) {
   const ranked = [];
   for (const [number, part] of parts.entries()) {
     const { suggestions, named } = await performOn(part, "suggest", { count: Math.ceil(count / parts.length) });
-    for (const [rank, { path, error, reason, group }] of suggestions.entries()) {
+    for (const [rank, { path, error, reason, group, label: guess }] of suggestions.entries()) {
       const picture = named.get(path);
       if (error) warn(`${path}: ${error}`);
       if (error) waiting = waiting.filter((each) => each !== picture);
-      else ranked.push(Object.assign(picture, { rank, reason, group: group == null ? null : `${number}/${group}` }));
+      else ranked.push(Object.assign(picture, { rank, reason, guess, group: group == null ? null : `${number}/${group}` }));
     }
   }
   return ranked.sort((a, b) => a.rank - b.rank).slice(0, count);
+}
+
+// If the classes outnumber the digits, those go to the commonest guesses, then to labels as given.
+function assignKeys() {
+  const guesses = [...Map.groupBy(picks.filter(({ guess }) => guess), ({ guess }) => guess)];
+  const commonest = guesses.sort((a, b) => b[1].length - a[1].length).map(([guess]) => guess);
+  for (const label of server.model.classes.length <= KEYS ? server.model.classes : commonest) assignKey(label);
+}
+
+function assignKey(label) {
+  if (keys.length < KEYS && !keys.some((key) => key.label === label)) keys.push({ label });
 }
 
 // The model has no guess worth agreeing with at a picture that it does not know.
@@ -63,6 +80,7 @@ const groupOf = (pick) => picks.filter((each) => each !== pick && pick.group && 
 
 function give(label) {
   const pick = picks[place];
+  assignKey(label);
   for (const each of $("#whole-group input").checked ? [pick, ...groupOf(pick)] : [pick]) each.label = label;
   const next = picks.findIndex((each, position) => position > place && !each.label);
   moveTo(next < 0 ? place : next);
@@ -75,7 +93,9 @@ async function moveTo(position) {
   fill($("#labelling figure"), picks.length && thumbnail(picks[place].file));
   draw();
   for (const pick of picks.slice(place, place + 2)) {
-    pick.answer = await (pick.asking ??= ask(pick.file, { top: KEYS }));
+    const asking = (pick.asking ??= ask(pick.file, { top: KEYS }));
+    const answer = await asking;
+    if (pick.asking === asking) pick.answer = answer;
     if (pick === picks[place]) drawPick(pick);
   }
 }
@@ -108,19 +128,20 @@ function drawPick(pick) {
   fill(
     $("#pick-facts"),
     make("h3", {}, `${place + 1} of ${picks.length} · `, named(pick.file.name)),
-    make("p", { className: pick.fault ? "error" : "muted" }, pick.fault ?? pick.reason),
+    make("p", { className: (pick.fault ?? pick.doubt) ? "error" : "muted" }, pick.fault ?? pick.doubt ?? pick.reason),
   );
-  // While every class has a key, each keeps its own. Beyond that, the likeliest get them.
-  const given = labelled().map(({ label }) => label);
-  const every = [...new Set([...server.model.classes, ...choices.filter((name) => given.includes(name)), ...given])];
-  const likeliest = [pick.label, ...top.slice(0, KEYS - 3).map(({ label }) => label), ...given];
-  choices = every.length <= KEYS ? every : [...new Set(likeliest.filter(Boolean))].slice(0, KEYS);
+  const keyed = keys.map(({ label }) => label);
+  const others = new Set([...top.slice(0, LIKELIEST).map(({ label }) => label), pick.label]);
+  const choices = [...keyed, ...[...others].filter((name) => name && !keyed.includes(name))];
   const choice = (name, position) => {
+    if (!name) return null;
     const score = top.find(({ label }) => label === name)?.score;
     const hint = name === guessAt(pick) && make("kbd", {}, "Enter");
     const share = score != null && make("span", { className: "score" }, percent(score));
-    const properties = { onclick: () => give(name), ariaPressed: String(name === pick.label) };
-    return make("button", properties, make("kbd", {}, String(position + 1)), named(name), hint, share);
+    const digit = position < keyed.length && make("kbd", {}, String(position + 1));
+    // Tab passes those that have a digit, so that Enter is the key of one class alone.
+    const properties = { onclick: () => give(name), ariaPressed: String(name === pick.label), tabIndex: digit ? -1 : 0 };
+    return make("button", properties, digit, named(name), hint, share);
   };
   const hadFocus = $("#choices").contains(document.activeElement);
   fill($("#choices"), ...choices.map(choice));
@@ -130,13 +151,15 @@ function drawPick(pick) {
   $("#whole-group span").textContent = `Label the ${counted(alike, "other")} like it too`;
 }
 
-panel.onkeydown = (event) => {
+// The keys work wherever the focus is, except in a field or on a control that has its own use for them.
+document.addEventListener("keydown", (event) => {
   const { key, target, ctrlKey, metaKey, altKey } = event;
+  if (openView() !== "inbox" || !picks.length || ctrlKey || metaKey || altKey || target.closest("dialog")) return;
   if (key === "Escape") panel.focus();
-  if (target.matches("#other input") || ctrlKey || metaKey || altKey || (key === "Enter" && target !== panel)) return;
+  if (target.matches("input:not([type=checkbox])") || (key === "Enter" && target.matches("a, button:not([role=tab])"))) return;
   const pick = picks[place];
-  const label = key === "Enter" ? guessAt(pick) : choices[key - 1];
-  const step = !target.closest("#picks") && { ArrowLeft: -1, ArrowRight: 1 }[key];
+  const label = key === "Enter" ? guessAt(pick) : keys[key - 1]?.label;
+  const step = !target.closest("#picks, #tabs, .chips") && { ArrowLeft: -1, ArrowRight: 1 }[key];
   if (label) give(label);
   else if (step) moveTo(place + step);
   else if (key.toLowerCase() === "n") $("#other input").focus();
@@ -144,7 +167,7 @@ panel.onkeydown = (event) => {
   else if (key === "Backspace") unlabel(pick);
   else return;
   event.preventDefault();
-};
+});
 
 function unlabel(pick) {
   pick.label = null;
@@ -160,31 +183,47 @@ $("#other").onsubmit = (event) => {
   give(name);
 };
 
+// An undone lesson's pictures wait here again, with their labels, until it is redone.
+const home = {
+  takeBack(pictures) {
+    [waiting, picks] = [[...pictures, ...waiting], [...pictures, ...picks]];
+    for (const picture of pictures) picture.asking = picture.answer = null;
+    moveTo(0);
+    return "in the inbox";
+  },
+  letGo(pictures) {
+    [waiting, picks] = [waiting, picks].map((some) => some.filter((each) => !pictures.includes(each)));
+    moveTo(0);
+  },
+};
+
 $("#teach-picks").onclick = async () => {
   const sent = labelled();
-  const without = (pictures) => pictures.filter((each) => !sent.includes(each));
-  [waiting, picks] = [without(waiting), without(picks)];
-  moveTo(0);
+  home.letGo(sent);
   (picks.length ? panel : $("#fill-inbox")).focus();
-  const isDone = await teach(sent);
+  const isDone = await teach(sent, {}, home);
   const back = sent.filter(({ isDone }) => !isDone);
   for (const pick of back.filter(({ fault }) => fault)) pick.label = null;
-  [waiting, picks] = [[...back, ...waiting], [...back, ...picks]];
-  if (back.length) moveTo(0);
+  if (back.length) home.takeBack(back);
   if (isDone && waiting.length && !picks.length) pickAgain();
 };
 
 $("#clear-inbox").onclick = () => {
-  if (hasLabels() && !confirm("Some of these have labels that were not taught. Clear them?")) return;
-  [waiting, picks] = [[], []];
-  draw();
+  const [cleared, clearedPicks] = [waiting, picks];
+  home.letGo(cleared);
   $("#fill-inbox").focus();
+  offerBack(`Cleared ${counted(cleared.length, "picture")}.`, () => {
+    waiting = waiting.concat(cleared.filter((each) => !clearedPicks.includes(each)));
+    home.takeBack(clearedPicks);
+  });
 };
 $("#skip").onclick = () => moveTo(place + 1);
 $("#pick").onclick = pickAgain;
 withArrowKeys($("#picks"));
 
-onModelChange(() => {
-  for (const picture of waiting) picture.asking = null;
+onModelChange(({ classes }) => {
+  // A dropped class leaves a gap, so that the other digits keep their meaning.
+  for (const key of keys) if (![...classes, ...waiting.map(({ label }) => label)].includes(key.label)) key.label = null;
+  for (const picture of waiting) picture.asking = picture.answer = null;
   moveTo(place);
 });

@@ -2,7 +2,7 @@
 
 import { get, isPassing, persistently, post } from "./api.js";
 import { $, button, counted, listed, pause, quoted } from "./dom.js";
-import { clearWarnings, tell, warn } from "./messages.js";
+import { clearWarnings, inform, tell, warn } from "./messages.js";
 import { refresh } from "./server.js";
 import { requireAccess } from "./token.js";
 
@@ -51,7 +51,7 @@ export async function perform(path, fields) {
         if (!isBusy && (!isPassing(error) || ++uploads === MOST_UPLOADS)) throw error;
       });
     }
-    if (job && hasEnded(job)) return job;
+    if (job && hasEnded(job)) return refresh().then(() => job); // The page follows before it tells.
   }
 }
 
@@ -65,13 +65,15 @@ export async function rejoin() {
       job = await persistently(() => get(`job?number=${job.number}`), showWait);
       if (!job) throw new Error("The server was restarted.");
     }
+    inform(job.update?.notes.join(" "));
     announce(job.update ? outcome(job.update) : "The earlier change is done.", job);
   };
   inTurn("An earlier change", follow, { isAskedFor: false });
 }
 
-function hasEnded({ state, stage, done, total, error }) {
-  if (state === "failed") throw new Error(error);
+function hasEnded(job) {
+  const { state, stage, done, total, error } = job;
+  if (state === "failed") throw Object.assign(new Error(error), { job });
   showStage(total ? `${stage}, ${done} of ${total}` : stage, total && done / total);
   return state === "done";
 }
@@ -87,7 +89,7 @@ export function announce(news, { checksum, revision }, ...laterJobs) {
   tell(news, canUndo && button("Undo", () => undo(checksum), "quiet"));
 }
 
-export function outcome({ images, relabelled, already_learned, classes_added, grew, expert, revision, notes }) {
+export function outcome({ images, relabelled, already_learned, classes_added, grew, expert, revision }) {
   const added = classes_added.length === 1 ? "New class" : "New classes";
   return [
     images && `Learned ${counted(images, "picture")}.`,
@@ -95,7 +97,6 @@ export function outcome({ images, relabelled, already_learned, classes_added, gr
     already_learned && `Knew ${counted(already_learned, "picture")} already.`,
     classes_added.length && `${added}: ${listed(classes_added.map(quoted))}.`,
     grew && revision > 1 && `New expert: ${quoted(expert)}.`,
-    ...notes,
   ]
     .filter(Boolean)
     .join(" ");

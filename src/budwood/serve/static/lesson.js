@@ -2,37 +2,52 @@
 
 import { stopRecording } from "./camera.js";
 import { $, counted, fill, listed, nameIn, percent, quoted } from "./dom.js";
-import { byClass, chooseFolder } from "./files.js";
+import { chooseFolder, fromFolders, givenAlone, readFolders } from "./files.js";
+import { followRenames } from "./history.js";
 import { announce, inTurn } from "./jobs.js";
-import { tell, warn } from "./messages.js";
-import { expertsWith, onModelChange, server } from "./server.js";
+import { inform, offerBack, tell, warn } from "./messages.js";
+import { expertsWith, keptPictures, onModelChange, server } from "./server.js";
 import { labelsOf, partsOf, performOn, teach } from "./teaching.js";
 import { Tray } from "./tray.js";
 import { showView } from "./views.js";
 
 let trays = [];
+let lastUsed = null;
 const lesson = { place, trayFor, remove, onlyGood, changed };
-const isBlank = (tray) => !tray.name && !tray.pictures.length;
+const isBlank = (tray) => !tray.label && !tray.pictures.length;
+const isKnown = (name) => server.model.classes.includes(name) || trays.some((tray) => tray.label === name);
 
 export const hasLesson = () => trays.some((tray) => tray.pictures.length);
+followRenames(() => trays.flatMap((tray) => [tray, ...tray.pictures]));
 
-// A folder of class folders makes a tray of each. Anything else goes to the tray that it fell on.
-export function place(pictures, target = null) {
-  const classes = byClass(pictures);
-  for (const [name, files] of classes) {
-    if (target && classes.size === 1) {
-      if (!target.name) target.field.value = name;
-      target.add(files);
-    } else {
-      trayFor(name).add(files);
-    }
-  }
+// Single files go to the tray that they fell on, or else to `nearest`.
+async function place(found, target = null, nearest = target) {
+  nearest?.add(givenAlone(found));
+  const classes = Map.groupBy(await fromFolders(found, (files) => classesIn(files, target)), ({ label }) => label);
+  if (target && !target.label && classes.size === 1) [target.label] = classes.keys();
+  for (const [name, pictures] of classes) (target?.label === name ? target : trayFor(name)).add(pictures);
   if (classes.size > 1) keepOnly((tray) => !isBlank(tray));
 }
 
-// Pictures that were pasted or taken go to the tray that was used last.
-let lastUsed = null;
-export const placeHere = (pictures) => place(pictures, trays.includes(lastUsed) ? lastUsed : null);
+// A class's folder, or one that falls on a class, is all of that class, whatever folders it holds.
+// The exception is a folder of class folders, which shows by holding a class that is known.
+async function classesIn(files, target) {
+  const tops = [...new Set(files.map(({ path }) => path.split("/")[0].normalize()))];
+  if (tops.length === 1 && isKnown(tops[0])) return readFolders(files, target?.label || tops[0]);
+  if (!target?.label) return readFolders(files);
+  const asClasses = await readFolders(files).catch(() => null);
+  return asClasses?.pictures.some(({ label }) => isKnown(label)) ? asClasses : readFolders(files, target.label);
+}
+
+// What is dropped beside the trays has a `point`. What is pasted or taken goes to the last one used.
+export function placeNear(found, point) {
+  const distance = ({ element }) => {
+    const { top, bottom } = element.getBoundingClientRect();
+    return Math.max(top - point.clientY, point.clientY - bottom);
+  };
+  if (point) place(found, null, trays.toSorted((a, b) => distance(a) - distance(b))[0]);
+  else place(found, trays.includes(lastUsed) ? lastUsed : (trays.find(isBlank) ?? trays.at(-1)));
+}
 
 export function extend(name) {
   showView("teach");
@@ -40,14 +55,12 @@ export function extend(name) {
 }
 
 function trayFor(name) {
-  const tray = trays.find((each) => each.name === name) ?? trays.find(isBlank) ?? addTray();
-  tray.field.value = name;
-  tray.draw();
+  const tray = trays.find((each) => each.label === name) ?? trays.find(isBlank) ?? addTray();
+  tray.label = name;
   return tray;
 }
 
-function addTray() {
-  const tray = new Tray("", lesson);
+function addTray(tray = new Tray(lesson)) {
   trays.push(tray);
   tray.element.addEventListener("focusin", () => (lastUsed = tray));
   $("#trays").append(tray.element);
@@ -55,10 +68,32 @@ function addTray() {
   return tray;
 }
 
-function remove(tray) {
-  keepOnly((each) => each !== tray);
+function remove(...gone) {
+  keepOnly((tray) => !gone.includes(tray));
   $("#add-tray").focus();
+  const count = gone.flatMap(({ pictures }) => pictures).length;
+  const bringBack = () => {
+    for (const tray of gone) addTray(tray);
+    keepOnly((tray) => !isBlank(tray));
+  };
+  if (count) offerBack(`Removed ${counted(count, "picture")}.`, bringBack);
 }
+
+// An undone lesson's pictures wait here again, until it is redone.
+const home = {
+  takeBack(pictures) {
+    for (const [label, own] of Map.groupBy(pictures, ({ label }) => label)) {
+      trayFor(label).add(own);
+      trayFor(label).good.checked = own[0].isGood;
+    }
+    return "under “Teach”";
+  },
+  letGo(pictures) {
+    const held = trays.filter((tray) => tray.pictures.length);
+    for (const tray of held) tray.pictures = tray.pictures.filter((each) => !pictures.includes(each));
+    keepOnly((tray) => tray.pictures.length || !held.includes(tray));
+  },
+};
 
 function keepOnly(stays) {
   for (const tray of trays.filter((each) => !stays(each))) {
@@ -85,36 +120,40 @@ async function withPictures(work, { needsNames = true } = {}) {
   const filled = trays.filter((tray) => tray.ready.length);
   if (!filled.length) return warn("Add some pictures to a class first.");
   if (needsNames && !filled.every((tray) => nameIn(tray.field))) return;
-  const lend = (tray) => tray.ready.map((picture) => Object.assign(picture, { label: tray.name, isSent: true }));
+  const lend = ({ ready, label, good }) => ready.map((each) => Object.assign(each, { label, isGood: good.checked, isSent: true }));
   const pictures = filled.flatMap(lend);
   for (const tray of filled) tray.draw();
   await work(pictures, filled);
   for (const picture of pictures) picture.isSent = false;
-  for (const tray of filled) tray.pictures = tray.pictures.filter(({ isDone }) => !isDone);
-  keepOnly((tray) => tray.pictures.length || !filled.includes(tray));
+  home.letGo(pictures.filter(({ isDone }) => isDone));
   $("#trays .marked li")?.scrollIntoView({ block: "center" });
 }
 
 async function teachAll(pictures, filled) {
   const task = $("#task").value.trim().normalize() || null;
   const refit = $("#refit").checked || null;
-  const keep = $("#keep").value === $("#keep").defaultValue ? null : $("#keep").value || 0;
-  if (!$("#keep").reportValidity() || !isMeant(filled, task, refit)) return;
-  const normal = filled.find((tray) => tray.good.checked)?.name;
+  const keep = $("#keep").value === $("#keep").defaultValue ? null : Number($("#keep").value);
+  if (!$("#keep").checkValidity()) $("#lesson-options").open = true;
+  if (!$("#keep").reportValidity() || !isMeant(filled, task) || !mayErase(keep)) return;
   // These two are for one lesson. Left as they are, they would misplace the next.
   $("#task").value = "";
   $("#refit").checked = false;
-  if (!(await teach(pictures, { task, refit, keep, normal }))) {
+  if (!(await teach(pictures, { task, refit, keep }, home))) {
     $("#task").value ||= task ?? "";
     $("#refit").checked = Boolean(refit) && !pictures.some(({ isDone }) => isDone);
     if (task || refit) $("#lesson-options").open = true;
   }
 }
 
-function isMeant(filled, task, refit) {
-  if (refit) return confirm("The expert will know only these pictures. Start it again?");
+function mayErase(keep) {
+  if (keep === null || keep >= server.model.keep || !keptPictures()) return true;
+  const which = keep ? `All but ${keep} of each class` : "They";
+  return confirm(`The model keeps ${counted(keptPictures(), "picture")}. ${which} will be erased, and Undo cannot bring them back. Erase them?`);
+}
+
+function isMeant(filled, task) {
   const isElsewhere = (name) => expertsWith(name).length && !expertsWith(name).some((e) => e.name === task);
-  const doubled = task ? filled.map((tray) => tray.name).filter(isElsewhere) : [];
+  const doubled = task ? filled.map((tray) => tray.label).filter(isElsewhere) : [];
   const question = `Another expert has ${listed(doubled.map(quoted))}. Make a separate class in ${quoted(task)}?`;
   return !doubled.length || confirm(question);
 }
@@ -133,6 +172,7 @@ const audit = (pictures) =>
   });
 
 const withdraw = (pictures) =>
+  (!keptPictures() || confirm("Any copies that the model keeps will be erased, and Undo cannot bring them back. Withdraw them?")) &&
   inTurn(`Withdrawing ${counted(pictures.length, "picture")}`, async () => {
     const jobs = [];
     for (const part of partsOf(pictures)) {
@@ -150,22 +190,23 @@ const withdraw = (pictures) =>
   });
 
 const calibrate = (pictures) =>
-  $("#precision").reportValidity() &&
   inTurn("Setting the precision", async () => {
     if (partsOf(pictures).length > 1) throw new Error("That is more than one request can carry. Use fewer pictures.");
-    const terms = { precision: $("#precision").value / 100, only: $("#promised").value || null };
+    const [precision, confidence] = [$("#precision").value / 100, $("#confidence").value / 100];
+    const terms = { precision, confidence, only: $("#promised").value || null };
     const job = await performOn(pictures, "calibrate", { ...labelsOf(pictures), ...terms });
-    const { coverage, label, notes } = job.calibration;
+    const { coverage, label, notes, saved } = job.calibration;
     const share = coverage ? `About ${percent(coverage)} of the` : "No";
     const news = `${share} ${label ? `${quoted(label)} answers` : "answers"} will be accepted.`;
-    announce([news, ...notes].join(" "), job);
+    inform(notes.join(" "));
+    announce(saved === false ? "That promise cannot be met, so the earlier one stays." : news, job);
   });
 
-$("#teach").onsubmit = (event) => {
+$("#start-lesson").onclick = () => withPictures(teachAll);
+$("#promise").onsubmit = (event) => {
   event.preventDefault();
-  withPictures(teachAll);
+  withPictures(calibrate);
 };
-// Enter in a name would teach a lesson that is only half made.
 $("#trays").onkeydown = (event) => {
   const tray = trays.find(({ field }) => field === event.target);
   if (!tray || event.key !== "Enter") return;
@@ -174,10 +215,9 @@ $("#trays").onkeydown = (event) => {
 };
 $("#add-tray").onclick = () => addTray().field.focus();
 $("#add-folder").onclick = () => chooseFolder(place);
-$("#clear-trays").onclick = () => keepOnly(() => false);
+$("#clear-trays").onclick = () => remove(...trays);
 $("#audit").onclick = () => withPictures(audit);
 $("#withdraw").onclick = () => withPictures(withdraw, { needsNames: false });
-$("#calibrate").onclick = () => withPictures(calibrate);
 
 onModelChange(({ classes, keep = 0 }) => {
   $("#welcome").hidden = classes.length > 0;

@@ -1,4 +1,5 @@
-// What the page tells the user. News gives way to later news or another tab; a warning outlasts it.
+// What the page tells the user. News gives way to later news or another tab, a notice to a later
+// notice, and a warning to the next try.
 
 import { $, button, make } from "./dom.js";
 
@@ -13,11 +14,12 @@ const CONTROLS = {
   "`learn`": "“Teach”",
   "`undo`": "“Undo”",
   "`unknown`": "“Unknown”",
+  "give `learn` --force": "press OK",
   "Calibrate it again": "Promise it again, under “Teach”",
 };
 
 // Quoted names are matched too, so that nothing within one is reworded.
-const ADVICE = /(?<!\w)'[^']*'|“[^”]*”|`[^`]+`|(?<!\S)--[a-z-]+|Calibrate it again/g;
+const ADVICE = /(?<!\w)'[^']*'|“[^”]*”|`[^`]+`|(?<!\S)--[a-z-]+|Calibrate it again|give `learn` --force/g;
 
 export const inPageWords = (text) =>
   text.replace(ADVICE, (words) => CONTROLS[words] ?? (words.startsWith("--") ? `the command's ${words}` : words));
@@ -28,6 +30,14 @@ export function tell(text, ...actions) {
   clearNews();
   show("news", text, actions);
 }
+
+export function inform(text) {
+  $("#messages .notice")?.remove();
+  if (text) show("notice", text, []);
+}
+
+// For what was cleared away. A webcam's pictures exist nowhere else.
+export const offerBack = (text, bringBack) => tell(text, button("Bring back", bringBack, "quiet"));
 
 export function warn(text) {
   for (const earlier of $("#messages").querySelectorAll(".warning")) {

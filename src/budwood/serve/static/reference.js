@@ -73,7 +73,7 @@ function routeView(path, method, { description, parameters = [], requestBody, re
   const formName = requestBody && nameOf(Object.values(requestBody.content)[0].schema.$ref);
   forms.add(formName);
   const form = formName ? fieldsOf(components.schemas[formName]) : [];
-  const [[status, { content = {} }], ...refused] = Object.entries(responses);
+  const [[status, { content = {}, description: meaning }], ...refused] = Object.entries(responses);
   const { schema, example } = Object.values(content)[0] ?? {};
   for (const [name, { description }] of refused) refusals.set(name, { name, description });
   const answer = [status, schema && `with ${typeOf(schema)}`].filter(Boolean).join(" ");
@@ -81,6 +81,7 @@ function routeView(path, method, { description, parameters = [], requestBody, re
   return panel(
     `${method.toUpperCase()} ${path}`,
     description,
+    status === "202" && make("p", {}, "It answers with a job. ", ...prose(meaning)),
     sample("Example", curl(path, method, form, parameters, security)),
     sample("Sample answer", example && JSON.stringify(withNulls(example, schema), null, 2)),
     table("Header", security ? [{ name: "Authorization", description: rule }] : []),

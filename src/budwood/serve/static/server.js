@@ -7,8 +7,10 @@ import { inPageWords } from "./messages.js";
 const NO_MODEL = { revision: 0, classes: [], experts: [], promises: [], revisions: [] };
 const listeners = [];
 
-export const server = { health: null, model: null };
+// While it is locked, the page lacks the token, and knows only the model's revision.
+export const server = { health: null, model: null, isLocked: false };
 export const onModelChange = (listener) => listeners.push(listener);
+export const keptPictures = () => server.model.experts.reduce((sum, { kept }) => sum + kept, 0);
 export const expertsWith = (label) => server.model.experts.filter(({ classes }) => classes.includes(label));
 
 // One at a time, so that a late answer cannot bring back an old revision.
@@ -18,14 +20,22 @@ export const refresh = () => (refreshed = refreshed.then(read));
 async function read() {
   let trouble = null;
   try {
-    const { fault, revision, teach, notes } = (server.health = await get("health"));
-    document.body.classList.toggle("can-teach", teach);
+    const { fault, revision, teach, notes, needs_token } = (server.health = await get("health"));
     $("#cautions").textContent = inPageWords(notes.join(" "));
     if (fault) trouble = `Still answering from revision ${revision}. ${fault}`;
-    const model = revision ? await get("info") : NO_MODEL;
+    const forgetToken = (error) => {
+      if (error.status !== 401) throw error;
+      delete sessionStorage.token;
+    };
+    const isLocked = () => needs_token && !sessionStorage.token;
+    const info = revision && !isLocked() && (await get("info").catch(forgetToken));
+    server.isLocked = isLocked();
+    const model = info || { ...NO_MODEL, revision, isLocked: server.isLocked };
+    document.body.classList.toggle("is-locked", server.isLocked);
+    document.body.classList.toggle("can-teach", teach && !server.isLocked);
     if (JSON.stringify(model) !== JSON.stringify(server.model)) {
       server.model = model;
-      document.body.classList.toggle("has-model", revision > 0);
+      document.body.classList.toggle("has-model", model.classes.length > 0);
       for (const listener of listeners) listener(model);
     }
   } catch (error) {

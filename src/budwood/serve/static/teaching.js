@@ -2,12 +2,20 @@
 
 import { inParts } from "./api.js";
 import { counted } from "./dom.js";
+import { followRenames, onUndo } from "./history.js";
 import { announce, inTurn, outcome, perform } from "./jobs.js";
+import { inform, inPageWords } from "./messages.js";
 import { server } from "./server.js";
+
+const CONFLICT = "The same picture is in another class too, so neither copy was learned. Remove the wrong one.";
+const VARY = "Frames of one recording are much alike. If a class comes out “Unknown”, record it again from other angles and distances, and in other light.";
+const queued = new Set();
+followRenames(() => [...queued].flat());
 
 export const partsOf = (pictures) => inParts(pictures, server.health.lesson_bytes);
 
-// Gives the job, and the pictures by the names that it calls them. An unreadable one gets a `fault`.
+// Gives the job, and the pictures by the names that it calls them. An unreadable one gets a `fault`,
+// and one that has two labels a `doubt`.
 export async function performOn(pictures, path, fields) {
   const named = new Map();
   for (const picture of pictures) {
@@ -17,12 +25,15 @@ export async function performOn(pictures, path, fields) {
     named.set(name, picture);
   }
   const file = [...named].map(([name, picture]) => new File([picture.file], name));
+  const mark = (job) => job?.conflicts?.forEach((name) => (named.get(name).doubt = CONFLICT));
   try {
     const job = await perform(path, { file, ...fields });
+    mark(job);
     const records = job.suggestions ?? job.suspects ?? (job.calibration ?? job.withdrawal)?.unreadable ?? [];
     for (const { path, error } of records) if (error) named.get(path).fault = error;
     return { ...job, named };
   } catch (error) {
+    mark(error.job);
     if (!error.unreadable) throw error;
     for (const { index, error: fault } of error.unreadable) pictures[index].fault = fault;
     const count = counted(error.unreadable.length, "picture");
@@ -33,17 +44,34 @@ export async function performOn(pictures, path, fields) {
 export const labelsOf = (pictures) => ({ label: pictures.map(({ label }) => label) });
 
 // Each picture that is learned gets `isDone`, even if a later part fails.
-export function teach(pictures, { refit, ...options } = {}) {
-  return inTurn(`Teaching ${counted(pictures.length, "picture")}`, async () => {
+// `home` is where they came from: it takes them back if their lesson is undone.
+export function teach(pictures, { refit, ...options }, home) {
+  queued.add(pictures);
+  const work = async () => {
     const jobs = [];
     for (const part of partsOf(pictures)) {
+      for (const picture of part) picture.doubt = null;
+      const normal = part.find(({ isGood }) => isGood)?.label;
       const once = jobs.length ? {} : { refit };
-      jobs.push(await performOn(part, "teach", { ...labelsOf(part), ...options, ...once }));
-      for (const picture of part) picture.isDone = true;
+      jobs.push(await teachPart(part, { ...labelsOf(part), normal, ...options, ...once }));
+      const learned = part.filter(({ doubt }) => !doubt);
+      for (const picture of learned) picture.isDone = true;
+      if (home) onUndo(jobs.at(-1), learned, home);
     }
-    announce(outcome(jobs.map(({ update }) => update).reduce(added)), ...jobs);
-  });
+    const update = jobs.map(({ update }) => update).reduce(added);
+    inform([...update.notes, pictures.some(({ isRecorded }) => isRecorded) && VARY].filter(Boolean).join(" "));
+    announce(outcome(update), ...jobs);
+  };
+  return inTurn(`Teaching ${counted(pictures.length, "picture")}`, work).finally(() => queued.delete(pictures));
 }
+
+// A lesson that would drop much of what the model knows goes on only if the user agrees.
+const teachPart = (part, fields) =>
+  performOn(part, "teach", fields).catch((error) => {
+    if (!error.job?.needs_force) throw error;
+    if (!confirm(inPageWords(error.message))) throw new Error("You cancelled it.");
+    return performOn(part, "teach", { ...fields, force: true });
+  });
 
 const added = (first, second) => ({
   ...first,

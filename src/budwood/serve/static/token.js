@@ -1,7 +1,8 @@
 // Asks for the server's token, and holds it until the tab closes.
 
-import { persistently, post } from "./api.js";
+import { get, persistently, post } from "./api.js";
 import { $ } from "./dom.js";
+import { refresh } from "./server.js";
 
 const dialog = $("#token-dialog");
 
@@ -28,10 +29,12 @@ $("#token-form").onsubmit = async (event) => {
   const token = $("#token").value.trim();
   try {
     if (!/^[!-~]+$/.test(token)) throw new Error("That token is wrong: one has no spaces or accents.");
-    await post("access", {}, token);
+    await get("info", token).catch((error) => {
+      if (error.status !== 422) throw error; // A new model has nothing to describe yet.
+    });
     sessionStorage.token = token;
+    await refresh();
     dialog.close();
-    document.dispatchEvent(new Event("unlocked"));
   } catch (error) {
     $("#token-fault").textContent = error.message;
     $("#token").select();

@@ -1,7 +1,7 @@
 // The pictures that wait to be taught as one class.
 
 import { isRecording, toggleRecording } from "./camera.js";
-import { button, classField, counted, fill, make, named, quoted, thumbnail, withArrowKeys } from "./dom.js";
+import { button, classField, counted, enlarger, fill, make, named, quoted, thumbnail, withArrowKeys } from "./dom.js";
 import { chooseFiles, onDrop } from "./files.js";
 import { expertsWith } from "./server.js";
 
@@ -15,12 +15,12 @@ export class Tray {
   #facts = make("p", { className: "muted" });
   #thumbnails = withArrowKeys(make("ul", { className: "thumbnails" }));
   #marked = make("ul", { className: "marked" });
-  #record = button("Record", () => toggleRecording(this, (file) => this.add([file]), () => this.draw()));
+  record = button("Record", () => toggleRecording(this));
 
   // `lesson` places dropped pictures, moves and removes, and hears of every change.
-  constructor(name, lesson) {
+  constructor(lesson) {
     this.lesson = lesson;
-    this.field = classField({ value: name, placeholder: "Name of the class", ariaLabel: "Class" });
+    this.field = classField({ placeholder: "Name of the class", ariaLabel: "Class" });
     this.field.oninput = () => this.draw();
     this.good = make("input", { type: "checkbox", onchange: () => lesson.onlyGood(this) });
     const title = "The model learns what these look like, and flags whatever differs.";
@@ -28,7 +28,7 @@ export class Tray {
     this.element = make(
       "li",
       { className: "tray panel" },
-      make("div", { className: "row" }, this.field, this.choose, this.#record),
+      make("div", { className: "row" }, this.field, this.choose, this.record),
       this.#thumbnails,
       this.#marked,
       make(
@@ -42,16 +42,21 @@ export class Tray {
     onDrop(this.element, (pictures) => lesson.place(pictures, this));
   }
 
-  get name() {
+  get label() {
     return this.field.value.trim().normalize();
+  }
+
+  set label(name) {
+    this.field.value = name;
+    this.draw();
   }
 
   get ready() {
     return this.pictures.filter(({ fault, isSent }) => !fault && !isSent);
   }
 
-  add(files) {
-    this.pictures = this.pictures.concat(files.map((file) => ({ file })));
+  add(pictures) {
+    this.pictures = this.pictures.concat(pictures);
     this.draw();
   }
 
@@ -76,17 +81,17 @@ export class Tray {
     fill(this.#thumbnails, rest, ...shown.map((picture) => this.#tile(picture)));
     fill(this.#marked, ...this.pictures.filter((each) => !isPlain(each)).map((each) => this.#mark(each)));
     const count = this.pictures.length;
-    const holders = expertsWith(this.name);
-    const isGood = holders.some(({ normal }) => normal === this.name);
+    const holders = expertsWith(this.label);
+    const isGood = holders.some(({ normal }) => normal === this.label);
     this.good.parentElement.hidden = isGood;
     this.#facts.textContent = [
       count ? counted(count, "picture") : "Drop pictures or a folder here",
-      this.name && (holders.length ? `adds to ${isGood ? "the good parts" : "an old class"}` : "a new class"),
+      this.label && (holders.length ? `adds to ${isGood ? "the good parts" : "an old class"}` : "a new class"),
     ]
       .filter(Boolean)
       .join(" · ");
-    this.#record.textContent = isRecording(this) ? "Stop" : "Record";
-    this.#record.className = isRecording(this) ? "danger" : "";
+    this.record.textContent = isRecording(this) ? "Recording…" : "Record";
+    this.record.className = isRecording(this) ? "danger" : "";
     this.lesson.changed();
   }
 
@@ -108,13 +113,13 @@ export class Tray {
       (this.#marked.querySelector("button") ?? this.choose).focus();
     };
     const move = () => {
-      this.lesson.trayFor(suggested).add([file]);
+      this.lesson.trayFor(suggested).add([{ file }]);
       this.remove(picture);
     };
     return make(
       "li",
       { className: "row" },
-      make("figure", {}, thumbnail(file)),
+      enlarger(file),
       make("p", {}, make("strong", {}, named(file.name)), make("br"), fault ?? doubt),
       !fault && suggested && button(`Move to ${quoted(suggested)}`, move, "quiet"),
       !fault && button("Keep it here", keep, "quiet"),
