@@ -37,6 +37,11 @@ def _as_they_are(tensors: Tensors, _: Classes) -> Tensors:
     return tensors
 
 
+def _converted(optional: Mapping[str, Any], **ways: Callable[[Any], Tensor]) -> dict[str, Tensor]:
+    """Those of the named tensors that are there, each in its own way."""
+    return {name: way(x) for name, way in ways.items() if (x := optional.get(name)) is not None}
+
+
 def _flat(by_view: Mapping[str, Tensors]) -> dict[str, Tensor]:
     return {f"{view}.{name}": x for view, own in by_view.items() for name, x in own.items()}
 
@@ -97,16 +102,18 @@ def _encode_inspector(inspector: Inspector, classes: Classes) -> Tensors:
         "targets": inspector.targets.int(),
         "scale": inspector.scale,
         "knots": inspector.knots,
+        **_converted(vars(inspector), regions=codes_of, region_weight=Tensor.float),
     }
 
 
 def _decode_inspector(tensors: Tensors, classes: Classes) -> Inspector:
-    if not len(tensors["good"]):
+    if not all(len(tensors[bank]) for bank in ("good", "regions") if bank in tensors):
         raise ModelError("The model is damaged: a normal class has no patches.")
     good, defects = patches_of(tensors["good"]), patches_of(tensors["defects"])
     rest = _decode_head(tensors, classes), tensors["scale"], tensors["knots"]
     normal: Any = tensors["normal"].item()  # Unlike `int`, this can be traced.
-    return Inspector(normal, good, defects, tensors["targets"].long(), *rest)
+    regions = _converted(tensors, regions=patches_of, region_weight=Tensor.float)
+    return Inspector(normal, good, defects, tensors["targets"].long(), *rest, **regions)
 
 
 def _encode_examples(examples: Examples, _: Classes) -> Tensors:
@@ -116,13 +123,22 @@ def _encode_examples(examples: Examples, _: Classes) -> Tensors:
         "digests": _encode_digests(examples.digests),
         "codes": examples.codes,
         "spot_size": torch.tensor(examples.spot_size, dtype=torch.int32),
+        **_converted(
+            examples._asdict(),
+            scenes=Tensor.int,
+            region_owners=Tensor.int,
+            region_codes=Tensor.char,
+        ),
     }
 
 
 def _decode_examples(tensors: Tensors, _: Classes) -> Examples:
     good, digests = _decode_digests(tensors["good"]), _decode_digests(tensors["digests"])
     owners, spot_size = tensors["owners"].long(), int(tensors["spot_size"])
-    return Examples(good, owners, digests, tensors["codes"], spot_size)
+    regions = _converted(
+        tensors, scenes=Tensor.long, region_owners=Tensor.long, region_codes=Tensor.char
+    )
+    return Examples(good, owners, digests, tensors["codes"], spot_size, **regions)
 
 
 def _encode_rows(rows: Rows, classes: Classes) -> Tensors:

@@ -28,10 +28,15 @@ def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
         classes=current.contents.classes(),
         experts=[_describe_expert(expert) for expert in current.contents.experts],
         shared_bytes=sum(file.size for file in current.contents.shared.values()),
-        revisions=[RevisionInfo(each.revision, each.summary, each.checksum) for each in revisions],
+        revisions=list(map(_describe_revision, revisions)),
         keep=current.contents.keep,
         promises=list(Promises(current)),
+        undone=list(map(_describe_revision, folder.undone())),
     )
+
+
+def _describe_revision(manifest: Manifest) -> RevisionInfo:
+    return RevisionInfo(manifest.revision, manifest.summary, manifest.checksum, manifest.erased)
 
 
 def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
@@ -47,4 +52,5 @@ def _describe_expert(expert: ExpertRecord) -> ExpertInfo:
         views=list(expert.views),
         kept=len(expert.pictures()),
         normal=expert.normal,
+        can_learn=bool(expert.ledger) or "network" in expert.inference,  # DSSAE has no sums
     )

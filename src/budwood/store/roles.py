@@ -162,6 +162,8 @@ _INSPECTOR = {
     "final.unit": Spec(F32, (), 0),
     "bias": Spec(F32, ("classes",)),
     "scale": Spec(F32, (3,), TINY),
+    "regions": Spec(I8, ("regions", "channels"), required=False),
+    "region_weight": Spec(F32, (), 0, required=False),
     "knots": Spec(F32, ("knots",)),
 }
 _EXAMPLES = {
@@ -170,6 +172,9 @@ _EXAMPLES = {
     "digests": _HELD_OUT["digests"],
     "codes": Spec(I8, ("images", "patches", "channels")),
     "spot_size": Spec(I32, (), 1),
+    "scenes": Spec(I32, ("good",), 0, required=False),
+    "region_owners": Spec(I32, ("region_bank",), 0, "good", required=False),
+    "region_codes": Spec(I8, ("images", "region_patches", "channels"), required=False),
 }
 _FILTERS = {"filters": Spec(F32, ("filters", 3, "side", "side")), "bias": Spec(F32, ("filters",))}
 WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}

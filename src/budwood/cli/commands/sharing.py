@@ -60,7 +60,7 @@ def add(
         f"Added the task '{added.name}'. Saved revision {revision}.",
         f"It has {counted(len(added.classes), 'class')}: {listed(added.classes, quote='')}",
     ]
-    if not added.learning_bytes:
+    if not added.can_learn:
         lines.append("It came without its sums, so it predicts but cannot learn more.")
     record = {"revision": revision, "task": added.name, "classes": added.classes}
     show(record, lines, as_json=as_json)
