@@ -13,7 +13,7 @@ from budwood.errors import DataError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 GREY = COLOUR[..., 0]
-NEW, FORMAT_1 = Preprocessing(8), Preprocessing(8, version=1)
+NEW, FORMAT_1 = Preprocessing(8, version=3), Preprocessing(8, version=1)
 
 
 def tiff(values, **options):
@@ -23,9 +23,9 @@ def tiff(values, **options):
     return file.getvalue()
 
 
-def netpbm(values):
+def netpbm(values, white=65535):
     magic = b"P6" if values.ndim == 3 else b"P5"
-    return magic + b" 16 12 65535\n" + values.astype(">u2").tobytes()
+    return magic + b" 16 12 %d\n" % white + values.astype(">u2").tobytes()
 
 
 def read(content, preprocessing=NEW):
@@ -40,6 +40,7 @@ def fitted(*contents):
 HOLDERS = {
     "png": imagecodecs.png_encode,
     "netpbm": netpbm,
+    "netpbm with its own white": lambda values: netpbm(values, max(values.max(), 256)),
     "tiff": tiff,
     "lzw": lambda values: tiff(values, compression="lzw", predictor=True, byteorder=">"),
     "signed": lambda values: tiff(values.astype(np.int32)),
@@ -110,6 +111,34 @@ def test_an_image_that_does_not_suit_the_range_is_noted():
     assert "under a sixteenth of the model's range, 0 to 65,535" in note
     thermal = tiff(GREY.astype(np.uint16) * 4 + 29_000)
     assert "under a sixteenth" in read(thermal, fitted(thermal)).notes[0]
+
+
+def test_a_plain_pgm_is_read_as_written_and_an_older_model_keeps_its_stretched_values():
+    values, ranged = GREY.astype(np.uint16) * 16, Preprocessing(8, 3, (0, 4095))
+    plain = b"P2 16 12 4095\n" + " ".join(map(str, values.ravel())).encode()
+    assert read(plain, ranged).digest == read(values, ranged).digest
+    older = Preprocessing(8, 2, (0, 65535))
+    assert read(netpbm(values, 4095), older).digest == read(GREY).digest
+
+
+@pytest.mark.parametrize(
+    ("dtype", "empty"), [(np.float32, "-3.40282e+38"), (np.int16, "-9999"), (np.uint16, "65535")]
+)
+def test_pixels_without_data_are_black_and_set_no_range(dtype, empty):
+    twin, values = GREY.copy(), GREY.astype(dtype) * 4
+    twin[:3], values[:3] = 0, np.finfo(dtype).min if dtype == np.float32 else int(empty)
+    content = tiff(values, extratags=[(42113, "s", 0, empty, True)])
+    ranged = fitted(content).fitted(open_unlabelled(content))
+    image = read(content, ranged)
+    assert (ranged.value_range, image.digest, image.notes) == ((0, 1023), read(twin).digest, ())
+
+
+@pytest.mark.parametrize("compression", ["webp", "zstd", "lzma"])
+def test_a_tiff_in_any_compression_is_read_and_a_cut_one_is_not(compression):
+    lossless = {"lossless": True} if compression == "webp" else {}
+    content = tiff(COLOUR, compression=compression, compressionargs=lossless)
+    assert read(content).digest == read(COLOUR).digest
+    assert read(content[:-100]).error
 
 
 def test_format_1_keeps_the_top_byte_and_refuses_the_rest():

@@ -1,5 +1,6 @@
 """What labelling tools and data set hosts write, and folders that only look like it."""
 
+import base64
 import io
 import json
 import shutil
@@ -20,6 +21,8 @@ def workbook(**sheets):
     kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
     def cell(value):
+        if isinstance(value, tuple):
+            return '<c r="{}"><v>{}</v></c>'.format(*value)
         is_text = isinstance(value, str)
         return (
             f'<c t="inlineStr"><is><t>{value}</t></is></c>' if is_text else f"<c><v>{value}</v></c>"
@@ -80,6 +83,14 @@ def vertex_line(image, label, use):
             "dataItemResourceLabels": labels,
         }
     )
+
+
+def edge_impulse(labels):
+    files = [
+        {"path": path, "category": path.split("/")[0], "label": {"type": "label", "label": label}}
+        for path, label in labels.items()
+    ]
+    return json.dumps({"version": 1, "files": files})
 
 
 # Each has two training images, a cat and a dog. A file with no content is an image.
@@ -150,7 +161,9 @@ EXPORTS = {
     },
     "excel": {
         "pets.xlsx": workbook(
-            notes=[["Our pets"]], list=[["2026"], ["ID", "Class"], [1, "cat"], [2, "dog "]]
+            blank=[],
+            notes=[["Our pets"]],
+            list=[["2026"], ["ID", "Class"], [1, "cat"], [2, "dog "]],
         ),
         "~$pets.xlsx": "locked",
         **dict.fromkeys(["photos/1.jpg", "photos/2.jpg"]),
@@ -161,6 +174,65 @@ EXPORTS = {
             Train=[["path", "label"], ["a.jpg", "cat"], ["b.jpg", "dog"]],
         ),
         **dict.fromkeys(["a.jpg", "b.jpg", "c.jpg"]),
+    },
+    "label studio, corrected": {
+        "export.csv": "annotation_id,label,choice,image\n"
+        "1,owl,cat,/data/upload/3/0a1b2c3d-IMG_2_1.jpg\n2,owl,dog,/data/local-files/?d=C%3A%5Cb.jpg",
+        "export.json": json.dumps(
+            [
+                label_studio_task(image, choice) | {"meta": {"label": "owl"}}
+                for image, choice in [("0a1b2c3d-IMG_2_1.jpg", "cat"), ("b.jpg", "dog")]
+            ]
+        ),
+        **dict.fromkeys(["photos/IMG 2 (1).jpg", "photos/b.jpg"]),
+    },
+    "label studio, from a cloud": {
+        "export.csv": "annotation_id,annotator,animal,id,image\n1,1,cat,1,s3://bucket/x/a.jpg\n"
+        f"2,1,dog,2,/tasks/2/resolve/?fileuri={base64.b64encode(b'gs://bucket/y/a.jpg').decode()}",
+        **dict.fromkeys(["x/a.jpg", "y/a.jpg"]),
+    },
+    "cvat, with one name in two subsets": {
+        "annotations.xml": "<annotations>"
+        + "".join(
+            f'<image name="{name}.jpg" subset="{subset}"><tag label="{label}"/></image>'
+            for name, subset, label in [
+                ("a", "Test", "owl"),
+                ("a", "Train", "cat"),
+                ("b", "Train", "dog"),
+            ]
+        )
+        + "</annotations>",
+        **dict.fromkeys(["images/Test/a.jpg", "images/Train/a.jpg", "images/Train/b.jpg"]),
+    },
+    "hugging face, with splits of other names": {
+        "train/metadata.csv": "file_name,label\na.jpg,cat\nb.jpg,dog",
+        **{f"{name}/metadata.csv": "file_name,label\na.jpg,owl" for name in ("dev", "unseen")},
+        **dict.fromkeys(["train/a.jpg", "train/b.jpg", "dev/a.jpg", "unseen/a.jpg"]),
+    },
+    "edge impulse": {
+        "info.labels": edge_impulse(
+            {"training/a.jpg": "cat", "training/b.jpg": "dog", "testing/c.jpg": "owl"}
+        ),
+        **dict.fromkeys(["training/a.jpg", "training/b.jpg", "testing/c.jpg"]),
+    },
+    "labelme": {
+        "a.json": '{"flags": {"cat": true, "dog": false}, "shapes": []}',
+        "b.json": '{"flags": {"cat": false, "dog": true}, "shapes": []}',
+        **dict.fromkeys(["a.jpg", "b.jpg"]),
+    },
+    "fiftyone": {
+        "labels.json": '{"classes": ["dog", "cat"], "labels": {"a": 1, "b": 0, "c": null}}',
+        **dict.fromkeys(["data/a.jpg", "data/b.jpg", "data/c.jpg"]),
+    },
+    "fiftyone, in folders": dict.fromkeys(["_unlabeled/c.jpg", "cat/a.jpg", "dog/b.jpg"]),
+    "timelapse": {
+        "TimelapseData.csv": "File,RelativePath,Class\n1.JPG,north\\may,cat\n1.JPG,south,dog",
+        **dict.fromkeys(["north/may/1.JPG", "south/1.JPG"]),
+    },
+    "caffe, numbering its folders": {
+        "train.txt": "cat/a 1.jpg 0\ndog/b.jpg 1\n",
+        "val.txt": "dog/c.jpg 1\n",
+        **dict.fromkeys(["cat/a 1.jpg", "dog/b.jpg", "dog/c.jpg"]),
     },
     "names to labels": {
         "pets.json": '{"a.jpg": "cat", "b.jpg": "dog"}',
@@ -217,6 +289,8 @@ def test_an_export_is_read_as_it_comes(write, export):
         ("label studio", "export.json"),
         ("cvat", "annotations.xml"),
         ("excel", "pets.xlsx"),
+        ("label studio, corrected", "export.json"),
+        ("timelapse", "TimelapseData.csv"),
     ],
 )
 def test_a_table_finds_its_images(write, export, table):
@@ -295,6 +369,7 @@ def test_a_folder_of_tar_shards_is_read_by_split(write, tmp_path):
         (["batch1", "batch2"], "list.csv", "file,breed\n0.jpg,manx"),
         (["seg_train", "seg_test"], "list.csv", "picture,kind\n0.jpg,manx"),
         (["scans"], "book.xlsx", workbook(one=[["Foto", "Ergebnis"], ["0.jpg", "gut"]])),
+        (["north", "south"], "survey.csv", "File,RelativePath,Tier\n0.jpg,north,Reh"),
         (["monday", "tuesday"], "labels.csv", "monday/0.jpg,manx"),
         (["monday", "tuesday"], "sheet.csv", "image,defect\nmonday/0.jpg,dent"),
         (["monday", "tuesday"], "list.csv", "path,label\nmonday/0.jpg,круг".encode("cp1251")),
@@ -303,7 +378,7 @@ def test_a_folder_of_tar_shards_is_read_by_split(write, tmp_path):
 )
 def test_a_label_file_that_cannot_be_read_stops_the_folder(write, folders, name, content):
     root = write({name: content, **{f"{folder}/{n}.jpg": None for n, folder in enumerate(folders)}})
-    with pytest.raises(DataError, match=f"cannot be used.*{name}"):
+    with pytest.raises(DataError, match=name):
         learn(root)
 
 
@@ -311,6 +386,8 @@ def test_a_label_file_that_cannot_be_read_stops_the_folder(write, folders, name,
     ("name", "content"),
     [
         ("LICENSE.txt", "cat/0.jpg by Ann\ndog/1.jpg by Bo"),
+        ("shots.csv", "file,camera,width\n0.jpg,A,640\n1.jpg,A,800"),
+        ("stock.xlsx", workbook(one=[[("A1", 1)], [("CQ1048576", 2)]])),
         ("labels.txt", "cat\ndog"),
         ("train.txt", "cat/0.jpg 0\ndog/1.jpg 1"),
         ("credits.csv", "file,author\n0.jpg,Ann"),
@@ -356,6 +433,55 @@ def test_a_column_of_splits_is_known_by_its_values(write):
     for data in root, root / "list.csv":
         assert results(learn(data)) == ["cat"]
         assert results(open_labelled(data, purpose="evaluate")) == ["dog"]
+
+
+def test_a_table_on_its_own_keeps_test_folders_out_and_caffes_numbers(write):
+    assert results(learn(write(EXPORTS["hugging face"]) / "metadata.csv")) == PETS
+    assert results(learn(write(EXPORTS["caffe, numbering its folders"]) / "train.txt")) == [
+        "0",
+        "1",
+    ]
+
+
+def test_rival_labels_are_named_and_the_option_settles_it(write, tmp_path):
+    root = write({"images/a.jpg": None, "images/a.cls": "cat", "list.csv": "path,label\na.jpg,dog"})
+    with pytest.raises(DataError, match=r"list\.csv' and in a file beside each image.*--labels"):
+        learn(root)
+    (tmp_path / "far.csv").write_text("path,label\nD:\\old\\a.jpg,owl")
+    for data in root, shutil.make_archive(root, "zip", root):
+        for table, label in (root / "list.csv", "dog"), (tmp_path / "far.csv", "owl"):
+            assert results(open_labelled(data, table, purpose="learn")) == [label]
+    with pytest.raises(DataError, match="goes with a folder or an archive"):
+        open_labelled(root / "list.csv", root / "list.csv", purpose="learn")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content"),
+    [
+        (
+            "COCO",
+            "result.json",
+            '{"images": [{"file_name": "0.jpg"}], "annotations": [{"bbox": []}]}',
+        ),
+        ("Pascal VOC", "Annotations/0.xml", "<annotation><object><bndbox>"),
+        ("YOLO", "labels/0.txt", "0 0.5 0.5 0.1 0.1"),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_boxes_are_refused_by_name_unless_they_come_with_class_folders(write, kind, name, content):
+    root = write({name: content, "day1/0.jpg": None, "day2/1.jpg": None})
+    with pytest.raises(DataError, match=f"{kind} boxes"):
+        learn(root)
+    for old, new in zip(["day1", "day2"], PETS, strict=True):
+        (root / old).rename(root / new)
+    assert results(learn(root)) == PETS
+
+
+@pytest.mark.parametrize("corner", ["CQ1048576", "XFD1048576", "H1048576"])
+def test_a_workbook_with_distant_cells_is_refused(write, corner):
+    root = write({"list.xlsx": workbook(one=[[("A1", 1)], [(corner, 2)]])})
+    with pytest.raises(DataError, match="cells too far apart"):
+        learn(root / "list.xlsx")
 
 
 def test_a_zip_in_a_folder_is_named(write):

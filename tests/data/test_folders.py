@@ -6,11 +6,13 @@ import zlib
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from budwood.data import (
     Columns,
     Preprocessing,
     decode,
+    label_paths,
     limits,
     open_labelled,
     open_unlabelled,
@@ -52,7 +54,7 @@ def test_the_folder_name_is_the_label(data):
     source = learn(data("dog/b.png", "cat/b.png", "cat/a.png"))
     assert labels(source) == labels(source) == ["cat", "cat", "dog"]
     assert [sample.name[-9:] for sample in source] == ["cat/a.png", "cat/b.png", "dog/b.png"]
-    assert (source.split, source.notes) == (None, [])
+    assert (source.split, source.notes) == (None, ["Took the labels from the folders' names."])
 
 
 def test_each_purpose_reads_its_split(data):
@@ -60,7 +62,7 @@ def test_each_purpose_reads_its_split(data):
     assert (learn(path).split, labels(learn(path))) == ("train", ["a"])
     tested = open_labelled(path, purpose="evaluate")
     assert (tested.split, labels(tested)) == ("test", ["c"])
-    assert tested.notes == ["Read the split 'test', not 'train', 'val'."]
+    assert tested.notes[1:] == ["Read the split 'test', not 'train', 'val'."]
     assert labels(learn(path, split="validation")) == ["b"]
     assert labels(other_split(path, "train")) == ["a"]
 
@@ -97,6 +99,12 @@ def test_train_beside_bus_is_a_class(data):
         (["train/loose.png", "train/cat/1.png", "test/cat/1.png"], "splits or classes"),
         (["cat/", "notes.txt"], r"no images.*Skipped 1"),
         (["a\nb/1.png"], "control character"),
+        (["seg_train/cat/1.png", "seg_test/cat/1.png"], "splits or classes"),
+        (["train/1.png", "test_images/1.png", "extra/1.png"], "splits or classes"),
+        (["cat/train/1.png", "cat/test/1.png", "dog/1.png"], "'cat' a wrapper or a class"),
+        (["dataset/open/1.png", "train/1.png"], r"give .*dataset\."),
+        (["cat/1.png", "runs/classify/plot.png"], "'runs' a wrapper or a class"),
+        (["images/1.png", "masks/1.png"], "no labels: its images are all in 'images'"),
     ],
 )
 def test_unclear_layouts_are_refused(data, names, message):
@@ -108,13 +116,90 @@ def test_clutter_is_skipped_and_counted(data):
     clutter = [".git/a.png", "__MACOSX/cat/._a.png", "cat/._a.png", "cat/Thumbs.db", "README.txt"]
     source = learn(data("cat/a.png", *clutter))
     assert labels(source) == ["cat"]
-    assert source.notes == ["Skipped 5 hidden or non-image items."]
+    assert source.notes[1:] == ["Skipped 5 hidden or non-image items."]
+
+
+def test_working_folders_and_heat_maps_are_no_pictures(data):
+    clutter = ["#recycle/a.png", "lost+found/a.png", "env/pyvenv.cfg", "env/lib/a.png"]
+    path = data("cat/a.png", "cat/a-0f.heatmap.png", "made/CACHEDIR.TAG", "made/a.png", *clutter)
+    assert (labels(learn(path)), open_unlabelled(path).count) == (["cat"], 1)
+    assert len(learn(path).notes) == 2
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["bent/1.jpg", "good/1.jpg", "mask/bent/1.png"],
+        ["bent/1.jpg", "good/1.jpg", "bent/1_mask.png"],
+        ["bent/1.jpg", "good/1.jpg", "bent/thumbnails/1.jpg"],
+        ["bent/images/1.jpg", "good/images/1.jpg", "bent/masks/1.png"],
+        ["train/bent/1.jpg", "train/good/1.jpg", "test/cut/1.jpg", "ground_truth/cut/1_mask.png"],
+    ],
+)
+def test_masks_are_skipped_and_counted(data, names):
+    source = learn(path := data(*names))
+    assert (labels(source), open_unlabelled(path).count) == (["bent", "good"], len(names) - 1)
+    assert source.notes[1] == "Skipped 1 mask or thumbnail image."
+    assert "empty" not in " ".join(source.notes)
+
+
+def test_a_folder_called_mask_is_a_class_unless_its_pictures_are_flat(folder):
+    root = folder("mask/1.png", "no_mask/1.png", "no_mask/2_mask.png")
+    assert labels(learn(root)) == ["mask", "no_mask", "no_mask"]
+    Image.linear_gradient("L").point(lambda grey: 255 * (grey > 99)).save(root / "mask/1.png")
+    assert labels(learn(root)) == ["no_mask", "no_mask"]
+
+
+@pytest.mark.parametrize(("name", "purpose"), [("dev", "calibrate"), ("eval", "evaluate")])
+def test_the_hubs_other_splits_are_held_out(folder, name, purpose):
+    root = folder("train/a/1.png", f"{name}/b/1.png")
+    assert (labels(learn(root)), labels(open_labelled(root, purpose=purpose))) == (["a"], ["b"])
+
+
+def test_the_data_itself_as_labels_settles_that_folders_are_classes(data):
+    path = data("train/1.png", "test/1.png", "images/2020/1.png")
+    assert labels(open_labelled(path, path, purpose="learn")) == ["images", "test", "train"]
+
+
+def test_invisible_characters_make_no_other_class(folder):
+    names = ["a b", "a\xa0b", "\ufeffa b\u200b", "\u200ea b\u200d", "می\u200cرود"]
+    assert sorted(labels(learn(folder(*(f"{n}/1.png" for n in names))))) == ["a b"] * 4 + names[4:]
+
+
+def test_a_dropped_folder_is_read_as_the_command_reads_it():
+    paths = ["pets/train/cat/1.jpg", "pets/train/dog/1.jpg", "pets/test/cat/2.jpg", "pets/a.txt"]
+    assert label_paths(paths)[0] == ["cat", "dog", None, None]
+    assert label_paths(["cat/1.jpg", "cat/.2.jpg"])[0] == ["cat", None]
+    assert label_paths(["a/2023/1.jpg", "a/2024/1.jpg", "a/b.txt"], into="Kiwi")[0] == [
+        "Kiwi",
+        "Kiwi",
+        None,
+    ]
+    with pytest.raises(DataError, match="1 loose image"):
+        label_paths([*paths, "pets/stray.jpg"])
+
+
+def test_a_dropped_table_labels_only_what_was_dropped(folder):
+    paths, on_disk = ["set/images/1.jpg", "set/list.csv"], folder("a.png") / "a.png"
+    table = b"path,label\nimages/1.jpg,cat\n"
+    assert label_paths(paths, contents={paths[1]: table})[0] == ["cat", None]
+    with pytest.raises(DataError, match=r"line 3.*no such file"):
+        label_paths(paths, contents={paths[1]: table + f"{on_disk},dog".encode()})
+
+
+def test_a_chain_of_doubled_links_is_refused(folder):
+    root = folder("0/a.png", *(f"{number}/" for number in range(1, 27)))
+    for number in range(26):
+        for name in "left", "right":
+            (root / str(number) / name).symlink_to(root / str(number + 1))
+    with pytest.raises(DataError, match="through links; the limit is 16"):
+        open_unlabelled(root)
 
 
 def test_empty_and_nested_folders_are_reported(data):
     source = learn(data("cat/indoors/old/a.png", "dog/a.png", "owl/"))
     assert labels(source) == ["cat", "dog"]
-    assert source.notes == [
+    assert source.notes[1:] == [
         "No class was made for 1 empty folder: 'owl'.",
         "Images in nested folders belong to the class above them: 'cat'.",
     ]
@@ -123,7 +208,7 @@ def test_empty_and_nested_folders_are_reported(data):
 def test_untagged_images_are_counted_and_make_no_class(data):
     source = learn(data("cat/a.png", "no_label/b.png", "no_label/c.png"))
     assert labels(source) == ["cat"]
-    assert source.notes == ["Skipped 2 untagged images in 'no_label', which is not a class."]
+    assert source.notes[1:] == ["Skipped 2 untagged images in 'no_label', which is not a class."]
     assert labels(learn(data("has_label/a.png"))) == ["cat", "has_label", "no_label", "no_label"]
 
 
@@ -216,12 +301,12 @@ def test_a_zips_wrapper_is_dropped_once(archive):
         learn(archive("all/pets/dog/a.png", "all/pets/cat/a.png"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+@pytest.mark.parametrize("encoding", [None, "cp437"])
 def test_zip_names_without_the_utf8_flag(archive, encoding):
-    name = "café".encode(encoding)
+    name = "café".encode(encoding or "utf-8")
     path = archive("Q" * len(name) + "\\a.png")
     path.write_bytes(path.read_bytes().replace(b"Q" * len(name), name))
-    assert labels(learn(path)) == ["café"]
+    assert labels(learn(path, columns=Columns(encoding=encoding))) == ["café"]
 
 
 @pytest.mark.parametrize("has_unicode_path", [False, True])
@@ -288,7 +373,7 @@ def test_deep_nesting_is_refused(data):
         learn(data("dog/a.png", "cat/" * 33 + "a.png"))
 
 
-@pytest.mark.parametrize("limit", [limits.ARCHIVE_BYTES, limits.ARCHIVE_ENTRIES, limits.CLASSES])
+@pytest.mark.parametrize("limit", [limits.ARCHIVE_ENTRIES, limits.CLASSES])
 def test_archive_limits_refuse_before_any_reading(archive, limit, monkeypatch):
     monkeypatch.setattr(limit, "most", 1)
     with pytest.raises(DataError, match=f"{limit.unit}; the limit is 1"):

@@ -237,8 +237,16 @@ def test_a_camera_frame_equals_its_file_and_a_large_photo_is_reduced(png, monkey
     frame = np.asarray(Image.open(io.BytesIO(content)))
     assert read(content).digest == read(frame).digest
     [released] = decode(open_unlabelled(content), Preprocessing(16, version=1))
-    monkeypatch.setattr("budwood.data.pixels.LARGEST_FRAME", 640 * 480 - 1)
+    monkeypatch.setattr("budwood.data.images.pixels.LARGEST_FRAME", 640 * 480 - 1)
     assert read(content).digest == released.digest != read(frame).digest
+
+
+def test_a_large_heic_is_not_read_from_its_thumbnail(png, monkeypatch):
+    monkeypatch.setattr("budwood.data.images.pixels.LARGEST_FRAME", 1)
+    content = saved(Image.open(io.BytesIO(png(size=(128, 96)))), "HEIF", thumbnails=[32])
+    frame = np.asarray(Image.open(io.BytesIO(content)))
+    file, whole = decode(open_unlabelled([content, frame]), Preprocessing(16, version=3))
+    assert file.digest == whole.digest
 
 
 def linear_profile():

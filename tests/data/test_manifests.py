@@ -4,6 +4,7 @@ import pytest
 
 from budwood.data import Columns, Preprocessing, decode, limits, open_labelled, open_unlabelled
 from budwood.errors import DataError
+from budwood.wording import as_cell
 
 
 @pytest.fixture
@@ -53,36 +54,23 @@ def test_spellings_of_one_table(manifest, text):
     assert labels(manifest(text)) == ["cat", "dog"]
 
 
-@pytest.mark.parametrize(
-    ("encoding", "named"),
-    [("utf-8", None), ("utf-8-sig", None), ("utf-16", "UTF-16"), ("cp1252", "Windows-1252")],
-)
-@pytest.mark.parametrize(
-    "label", ["café", "€", "é", "Müller’s ß", "maçã", "größe", "«été»", "20 °C"]
-)
-def test_encodings(manifest, encoding, named, label):
-    source = manifest(f"path,label\r\na.png,{label}\r\n", encoding)
-    assert labels(source) == [label]
-    assert [note.split(" as ")[-1] for note in source.notes] == ([f"{named}."] if named else [])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_utf8_needs_no_option(manifest, encoding):
+    assert labels(manifest("path,label\r\na.png,kočka\r\n", encoding)) == ["kočka"]
 
 
 @pytest.mark.parametrize(
     ("encoding", "label"),
     [
         ("gbk", "圆形"),
-        ("gbk", "狗"),
-        ("gbk", "A类"),
-        ("big5", "條紋"),
-        ("cp932", "猫"),
         ("cp932", "ねこ"),
-        ("cp949", "고양이"),
-        ("cp1250", "żółw"),
+        ("cp1250", "kočka"),
         ("cp1251", "круг"),
-        ("cp1253", "γάτα"),
-        ("cp1254", "kuş"),
+        ("cp1252", "café"),
+        ("utf-16", "cat"),
     ],
 )
-def test_a_guess_that_would_garble_names_needs_the_option(manifest, encoding, label):
+def test_another_encoding_needs_the_option(manifest, encoding, label):
     text = f"path,label\na.png,{label}\n"
     with pytest.raises(DataError, match="--encoding"):
         manifest(text, encoding)
@@ -102,6 +90,8 @@ def test_a_wrong_encoding_is_named(manifest):
         "split,path,label\ntrain,a.png,cat\ntest,b.png,dog\n,é.png,owl",
         "path,label,Subset\na.png,cat,TRAIN\nb.png,dog,testing\né.png,owl,Training",
         "training,a.png,cat\ntest,b.png,dog\nUNASSIGNED,é.png,owl",
+        "a.png,cat\ntest,b.png,dog\né.png,owl,",
+        "path,label,split\na.png,cat,train\nb.png,dog,eval\né.png,owl,",
     ],
 )
 def test_a_split_column_keeps_test_rows_out(manifest, text):
@@ -134,7 +124,7 @@ def test_an_unclear_separator_needs_the_option(manifest):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.png,cat\nb.png,dog", r"no header.*'path', 'label'.*line 1 has 'a.png', 'cat'"),
+        ("a.png,cat\nb.png,dog", r"line 1 has no path column: found 'a.png', 'cat'.*add a header"),
         ("Pets\npath;breed\na.png;cat", r"line 2 has no label column: found 'path', 'breed'"),
         ("path,label,class\na.png,cat,pet", "rival label columns, 'label', 'class'"),
         ("path,Path,label\na.png,b.png,cat", "rival path columns"),
@@ -162,6 +152,13 @@ def test_messages_keep_true_line_numbers(manifest):
 def test_paths_start_at_the_manifests_folder(manifest, folder):
     paths = ['"sub/c, d.png"', '".\\sub\\c, d.png"', "../data/a.png", folder() / "b.png", "é.png"]
     assert labels(manifest("path,label\n" + "".join(f"{p},x\n" for p in paths))) == ["x"] * 5
+
+
+def test_a_name_that_was_guarded_for_a_spreadsheet_is_the_name(manifest):
+    names = ["-5 °C", "+ve", "@home", "'tis"]
+    assert (
+        labels(manifest("path,label\n" + "".join(f"a.png,{as_cell(n)}\n" for n in names))) == names
+    )
 
 
 def test_labels_are_literal(manifest):

@@ -110,6 +110,7 @@ def test_damage_is_refused(parquet):
         "default/{split}/000{n}.parquet",
         "default/partial-{split}/000{n}.parquet",
         "pets_{split}{n}.parquet",
+        "data/pets_{split}-0000{n}-of-00002.parquet",
     ],
 )
 def test_shards_are_one_data_set_by_split(parquet, folder, layout):
@@ -133,6 +134,19 @@ def test_a_split_of_another_name_is_kept_apart(parquet, folder):
         parquet(f"{split}-00000-of-00001.parquet", label=[split])
     assert results(learn(folder())) == ["train"]
     assert results(learn(folder(), split="train_extra")) == ["train_extra"]
+
+
+def test_numbered_shards_of_unknown_splits_are_not_merged(parquet, folder):
+    for split in "fit", "check":
+        parquet(f"{split}-00000-of-00001.parquet", label=[split])
+    with pytest.raises(DataError, match="no train split, only 'check', 'fit'"):
+        learn(folder())
+
+
+def test_a_small_file_of_countless_rows_is_refused(parquet):
+    column = pa.repeat("a", 3_000_000)
+    with pytest.raises(DataError, match="bytes when unpacked; the limit is"):
+        learn(parquet(image=column, label=column))
 
 
 def test_several_data_sets_are_refused(parquet, folder):

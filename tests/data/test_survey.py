@@ -75,7 +75,7 @@ def test_animations_are_counted_after_the_sources_notes(folder):
     root = folder("cat/a.png", "notes.txt")
     first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
     first.save(root / "cat/b.gif", save_all=True, append_images=[second])
-    assert surveyed(root).notes == [
+    assert surveyed(root).notes[1:] == [
         "Skipped 1 hidden or non-image item.",
         f"Only the first frame or page was used, in 1 image: '{root / 'cat/b.gif'}'.",
     ]

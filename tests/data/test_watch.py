@@ -81,6 +81,11 @@ def test_a_loose_file_is_reported_and_a_moved_one_relabelled(watcher, folder):
     assert watcher.after(2) == {"dog/a.png": "dog"}
 
 
+def test_masks_are_not_handed_over(watcher, folder):
+    folder("cat/a.png", "cat/a_mask.png", "masks/cat/a.png")
+    assert watcher.after(2) == {"cat/a.png": "cat"}
+
+
 def test_a_full_folder_is_handed_over_in_parts(watcher, folder, monkeypatch):
     monkeypatch.setattr(watching, "MOST_PER_POLL", 2)
     folder("cat/a.png", "cat/b.png", "cat/c.png")

@@ -44,8 +44,8 @@ def zipped(root):
 def from_excel(root):
     lines = ["My photos;", ";", " File ;CLASS", *(f"data\\{path};{name}" for path, name in ROWS)]
     fill(root / "data")
-    (root / "list.csv").write_bytes("\r\n".join(lines).encode("cp1252"))
-    return root / "list.csv", ["Windows-1252"]
+    (root / "list.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    return root / "list.csv", []
 
 
 def sharded(root):

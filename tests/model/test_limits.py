@@ -107,14 +107,17 @@ def side(here):
     return learning_png(here, 1, 100_000_000)
 
 
-@case("the limit is 500,000,000,000")
+@case("bytes when unpacked; the limit is 100,0")
 def zip_bytes(here):
     return learning_zip(here, ["cat/a.png"], 2**40)
 
 
-@case("the entry has 4,294,967,296 bytes")
+@case("the entry has 536,870,912 bytes")
 def zip_entry_bytes(here):
-    return learning_zip(here, ["cat/a.png"], 2**32)
+    command = learning_zip(here, ["cat/a.png"], 2**29)
+    with zipfile.ZipFile(here / "data.zip", "a") as archive:
+        archive.writestr("ballast", bytes(2**22))
+    return command
 
 
 @case("another method than Deflate")

@@ -1,7 +1,6 @@
 """Images in: folders, archives, tables and objects in memory, all read one way."""
 
 from budwood.data import limits
-from budwood.data.columns import Columns
 from budwood.data.decoding import (
     Decoded,
     Preprocessing,
@@ -13,7 +12,8 @@ from budwood.data.decoding import (
 )
 from budwood.data.formats import HEAT_MAP_SUFFIX
 from budwood.data.images import opened, pixels_code
-from budwood.data.labels import class_name
+from budwood.data.images.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels
+from budwood.data.labels import class_name, stored_name
 from budwood.data.opening import (
     FROM_HEADER,
     label_paths,
@@ -21,10 +21,10 @@ from budwood.data.opening import (
     open_unlabelled,
     other_split,
 )
-from budwood.data.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import Purpose, is_training
 from budwood.data.surveying import Skipped, Survey, class_notes, survey
+from budwood.data.tables.columns import Columns
 from budwood.data.watching import watch
 
 __all__ = [
@@ -56,6 +56,7 @@ __all__ = [
     "opened",
     "other_split",
     "pixels_code",
+    "stored_name",
     "survey",
     "to_pixels",
     "watch",

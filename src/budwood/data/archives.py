@@ -7,15 +7,14 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from budwood.data import formats, limits
-from budwood.data.text import read_text
-from budwood.data.tree import File, Parts, Tree, is_hidden
+from budwood.data.listing import File, Listing, Parts, decoded, is_hidden
 from budwood.errors import DataError
 from budwood.wording import cause
 
@@ -29,10 +28,10 @@ def is_archive(path: Path) -> bool:
     return formats.has_suffix(path, formats.ZIPS + formats.TARS)
 
 
-def list_archive(path: Path, encoding: str | None) -> Tree:
+def list_archive(path: Path, encoding: str | None) -> Listing:
     is_zip = formats.has_suffix(path, formats.ZIPS)
     try:
-        return _list_zip(path, encoding) if is_zip else _list_tar(path, encoding)
+        return listing_of(str(path), (_zip_entries if is_zip else _tar_entries)(path, encoding))
     except DataError:
         raise
     except Exception as error:  # Neither library has one type for a damaged file.
@@ -40,52 +39,33 @@ def list_archive(path: Path, encoding: str | None) -> Tree:
         raise DataError(f"{path} is damaged or not a {kind}: {cause(error)}") from error
 
 
-def _tree(path: Path, entries: Iterable[Entry]) -> Tree:
-    root = Tree(str(path))
-    named = ((name.replace("\\", "/"), read) for name, read in entries)
-    for name, read in sorted(named, key=lambda entry: entry[0]):
+def listing_of(archive: str, entries: Iterable[Entry]) -> Listing:
+    found: dict[Parts, File | None] = {}
+    hidden = 0
+    for written, read in entries:
+        name = written.replace("\\", "/")
         parts = PurePosixPath(name).parts
         if name.startswith("/") or ".." in parts or PureWindowsPath(name).is_absolute():
-            raise DataError(f"{path} has an entry outside its root: {name}")
-        limits.NESTING.check(len(parts) - 1, f"{path}: {name}")
+            raise DataError(f"{archive} has an entry outside its root: {name}")
+        limits.NESTING.check(len(parts) - 1, f"{archive}: {name}")
         if any(map(is_hidden, parts)):
-            root.hidden += not name.endswith("/")
-        elif name.endswith("/"):
-            _folder(root, parts)
-        else:
-            folder = _folder(root, parts[:-1])
-            is_image = formats.has_suffix(name, formats.IMAGES)
-            files = folder.images if is_image else folder.other_files
-            files[parts[-1]] = File(f"{path}: {name}", read)
-    return root
+            hidden += not name.endswith("/")
+        elif parts:
+            found[parts] = None if name.endswith("/") else File(f"{archive}: {name}", read)
+    return Listing.of(archive, None, found, hidden)
 
 
-def _folder(root: Tree, parts: Parts) -> Tree:
-    tree = root
-    for depth, part in enumerate(parts, start=1):
-        if part not in tree.folders:
-            tree.folders[part] = Tree(f"{root.name}: {'/'.join(parts[:depth])}")
-        tree = tree.folders[part]
-    return tree
-
-
-def _list_zip(path: Path, encoding: str | None) -> Tree:
+def _zip_entries(path: Path, encoding: str | None) -> Iterator[Entry]:
     archive = ZipFile(path)  # It closes when the last of its samples is dropped.
     entries = archive.infolist()
     limits.ARCHIVE_ENTRIES.check(len(entries), str(path))
-    limits.ARCHIVE_BYTES.check(sum(entry.file_size for entry in entries), str(path))
+    limits.unpacked(path.stat().st_size).check(sum(e.file_size for e in entries), str(path))
     if any(entry.flag_bits & ENCRYPTED_FLAG for entry in entries):
         raise DataError(f"{path} is encrypted. Unpack it and give the folder.")
-    # macOS writes UTF-8 names without the flag that says so, and Windows its own code page.
-    names = [_stored_name(entry) for entry in entries]
-    raw = b"\0".join(name for name in names if isinstance(name, bytes))
-    text, guess = read_text(raw, str(path), encoding, ["utf_8", "cp437"])
-    decoded = iter(text.split("\0"))
-    texts = (name if isinstance(name, str) else next(decoded) for name in names)
-    readers = (partial(_unzip, archive, entry) for entry in entries)
-    tree = _tree(path, zip(texts, readers, strict=True))
-    tree.guessed_encoding = guess
-    return tree
+    for entry in entries:
+        if isinstance(name := _stored_name(entry), bytes):
+            name = decoded(name, encoding, f"A name in {path}")
+        yield name, partial(_unzip, archive, entry)
 
 
 def _stored_name(entry: ZipInfo) -> str | bytes:
@@ -113,9 +93,9 @@ def _unzip(archive: ZipFile, entry: ZipInfo) -> bytes:
         raise DataError(f"the zip is damaged or unsupported here: {cause(error)}") from error
 
 
-def _list_tar(path: Path, encoding: str | None) -> Tree:
+def _tar_entries(path: Path, encoding: str | None) -> Iterator[Entry]:
     tar = _Tar(path, encoding or "utf_8")
-    return _tree(path, ((m.name + "/" * m.isdir(), partial(tar.read, m)) for m in tar.members))
+    return ((m.name + "/" * m.isdir(), partial(tar.read, m)) for m in tar.members)
 
 
 class _Tar:
@@ -158,7 +138,7 @@ class _Tar:
         weakref.finalize(self, inflated.close)
         stream.seek(0)
         while block := stream.read(1 << 20):
-            limits.ARCHIVE_BYTES.check(inflated.tell(), str(self.path))
+            limits.unpacked(self.path.stat().st_size).check(inflated.tell(), str(self.path))
             try:
                 inflated.write(block)
             except OSError as error:

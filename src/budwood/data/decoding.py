@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from budwood.config import DIGEST_BYTES
 from budwood.data.images import may_be_deep, opened
-from budwood.data.pixels import SIXTEEN_BITS, Bands, Range, to_pixels
+from budwood.data.images.pixels import SIXTEEN_BITS, VERSION, Bands, Range, to_pixels
 from budwood.data.samples import Sample
 from budwood.errors import BudwoodError, DataError, ModelError
 from budwood.wording import counted, listed, percent, spanned
@@ -30,7 +30,7 @@ class Preprocessing:
     """How images become pixels. A model stores all of it but `bgr`."""
 
     size: int
-    version: int = 2  # 1 in models of format 1
+    version: int = VERSION  # that of the format in which the model was made
     value_range: Range | None = None  # of deep images; without one, each takes its own
     bgr: bool = False  # the order of channels in arrays
 
@@ -55,9 +55,9 @@ class Preprocessing:
         if self.version == 1:
             return self
         ranges, clipped = {self.value_range} if self.value_range else set(), []
-        for name, bands in _deep_images(samples):
-            ranges.add(bands.own_range())
-            if self.value_range and bands.share_beyond(self.value_range) > MOST_CLIPPED:
+        for name, bands in _deep_images(samples, self.version):
+            if not self.value_range or bands.share_beyond(self.value_range) > MOST_CLIPPED:
+                ranges.add(bands.own_range())
                 clipped.append(name)
         if not ranges:
             return self
@@ -136,12 +136,12 @@ def _decode_batch(batch: list[Sample], preprocessing: Preprocessing) -> list[Dec
     return [decode_one(sample, preprocessing) for sample in batch]
 
 
-def _deep_images(samples: Iterable[Sample]) -> Iterator[tuple[str, Bands]]:
+def _deep_images(samples: Iterable[Sample], version: int) -> Iterator[tuple[str, Bands]]:
     with suppress(DataError):  # A fault is reported when the images are decoded.
         for sample in samples:
             with suppress(DataError):
                 if may_be_deep(content := sample.fetch()):
-                    with opened(content) as (picture, _):
+                    with opened(content, version) as (picture, _):
                         if isinstance(picture, Bands) and picture.is_deep and picture.span:
                             yield sample.name, picture
 

@@ -11,7 +11,7 @@ IMAGES = (
 )
 HEAT_MAP_SUFFIX = ".heatmap.png"  # Ours, which a search for images passes over.
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
-JSON_TABLES = (".json", ".jsonl", ".ndjson")
+JSON_TABLES = (".json", ".labels", ".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 TABLES = (*TEXT_TABLES, *JSON_TABLES, *WORKBOOKS, *PARQUET, ".xml")

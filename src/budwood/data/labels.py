@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,14 @@ from budwood.errors import DataError
 from budwood.wording import listed
 
 MARKS = {"0": False, "0.0": False, "1": True, "1.0": True}
+UNTAGGED = {"no_label", "unlabeled", "_unlabeled", "unlabelled"}
+# What pasting from a page or a chat leaves in a name. Joiners and selectors shape other scripts'
+# letters and emoji, so they count only after those.
+INVISIBLE = re.compile(
+    r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\u3164\ufeff]"
+    r"|(?<![^\0-\u052f])[\u034f\u200c\u200d\ufe00-\ufe0f]+|[\u200c\u200d]+$"
+)
+SPACES = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f]")
 
 
 def class_name(label: object, names: Sequence[object] | None = None) -> str:
@@ -18,7 +27,7 @@ def class_name(label: object, names: Sequence[object] | None = None) -> str:
     if label is None:
         raise DataError("the label is null")
     if isinstance(label, str):
-        return _checked(label.strip())
+        return stored_name(label if label.isascii() else SPACES.sub(" ", INVISIBLE.sub("", label)))
     if not isinstance(label, int) or isinstance(label, bool):
         raise DataError(f"the label is a {type(label).__name__}, not text or an integer")
     if not names:
@@ -50,10 +59,9 @@ def one_hot_label(marks: Mapping[str, object]) -> str:
 
 
 def untagged(names: Iterable[str]) -> set[str]:
-    """What CVAT and Roboflow call untagged images. Beside 'labelled' bottles, it is a class."""
+    """What labelling tools call untagged images. Beside 'labelled' bottles, it is a class."""
     about_labels = {name for name in names if "label" in name.casefold()}
-    is_theirs = {name.casefold() for name in about_labels} <= {"no_label", "unlabeled"}
-    return about_labels if is_theirs else set()
+    return about_labels if {name.casefold() for name in about_labels} <= UNTAGGED else set()
 
 
 def _parsed(text: str) -> object:
@@ -64,8 +72,9 @@ def _parsed(text: str) -> object:
     return text
 
 
-def _checked(text: str) -> str:
-    if not text:
+def stored_name(text: str) -> str:
+    """A name that a model may hold. Unlike a new label, it keeps its invisible characters."""
+    if not (text := text.strip()):
         raise DataError("the label is empty")
     limits.LABEL_LENGTH.check(len(text), "the label")
     # Cs marks the bytes of a file name that are not text; Cc a line break or terminal escape.

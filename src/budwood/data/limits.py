@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from budwood.data.pixels import LARGEST_PHOTO
+from budwood.data.images.pixels import LARGEST_PHOTO
 from budwood.errors import DataError
 
 
@@ -22,11 +22,17 @@ PHOTO_PIXELS = Limit(LARGEST_PHOTO, "pixels")
 IMAGE_BYTES = Limit(1_200_000_000, "bytes when decoded")
 # Resizing takes memory in proportion to a side, however thin the image.
 SIDE = Limit(1_000_000, "pixels on one side")
-ARCHIVE_BYTES = Limit(500_000_000_000, "bytes when unpacked")
 ARCHIVE_ENTRIES = Limit(2_000_000, "entries")
 ENTRY_BYTES = Limit(500_000_000, "bytes when unpacked")
 ROW_BYTES = Limit(500_000_000, "bytes a row when unpacked")
 MANIFEST_BYTES = Limit(500_000_000, "bytes")
+FIELDS = Limit(2_000, "different fields")
+LINKS = Limit(16, "paths that lead to it through links")
 NESTING = Limit(32, "levels of folders")
 CLASSES = Limit(50_000, "classes")
 LABEL_LENGTH = Limit(1_000, "characters")
+
+
+def unpacked(size: int) -> Limit:
+    """Pictures hardly compress, so a file that swells beyond this holds something else."""
+    return Limit(100_000_000 + 200 * size, "bytes when unpacked")

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 from PIL import Image
 
-from budwood.data.arrays import is_array, is_batch
-from budwood.data.columns import Columns, find_label, find_path
+from budwood.data.images.arrays import is_array, is_batch
 from budwood.data.labels import class_name
 from budwood.data.samples import Sample, Source
-from budwood.data.tables import Row, Table
+from budwood.data.tables.columns import Columns, find_label, find_path
+from budwood.data.tables.table import Row, Table
 from budwood.errors import DataError
 from budwood.wording import cause, counted
 

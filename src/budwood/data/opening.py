@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from budwood.data import formats, layout, memory, shards
-from budwood.data.archives import _tree, is_archive, list_archive
-from budwood.data.columns import Columns
-from budwood.data.label_files import read_tree
-from budwood.data.parquet import holds_images
-from budwood.data.references import Locator
+from budwood.data import formats, layouts, memory
+from budwood.data.archives import is_archive, listing_of
+from budwood.data.formats import has_suffix
+from budwood.data.layouts import class_folders, shards
+from budwood.data.layouts.masks import without_masks
+from budwood.data.listing import File, Listing
 from budwood.data.samples import Sample, Source
 from budwood.data.splits import Purpose, SplitRequest, split_in
-from budwood.data.table_files import open_table
-from budwood.data.tables import Manifest, read_manifests
-from budwood.data.tree import File, Tree, list_folder
+from budwood.data.tables import open_table
+from budwood.data.tables.columns import Columns
+from budwood.data.tables.manifest import Manifest, read_manifests
+from budwood.data.tables.references import Locator
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import cause
@@ -31,10 +33,18 @@ def open_labelled(
     split: str | None = None,
     columns: Columns = FROM_HEADER,
 ) -> Source:
-    """Images with their labels. Where the data has splits, `purpose` or `split` picks one."""
+    """Images with their labels. Where the data has splits, `purpose` or `split` picks one.
+
+    With a folder or an archive, `labels` is the path of a table, or of the data itself.
+    """
     request = SplitRequest(purpose, split)
     if memory.is_path(data) and labels is None:
         return _not_empty(_labelled_path(_existing(data), request, columns), data)
+    if memory.is_path(labels) and memory.is_path(data) and not has_suffix(data, formats.IMAGES):
+        if not _is_listed(path := _existing(data)):
+            raise DataError(f"--labels goes with a folder or an archive, and {data} is neither.")
+        listing = layouts.listing_at(path, columns)
+        return _not_empty(layouts.read_as_told(listing, _existing(labels), request, columns), data)
     if memory.is_table(data) and labels is None:
         return _not_empty(_frame(data, request, columns), "the table")
     request.accept_whole("The data")
@@ -43,10 +53,12 @@ def open_labelled(
     return _not_empty(memory.read_with_labels(data, labels), "the data")
 
 
-def other_split(data: Any, name: str, *, columns: Columns = FROM_HEADER) -> Source | None:
+def other_split(
+    data: Any, name: str, labels: Any = None, *, columns: Columns = FROM_HEADER
+) -> Source | None:
     """The split `name` of the same data, or None if it has no such split with labels."""
     try:
-        return open_labelled(data, purpose="evaluate", split=name, columns=columns)
+        return open_labelled(data, labels, purpose="evaluate", split=name, columns=columns)
     except DataError:
         return None
 
@@ -55,14 +67,23 @@ def label_paths(
     paths: Sequence[str], *, into: str | None = None, contents: Mapping[str, bytes] | None = None
 ) -> tuple[list[str | None], list[str]]:
     """The class that `learn` would give each dropped file, or None, and the notes."""
-    top = "class/" if into else ""
-    entries = [(top + p, lambda p=p: (contents or {}).get(p, p.encode())) for p in paths]
-    tree = _tree(Path("the drop"), entries)  # type: ignore[arg-type]
-    if into:
-        source = layout.unlabelled_images(tree)
+    # A picture's content is its path, by which its sample is told.
+    tables = {p: raw for p, raw in (contents or {}).items() if not has_suffix(p, formats.IMAGES)}
+    files = [(path, partial(bytes, tables.get(path, path.encode()))) for path in paths]
+    listing = without_masks(listing_of("the drop", files))
+    if into is None:
+        if len(tops := {path[0] for path in listing.images}) == 1:
+            inner = listing.under(*tops)  # One folder of folders is the data, and not a class.
+            listing = replace(inner, is_packed=False) if class_folders.filled(inner) else listing
+        source = layouts.read(listing, SplitRequest("learn"), FROM_HEADER)
     else:
-        source = read_tree(tree, SplitRequest("learn"), FROM_HEADER)
-    labels = {sample.fetch(): into or sample.label for sample in source if into or sample.label}
+        source = _images_of(listing)
+    labels = {}
+    for sample in source:
+        try:
+            labels[sample.fetch()] = into or sample.label
+        except DataError as error:
+            raise DataError(f"{sample.name}: {error}") from None
     return [labels.get(path.encode()) for path in paths], source.notes
 
 
@@ -91,13 +112,10 @@ def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
 
 
 def _labelled_path(path: Path, request: SplitRequest, columns: Columns) -> Source:
-    if path.is_dir():
-        tree = list_folder(path)
-        return _labelled_shards(tree, request, columns) or read_tree(tree, request, columns)
-    if is_archive(path):
-        return read_tree(list_archive(path, columns.encoding), request, columns)
-    if formats.has_suffix(path, formats.TABLES):
-        return _tables([path], request, columns, labelled=True)
+    if _is_listed(path):
+        return layouts.read(layouts.listing_at(path, columns), request, columns)
+    if has_suffix(path, formats.TABLES):
+        return _table(path, request, columns)
     if kind := formats.unread_format(path):
         raise DataError(f"{path}: {formats.not_read(kind)}.")
     raise DataError(
@@ -106,52 +124,31 @@ def _labelled_path(path: Path, request: SplitRequest, columns: Columns) -> Sourc
     )
 
 
-def _labelled_shards(tree: Tree, request: SplitRequest, columns: Columns) -> Source | None:
-    def tables(paths: list[Path], request: SplitRequest | None) -> Source:
-        return _tables(paths, request, columns, labelled=True)
-
-    def tars(paths: list[Path], inner: SplitRequest | None) -> Source:
-        inner = inner or SplitRequest(request.purpose)
-        return Source.joined([_labelled_path(path, inner, columns) for path in paths])
-
-    folder, found = Path(tree.name), shards.find_shards(tree, formats.PARQUET)
-    if not any(tree.all_images()):
-        if found:
-            return shards.read_split(folder, found, request, tables)
-        found = shards.find_shards(tree, formats.TARS)
-        return shards.read_split(folder, found, request, tars) if found else None
-    found = [shard for shard in found if holds_images(File.at(folder / shard), columns)]
-    if shards.has_splits(found) or (found and not tree.filled_folders()):
-        source = shards.read_split(folder, found, request, tables)
-        note = f"Read the Parquet files in {folder}, not its folders of images."
-        return replace(source, notes=[*source.notes, note])
-    return None
-
-
 def _unlabelled_path(given: Any, columns: Columns) -> Source:
     path = _existing(given)
-    if path.is_dir():
-        tree = list_folder(path)
-        found = shards.find_shards(tree, formats.PARQUET + formats.TARS)
-        if found and not any(tree.all_images()):
-            return Source.joined([_unlabelled_path(path / shard, columns) for shard in found])
-        return layout.unlabelled_images(tree)
-    if is_archive(path):
-        return layout.unlabelled_images(list_archive(path, columns.encoding))
-    if formats.has_suffix(path, formats.TABLES):
-        return _tables([path], None, columns, labelled=False)
+    if _is_listed(path):
+        listing = layouts.listing_at(path, columns)
+        if listing.folder and not listing.images and (found := shards.in_order(listing)):
+            return Source.joined([_unlabelled_path(path.joinpath(*s), columns) for s in found])
+        return _images_of(listing)
+    if has_suffix(path, formats.TABLES):
+        return _table(path, None, columns)
     return Source.of(Sample.of(str(given), None, path))
 
 
-def _tables(
-    paths: list[Path], request: SplitRequest | None, columns: Columns, *, labelled: bool
-) -> Source:
-    def manifest(path: Path) -> Manifest:
-        table = open_table(File.at(path), columns, labelled=labelled)
-        locator = Locator.under(path.parent, split=split_in([path.name]))
-        return Manifest(table, columns, locator, labelled=labelled)
+def _is_listed(path: Path) -> bool:
+    return path.is_dir() or is_archive(path)
 
-    return read_manifests(list(map(manifest, paths)), request)
+
+def _images_of(listing: Listing) -> Source:
+    samples = (Sample(file.name, None, file.fetch) for file in listing.images.values())
+    return Source.of(*samples).noting(*listing.notes())
+
+
+def _table(path: Path, request: SplitRequest | None, columns: Columns) -> Source:
+    table = open_table(File.at(path), columns, labelled=bool(request))
+    locator = Locator.under(path.parent, split=split_in([path.name]))
+    return read_manifests([Manifest(table, columns, locator, labelled=bool(request))], request)
 
 
 def _frame(frame: Any, request: SplitRequest | None, columns: Columns) -> Source:

@@ -1,7 +1,7 @@
 """What every reader makes: samples that are named now and fetched later."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from budwood.errors import DataError
@@ -41,14 +41,17 @@ class Source:
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
 
+    def noting(self, *notes: str) -> "Source":
+        return replace(self, notes=[*notes, *self.notes])
+
     @classmethod
-    def of(cls, sample: Sample) -> "Source":
-        return cls(lambda: iter([sample]), 1)
+    def of(cls, *samples: Sample) -> "Source":
+        return cls(samples.__iter__, len(samples))
 
     @classmethod
     def joined(cls, sources: "list[Source]") -> "Source":
         return cls(
             lambda: (sample for source in sources for sample in source),
             sum(source.count for source in sources),
-            [note for source in sources for note in source.notes],
+            list(dict.fromkeys(note for source in sources for note in source.notes)),
         )

@@ -11,13 +11,9 @@ from budwood.wording import listed
 Purpose = Literal["learn", "evaluate", "calibrate"]
 
 SPELLINGS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout", "heldout"], "test"),
 }
 PREFERRED: dict[Purpose, list[str]] = {
     "learn": ["train"],
@@ -31,16 +27,12 @@ def is_split(name: str) -> bool:
 
 
 def is_training(name: str | None) -> bool:
-    return same_split(name, "train")
-
-
-def same_split(name: str | None, other: str | None) -> bool:
-    return name is not None and other is not None and standard(name) == standard(other)
+    return standard(name or "") == "train"
 
 
 def words(name: str) -> list[str]:
     """'train' and 'labels' for train_labels or trainLabels."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def split_in(path: Sequence[str]) -> str | None:
@@ -60,6 +52,8 @@ class SplitRequest:
         wanted = PREFERRED[self.purpose] if self.name is None else [self.name]
         for name in wanted:
             matches = [split for split in splits if standard(split) == standard(name)]
+            if name in matches and name != "train":  # 'test' beside 'eval'
+                return name
             if len(matches) > 1:
                 raise DataError(f"{where} has rival splits {listed(matches)}: use --split.")
             if matches:
@@ -68,13 +62,6 @@ class SplitRequest:
             f"{where} has no {' or '.join(wanted)} split, only {listed(splits)}. "
             "Name the one to read with --split."
         )
-
-    def choose_if_split(self, values: Collection[str], where: object) -> str | None:
-        """Of a table's rows. Those of one split, or of numbered folds, are read whole."""
-        if (self.name and values) or (len(values) > 1 and any(map(is_split, values))):
-            return self.choose(values, where)
-        self.accept_whole(where)
-        return None
 
     def accept_whole(self, where: object) -> None:
         """Data without splits is read whole, unless one was asked for by name."""

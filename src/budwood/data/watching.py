@@ -14,14 +14,14 @@ from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 
-from budwood.data import layout
+from budwood.data import layouts
 from budwood.data.decoding import Preprocessing, decode_one
 from budwood.data.formats import IMAGES, has_suffix
-from budwood.data.label_files import require_class_folders
 from budwood.data.labels import class_name, untagged
+from budwood.data.layouts import class_folders, masks
+from budwood.data.listing import Listing, Parts, is_hidden, list_folder
 from budwood.data.samples import Sample
-from budwood.data.splits import is_split
-from budwood.data.tree import Parts, Tree, is_hidden, list_folder
+from budwood.data.tables.columns import Columns
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import listed
@@ -62,18 +62,23 @@ def watch(folder: str | os.PathLike[str], *, stop: threading.Event) -> Iterator[
     root = expanded(folder)
     if not root.is_dir():
         raise DataError(f"{folder} is not a folder, so it cannot be watched.")
-    if fault := _layout_fault(tree := list_folder(root)):
+    listing = layouts.listing_at(root, Columns())
+    for claim in layouts.claims(layouts.Search(listing, Columns())):
+        raise DataError(
+            f"The labels of {root} seem to be in {claim.found}, and --watch reads only the "
+            "names of class folders."
+        )
+    if fault := _layout_fault(listing):
         raise fault
-    require_class_folders(tree)
     return Watcher(root).polls(stop)
 
 
-def _layout_fault(tree: Tree) -> DataError | None:
+def _layout_fault(listing: Listing) -> DataError | None:
     # Unlike a finished folder, this one may so far hold a single class that is called 'train'.
-    nested = [name for name, inner in tree.filled_folders().items() if not inner.images]
-    if layout.lone_wrapper(tree) or any(map(is_split, nested)):
+    nested = [name for name, has_images in class_folders.filled(listing).items() if not has_images]
+    if class_folders.wrapper(listing) or any(map(class_folders.is_no_class, nested)):
         return DataError(
-            f"{tree.name} holds splits or a wrapper: {listed(nested)}. "
+            f"{listing.name} holds splits or a wrapper: {listed(nested)}. "
             "Watch the folder that holds the class folders."
         )
     return None
@@ -123,8 +128,9 @@ class Watcher:
         warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
         observer = Observer()
         changes = [events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent]
-        observer.schedule(Handler(), str(self.root.resolve()), recursive=True, event_filter=changes)
         with suppress(OSError):  # With the system's watches used up, the scans still find all.
+            folder = str(self.root.resolve())
+            observer.schedule(Handler(), folder, recursive=True, event_filter=changes)
             observer.start()
         try:
             yield
@@ -133,14 +139,15 @@ class Watcher:
 
     def _scan(self) -> None:
         start = time.monotonic()
-        tree = list_folder(self.root)
-        present = {file.name: parts for parts, file in tree.image_paths()}
+        listing = masks.without_masks(list_folder(self.root))
+        present = {file.name: parts for parts, file in listing.images.items()}
+        self.waiting = {name: sample for name, sample in self.waiting.items() if name in present}
         self.known = {name: file for name, file in self.known.items() if name in present}
-        self.untagged = untagged(tree.folders)
+        self.untagged = untagged(path[0] for path in listing.folders)
         for name, parts in present.items():
             self._look_at(name, parts)
         self.classes = {parts[0] for parts in present.values()}
-        self.fault = _layout_fault(tree)
+        self.fault = _layout_fault(listing)
         self.next_scan = start + (time.monotonic() - start) / SCANNING_SHARE
 
     def _notice(self, real_path: str) -> None:
@@ -148,8 +155,9 @@ class Watcher:
             parts = Path(real_path).relative_to(self.root.resolve()).parts
             if not has_suffix(real_path, IMAGES) or any(map(is_hidden, parts)):
                 return
-            if parts[0] not in self.classes and (len(parts) > 2 or untagged(parts[:1])):
-                self.next_scan = -math.inf  # The other folders say whether this one is a class.
+            is_new = parts[0] not in self.classes and (len(parts) > 2 or untagged(parts[:1]))
+            if is_new or masks.is_marked(parts):
+                self.next_scan = -math.inf  # The other files say what this one is.
             else:
                 self._look_at(os.path.join(self.root, *parts), parts)  # noqa: PTH118 (as listed)
 

@@ -24,6 +24,14 @@ LABEL_NAMES = (
     ("choice", "displayname", "target", "cls", "classid", "labelid"),
 )
 SPLIT_NAMES = (("split",), ("subset", "set", "partition", "mluse", "usage", "dataset"))
+FOLDER_NAMES = (("relativepath", "folder", "subfolder", "directory", "dir"),)
+# Words in the names of columns that say where a picture came from, and not what it shows.
+PROVENANCE = re.compile(
+    r"author|artist|creator|photographer|owner|user|annotat|credit|copyright|licen[cs]e|attribution"
+    r"|source|ur[li]|link|date|time|year|month|created|updated|modified|camera|lens|iso\b|exposure"
+    r"|focal|aperture|width|height|size|bytes|format|channels|dpi|orientation|hash|md5|sha\d|notes?"
+    r"|comment|caption|description|title|location|latitude|longitude|fold|agreement|^(id|index|)$"
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,21 @@ def find_split(columns: Columns, header: Sequence[str]) -> int | None:
     return next((at for at in _matches(header, None, SPLIT_NAMES, None) if at not in taken), None)
 
 
+def find_folder(header: Sequence[str]) -> int | None:
+    return next(iter(_matches(header, None, FOLDER_NAMES, None)), None)
+
+
+def is_label_studio(header: Sequence[str]) -> bool:
+    return not {"annotation_id", "lead_time", "from_name"}.isdisjoint(header)
+
+
+def open_columns(columns: Columns, header: Sequence[str]) -> list[int]:
+    """Those that could hold labels, for all that their names say."""
+    taken = _paths(columns, header) + _matches(header, None, SPLIT_NAMES, None)
+    free = (at for at in range(len(header)) if at not in taken)
+    return [at for at in free if not PROVENANCE.search(header[at].casefold())]
+
+
 def find_path(columns: Columns, header: Sequence[str], where: object) -> int:
     return _only(_paths(columns, header), "path", columns.path or PATH_NAMES[0], header, where)
 
@@ -76,6 +99,11 @@ def _paths(columns: Columns, header: Sequence[str]) -> list[int]:
 
 
 def _labels(columns: Columns, header: Sequence[str]) -> list[int]:
+    if is_label_studio(header) and not columns.label:
+        # Its exports also hold whatever was imported, such as the labels from before correction.
+        return _matches(header, None, [("choice", "choices")], None) or open_columns(
+            columns, header
+        )
     return _matches(header, columns.label, LABEL_NAMES, taken=columns.path)
 
 
@@ -104,5 +132,7 @@ def _only(
         problem = f"has rival {role} columns, {listed(header[index] for index in found)}"
     else:
         names = f"'{expected}'" if isinstance(expected, str) else f"one of {listed(expected)}"
-        problem = f"has no {role} column: found {listed(header)}, and expected {names}"
-    raise DataError(f"{where} {problem}. Name the one to use with --{role}-column.")
+        found_names = listed(name[:80] for name in header)
+        problem = f"has no {role} column: found {found_names}, and expected {names}"
+    advice = "" if found else ", add a header, or set --separator"
+    raise DataError(f"{where} {problem}. Name the one to use with --{role}-column{advice}.")

@@ -9,14 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from budwood.data import limits
-from budwood.data.columns import Columns, find_label, find_path, find_split, is_header
-from budwood.data.tables import Row, Table
-from budwood.data.tree import File
+from budwood.data.listing import File
+from budwood.data.tables.columns import Columns, find_label, find_path, find_split, is_header
+from budwood.data.tables.table import Row, Table
 from budwood.errors import DataError
 from budwood.wording import cause
 
 BATCH_BYTES = 4_000_000
 BATCH_ROWS = 256
+ROW_BYTES = 100  # the least that a row costs once it is read, though it may be stored in none
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -27,6 +28,7 @@ def parquet_table(file: File, columns: Columns, *, labelled: bool) -> Table:
     with _reading(file) as parquet:
         schema, count = parquet.schema_arrow, parquet.metadata.num_rows
         batch_rows = _batch_rows(parquet, name)
+        limits.unpacked(file.size()).check(count * ROW_BYTES, name)
     header = [_image_column(schema.field(find_path(columns, schema.names, name)), name)]
     names = None
     if labelled:

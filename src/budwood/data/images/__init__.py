@@ -12,9 +12,10 @@ from typing import IO, TypeVar
 from PIL import Image, UnidentifiedImageError
 
 from budwood.data import formats, limits
-from budwood.data.arrays import array_to_picture, is_array
-from budwood.data.budget import Budget
-from budwood.data.pixels import (
+from budwood.data.images.arrays import array_to_picture, is_array
+from budwood.data.images.budget import Budget
+from budwood.data.images.pixels import (
+    VERSION,
     Bands,
     Picture,
     UnsupportedImageError,
@@ -37,7 +38,7 @@ _callers_images = threading.Lock()
 
 @contextmanager
 def opened(
-    content: object, version: int = 2, *, bgr: bool = False
+    content: object, version: int = VERSION, *, bgr: bool = False
 ) -> Iterator[tuple[Picture, list[str]]]:
     """A picture that is ours to change, and the notes on it. Any fault is a DataError."""
     notes: list[str] = []

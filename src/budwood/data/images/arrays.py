@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from budwood.data.pixels import Bands, Picture
+from budwood.data.images.pixels import Bands, Picture
 from budwood.errors import DataError
 
 CHANNELS = (1, 3, 4)

@@ -1,0 +1,188 @@
+"""The one path for every table: its rows, where its images are, and their splits."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from budwood.data.labels import cell_label, one_hot_label
+from budwood.data.listing import File
+from budwood.data.samples import Sample, Source
+from budwood.data.splits import SplitRequest, is_split, split_in, split_note, standard
+from budwood.data.tables import columns as named
+from budwood.data.tables.columns import Columns
+from budwood.data.tables.references import Locator, reference_in
+from budwood.data.tables.table import Row, Table
+from budwood.errors import DataError
+from budwood.wording import counted
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row's sample, with the key of the file that it names."""
+
+    sample: Sample
+    file: str | None
+    split: str | None = ""  # Empty if none is given, and None if the row is too broken to say.
+
+    def labelled(self, label: str | None) -> "Entry":
+        return replace(self, sample=replace(self.sample, label=label or self.sample.label))
+
+
+class Manifest:
+    """A table whose columns have been told apart, and whose images can be found."""
+
+    def __init__(self, table: Table, columns: Columns, locator: Locator, *, labelled: bool) -> None:
+        self.table, self.labelled = table, labelled
+        header, top = table.header, table.top()
+        where = f"{table.name} {table.unit} {table.header_row}" if table.header_row else table.name
+        self.path_at = named.find_path(columns, header, where)
+        self.class_columns = named.class_columns(columns, [header, *top])
+        is_plain = labelled and not self.class_columns
+        self.label_at = named.find_label(columns, header, where) if is_plain else None
+        self.split_at = named.find_split(columns, header)
+        if self.split_at is None and is_plain:
+            self.split_at = self._column_of_splits(top)
+        locator = locator if columns.images is None else Locator.named(columns.images)
+        locator = replace(locator, is_served=named.is_label_studio(header))
+        # A column of folders, as Timelapse writes, counts if the paths hold with it.
+        for self.folder_at in named.find_folder(header), None:
+            references = list(filter(None, map(self._reference, top)))
+            self.locator = locator.suited_to(references)
+            if self.folder_at is not None and any(map(self._key, references)):
+                break
+
+    def samples(self) -> Iterator[Sample]:
+        return map(self._sample, self.table.rows())
+
+    def entries(self) -> Iterator[Entry]:
+        for row in self.table.rows():
+            if self._fault(row):
+                yield Entry(self._sample(row), None, None)
+            else:
+                split = self._split(row.cells)
+                yield Entry(self._sample(row), self._key(self._reference(row.cells), split), split)
+
+    def _sample(self, row: Row) -> Sample:
+        name = f"{self.table.name} {self.table.unit} {row.number}"
+        if fault := self._fault(row):
+            return Sample.bad(name, fault)
+        reference = self._reference(row.cells)
+        names_files = self.table.count is None  # A Parquet row goes by its number alone.
+        name = f"{name}: {reference}" if reference and names_files else name
+        try:
+            if reference is not None and names_files and not self.labelled:
+                file = self._file(row)  # A prediction names a file that can be opened.
+                return Sample(file.name, None, file.fetch)
+            return Sample(name, self._label(row), partial(self._content, row))
+        except DataError as error:
+            return Sample.bad(name, str(error))
+
+    def _reference(self, cells: Sequence[Any]) -> str | None:
+        reference = reference_in(cells[self.path_at])
+        folder = self.folder_at is not None and cells[self.folder_at]
+        return f"{folder}/{reference}" if folder and reference else reference
+
+    def _file(self, row: Row) -> File:
+        return self.locator.find(self._reference(row.cells) or "", self._split(row.cells))
+
+    def _key(self, reference: str | None, split: str = "") -> str | None:
+        with suppress(DataError):  # Its sample says so.
+            return self.locator.find(reference or "", split).key
+        return None
+
+    def _split(self, cells: Sequence[Any]) -> str:
+        name = "" if self.split_at is None else standard(str(cells[self.split_at]).strip())
+        return "" if name in ("none", "unassigned") else name
+
+    def _column_of_splits(self, top: Sequence[Sequence[Any]]) -> int | None:
+        """Whatever it is called, one that holds nothing but the names of several splits."""
+        others = set(range(len(self.table.header))) - {self.path_at, self.label_at}
+        names: dict[int, set[str]] = {
+            at: set() for at in sorted(others) if all(is_split(str(cells[at])) for cells in top)
+        }
+        for row in self.table.rows() if names else ():
+            for at in () if self._fault(row) else names:
+                names[at].add(standard(str(row.cells[at])))
+        return next((at for at, n in names.items() if len(n) > 1 and all(map(is_split, n))), None)
+
+    def _label(self, row: Row) -> str | None:
+        if not self.labelled:
+            return None
+        if self.label_at is not None:
+            return cell_label(row.cells[self.label_at], self.table.class_names)
+        return one_hot_label({self.table.header[at]: row.cells[at] for at in self.class_columns})
+
+    def _content(self, row: Row) -> object:
+        cell = row.cells[self.path_at]
+        if reference_in(cell) is not None:
+            return self._file(row).fetch()
+        content = cell.get("bytes") if isinstance(cell, dict) else cell
+        if content is None:
+            raise DataError("the image is null")
+        return content
+
+    def _fault(self, row: Row) -> str | None:
+        expected = len(self.table.header)
+        if row.fault or len(row.cells) == expected:
+            return row.fault
+        return f"it has {counted(len(row.cells), 'field')}, and the header has {expected}"
+
+
+def read_manifests(manifests: list[Manifest], request: SplitRequest | None) -> Source:
+    """Without a request, every row is read."""
+    where = manifests[0].table.name
+    if request and manifests[0].table.count is None:
+        entries = [entry for manifest in manifests for entry in manifest.entries()]
+        has_column = any(entry.split for entry in entries)
+        return read_split((entries if has_column else placed(entries)).__iter__, request, where)
+    if request and any(manifest.split_at is not None for manifest in manifests):
+        # Parquet's rows hold the images, so they are read anew for each pass.
+        return read_split(lambda: (e for m in manifests for e in m.entries()), request, where)
+    if request:
+        request.accept_whole(where)
+    counts = (m.table.count or sum(1 for _ in m.table.rows()) for m in manifests)
+    return Source(lambda: (sample for m in manifests for sample in m.samples()), sum(counts))
+
+
+def placed(entries: list[Entry]) -> list[Entry]:
+    """Rows without a split take their folder's. Beside training images, the rest are 'other'."""
+    paths = [re.split(r"[/\\]|: ", entry.file or "")[:-1] for entry in entries]
+    levels = zip(*filter(None, paths), strict=False)
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, levels))
+    homes = [
+        split_in([folder for folder in path[shared:] if folder != entry.sample.label])
+        for path, entry in zip(paths, entries, strict=True)
+    ]
+    given = {entry.split for entry in entries if entry.split}
+    if not given and len(set(homes) - {None}) < 2:
+        return entries
+    rest = "other" if "train" in given.union(homes) else ""
+    return [
+        replace(entry, split=(home or rest) if entry.file else None) if entry.split == "" else entry
+        for entry, home in zip(entries, homes, strict=True)
+    ]
+
+
+def read_split(
+    entries: Callable[[], Iterable[Entry]], request: SplitRequest, where: str, fewest: int = 2
+) -> Source:
+    """Rows in fewer splits, or in numbered folds, are read whole. A broken row is in each split."""
+    counts = Counter(entry.split for entry in entries())
+    splits = sorted({name or "train" for name in counts if name is not None})
+    has_splits = len(splits) >= fewest and any(is_split(name or "") for name in counts)
+    if not has_splits and not (request.name and any(counts)):
+        request.accept_whole(where)
+        return Source(lambda: (entry.sample for entry in entries()), counts.total())
+    split = request.choose(splits, where)
+    wanted = {split, None, "" if split == "train" else None}
+    return Source(
+        lambda: (entry.sample for entry in entries() if entry.split in wanted),
+        sum(counts[name] for name in wanted),
+        [split_note(split, splits)],
+        split,
+    )
