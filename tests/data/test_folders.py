@@ -70,6 +70,7 @@ def test_each_purpose_reads_its_split(data):
 def test_evaluation_falls_back_to_validation(data):
     path = data("Train/a/1.png", "valid/b/1.png")
     assert open_labelled(path, purpose="evaluate").split == "valid"
+    assert learn(path).splits == ("train", "val")
     assert other_split(path, "test") is None
 
 
@@ -139,7 +140,7 @@ def test_working_folders_and_heat_maps_are_no_pictures(data):
 def test_masks_are_skipped_and_counted(data, names):
     source = learn(path := data(*names))
     assert (labels(source), open_unlabelled(path).count) == (["bent", "good"], len(names) - 1)
-    assert source.notes[1] == "Skipped 1 mask or thumbnail image."
+    assert "Skipped 1 mask or thumbnail image." in source.notes
     assert "empty" not in " ".join(source.notes)
 
 

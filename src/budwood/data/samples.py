@@ -1,10 +1,12 @@
 """What every reader makes: samples that are named now and fetched later."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from budwood.data.splits import standard
 from budwood.errors import DataError
+from budwood.wording import listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +39,15 @@ class Source:
     count: int
     notes: list[str] = field(default_factory=list)
     split: str | None = None
+    splits: tuple[str, ...] = ()  # the standard names of all that the data has
 
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
+
+    def as_split(self, split: str, splits: Collection[str]) -> "Source":
+        others = listed(other for other in splits if other != split)
+        note = f"Read the split '{split}'" + (f", not {others}." if others else ".")
+        return replace(self.noting(note), split=split, splits=tuple(map(standard, splits)))
 
     def noting(self, *notes: str) -> "Source":
         return replace(self, notes=[*notes, *self.notes])

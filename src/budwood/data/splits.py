@@ -69,10 +69,5 @@ class SplitRequest:
             raise DataError(f"{where} has no splits, so '{self.name}' cannot be chosen.")
 
 
-def split_note(split: str, splits: Collection[str]) -> str:
-    others = [other for other in splits if other != split]
-    return f"Read the split '{split}'" + (f", not {listed(others)}." if others else ".")
-
-
 def standard(name: str) -> str:
     return SPELLINGS.get(name.casefold(), name.casefold())

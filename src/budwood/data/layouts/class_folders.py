@@ -8,7 +8,7 @@ from budwood.data import formats, limits
 from budwood.data.labels import class_name, untagged
 from budwood.data.listing import File, Listing
 from budwood.data.samples import Sample, Source
-from budwood.data.splits import SplitRequest, is_split, split_in, split_note, words
+from budwood.data.splits import SplitRequest, is_split, split_in, words
 from budwood.errors import DataError
 from budwood.wording import counted, listed
 
@@ -21,11 +21,10 @@ OUTPUTS = ("runs", "output", "outputs", "results", "logs", "checkpoints", "backu
 def read(root: Listing, request: SplitRequest, *, insist: bool = False) -> Source:
     """`insist` is the user's word that the folders' names are the labels."""
     parts, notes = splits(root, request.name, insist=insist)
-    if split := None if "" in parts else request.choose(parts, root.name):
-        notes.append(split_note(split, parts))
-    else:
+    if "" in parts:
         request.accept_whole(root.name)
-    listing = parts[split or ""]
+    split = "" if "" in parts else request.choose(parts, root.name)
+    listing = parts[split]
     found = classes(listing, insist=insist)
     limits.CLASSES.check(len(found), listing.name)
     for name in sorted(untagged(found)):
@@ -47,7 +46,8 @@ def read(root: Listing, request: SplitRequest, *, insist: bool = False) -> Sourc
         except DataError as error:
             raise DataError(f"A folder in {listing.name} cannot name a class: {error}") from None
         samples += (Sample(file.name, label, file.fetch) for file in files)
-    return Source(samples.__iter__, len(samples), root.notes() + notes, split)
+    source = Source.of(*samples).noting(*root.notes(), *notes)
+    return source.as_split(split, parts) if split else source
 
 
 def splits(

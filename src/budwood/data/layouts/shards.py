@@ -1,7 +1,6 @@
 """A folder of Parquet or tar files as one data set, as the Hugging Face Hub lays them out."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from budwood.data import formats, layouts
 from budwood.data.layouts.claim import Claim, Search
 from budwood.data.listing import File, Listing, Parts, stem
 from budwood.data.samples import Source
-from budwood.data.splits import SplitRequest, is_split, split_in, split_note, standard, words
+from budwood.data.splits import SplitRequest, is_split, split_in, standard, words
 from budwood.data.tables.manifest import Manifest, read_manifests
 from budwood.data.tables.parquet import holds_images, parquet_table
 from budwood.errors import DataError
@@ -53,8 +52,7 @@ def _read(search: Search, shards: list[Parts], request: SplitRequest) -> Source:
     chosen = [path for path in shards if splits[path] == split]
     if len(homes := sorted(set(map(_data_set_of, chosen)))) > 1:
         raise DataError(f"{where} holds several data sets, in {listed(homes)}. Give one of them.")
-    source = _joined(search, chosen, None, SplitRequest(request.purpose))
-    return replace(source, notes=[split_note(split, names)], split=split)
+    return _joined(search, chosen, None, SplitRequest(request.purpose)).as_split(split, names)
 
 
 def _joined(

@@ -12,7 +12,7 @@ from typing import Any
 from budwood.data.labels import cell_label, one_hot_label
 from budwood.data.listing import File
 from budwood.data.samples import Sample, Source
-from budwood.data.splits import SplitRequest, is_split, split_in, split_note, standard
+from budwood.data.splits import SplitRequest, is_split, split_in, standard
 from budwood.data.tables import columns as named
 from budwood.data.tables.columns import Columns
 from budwood.data.tables.references import Locator, reference_in
@@ -180,9 +180,6 @@ def read_split(
         return Source(lambda: (entry.sample for entry in entries()), counts.total())
     split = request.choose(splits, where)
     wanted = {split, None, "" if split == "train" else None}
-    return Source(
-        lambda: (entry.sample for entry in entries() if entry.split in wanted),
-        sum(counts[name] for name in wanted),
-        [split_note(split, splits)],
-        split,
-    )
+    count = sum(counts[name] for name in wanted)
+    source = Source(lambda: (e.sample for e in entries() if e.split in wanted), count)
+    return source.as_split(split, splits)
