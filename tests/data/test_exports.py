@@ -187,7 +187,7 @@ EXPORTS = {
         **dict.fromkeys(["photos/IMG 2 (1).jpg", "photos/b.jpg"]),
     },
     "label studio, from a cloud": {
-        "export.csv": "annotation_id,annotator,animal,id,image\n1,1,cat,1,s3://bucket/x/a.jpg\n"
+        "export.csv": "annotation_id,annotator,sentiment,id,image\n1,1,cat,1,s3://bucket/x/a.jpg\n"
         f"2,1,dog,2,/tasks/2/resolve/?fileuri={base64.b64encode(b'gs://bucket/y/a.jpg').decode()}",
         **dict.fromkeys(["x/a.jpg", "y/a.jpg"]),
     },
@@ -464,6 +464,7 @@ def test_rival_labels_are_named_and_the_option_settles_it(write, tmp_path):
             '{"images": [{"file_name": "0.jpg"}], "annotations": [{"bbox": []}]}',
         ),
         ("Pascal VOC", "Annotations/0.xml", "<annotation><object><bndbox>"),
+        ("FiftyOne", "0s.json", '{"labels": {"0": [{"label": "ear", "bounding_box": [0]}]}}'),
         ("YOLO", "labels/0.txt", "0 0.5 0.5 0.1 0.1"),
     ],
     ids=lambda value: value[:10],

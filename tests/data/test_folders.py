@@ -381,6 +381,14 @@ def test_archive_limits_refuse_before_any_reading(archive, limit, monkeypatch):
         learn(archive("cat/a.png", "dog/a.png"))
 
 
+def test_a_tar_that_swells_out_of_proportion_is_refused(folder):
+    root = folder("cat/a.png")
+    with (root / "cat/a.png").open("r+b") as file:
+        file.truncate(110_000_000)
+    with pytest.raises(DataError, match="bytes when unpacked; the limit is 100,"):
+        learn(shutil.make_archive(root, "bztar", root))
+
+
 def test_a_huge_entry_is_not_unpacked(archive, monkeypatch):
     monkeypatch.setattr(limits.ENTRY_BYTES, "most", 10)
     [image] = decode(learn(archive("cat/a.png")), Preprocessing(8))

@@ -91,7 +91,7 @@ def test_a_wrong_encoding_is_named(manifest):
         "path,label,Subset\na.png,cat,TRAIN\nb.png,dog,testing\né.png,owl,Training",
         "training,a.png,cat\ntest,b.png,dog\nUNASSIGNED,é.png,owl",
         "a.png,cat\ntest,b.png,dog\né.png,owl,",
-        "path,label,split\na.png,cat,train\nb.png,dog,eval\né.png,owl,",
+        "path,label,split\na.png,cat,ｔｒａｉｎ.\nb.png,dog,eval\né.png,owl,",
     ],
 )
 def test_a_split_column_keeps_test_rows_out(manifest, text):

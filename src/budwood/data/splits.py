@@ -1,6 +1,7 @@
 """Which names are splits, and which split a purpose reads."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -70,4 +71,5 @@ class SplitRequest:
 
 
 def standard(name: str) -> str:
-    return SPELLINGS.get(name.casefold(), name.casefold())
+    name = unicodedata.normalize("NFKC", name).casefold().strip(" .")
+    return SPELLINGS.get(name, name)

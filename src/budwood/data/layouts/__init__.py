@@ -28,7 +28,6 @@ RECOGNISERS: tuple[Callable[[Search], Claim | None], ...] = (
     label_tables.recognise,
     sidecars.recognise,
     teachable_machine.recognise,
-    boxes.recognise,
 )
 
 
@@ -39,9 +38,11 @@ def listing_at(path: Path, columns: Columns) -> Listing:
 
 
 def claims(search: Search) -> list[Claim]:
-    """Those that can be read or, if none can, those that cannot."""
     found = [claim for recognise in RECOGNISERS if (claim := recognise(search))]
-    return [claim for claim in found if callable(claim.read)] or found
+    if any(callable(claim.read) for claim in found):
+        return found
+    # Boxes often come with labels for whole images, and then do not stand in their way.
+    return [claim] if (claim := boxes.recognise(search)) else found
 
 
 def read(listing: Listing, request: SplitRequest, columns: Columns) -> Source:
@@ -55,7 +56,7 @@ def read(listing: Listing, request: SplitRequest, columns: Columns) -> Source:
                 return _noted(class_folders.read(listing, request), BY_FOLDER)
             except DataError as error:
                 raise DataError(" ".join([str(error), *search.passed_over[:2]])) from None
-        case [*_, Claim(found, str(reason))]:
+        case [Claim(found, str(reason))]:
             way_out = f" If the folders' names are the labels, add --labels {listing.name}."
             raise DataError(
                 f"The labels of {listing.name} seem to be in {found}, which cannot be used. "

@@ -7,6 +7,8 @@ from budwood.data.layouts.claim import Claim, Search
 
 MARKS = {
     "COCO": (".json", rb'"bbox"\s*:'),
+    "Edge Impulse": (".labels", rb'"boundingBoxes"\s*:\s*\[\s*\{'),
+    "FiftyOne": (".json", rb'"bounding_box"\s*:'),
     "labelme": (".json", rb'"shape_type"\s*:'),
     "Pascal VOC": (".xml", rb"<bndbox>"),
     "YOLO": (".txt", rb"\A\d+( [01]?\.\d+| [01]\b){4}"),

@@ -70,10 +70,10 @@ def entries_of(table: Table, locator: Locator, search: Search) -> list[Entry]:
 def _merged(tables: dict[str, list[Entry]]) -> list[Entry]:
     """An export is often saved in two formats, or both whole and by split."""
     merged: list[Entry] = []
+    earlier: dict[str | None, Entry] = {}
+    taken: set[tuple[str | None, str | None]] = set()
     filled = [entries for entries in tables.values() if any(e.sample.label for e in entries)]
     for entries in sorted(filled or tables.values(), key=lambda entries: not entries[0].split):
-        earlier = {entry.file: entry for entry in merged if entry.file}
-        taken = {(entry.file, entry.split) for entry in merged}
         for entry in entries:
             other = earlier.get(entry.file or "")
             if other and other.sample.label != entry.sample.label:
@@ -83,6 +83,8 @@ def _merged(tables: dict[str, list[Entry]]) -> list[Entry]:
                 )
             if not other or (entry.split and (entry.file, entry.split) not in taken):
                 merged.append(entry)
+        earlier |= {entry.file: entry for entry in entries}
+        taken |= {(entry.file, entry.split) for entry in entries}
     return merged
 
 
@@ -99,7 +101,7 @@ def _sorts_images(table: Table, search: Search) -> bool:
     rows = [cells for cells in rows if any(map(is_image, range(width), cells))]
     columns = {at: set(values) for at, values in enumerate(zip(*rows, strict=True))}
     columns.pop(find_folder(table.header), None)  # type: ignore[arg-type]
-    if any(values <= set(search.by_folder.values()) for values in columns.values()):
+    if any(map(set(search.by_folder.values()).issuperset, columns.values())):
         return False
     groups = (
         len(values)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from budwood.data.labels import MARKS
+from budwood.data.splits import words
 from budwood.errors import DataError
 from budwood.wording import listed
 
@@ -27,10 +28,11 @@ SPLIT_NAMES = (("split",), ("subset", "set", "partition", "mluse", "usage", "dat
 FOLDER_NAMES = (("relativepath", "folder", "subfolder", "directory", "dir"),)
 # Words in the names of columns that say where a picture came from, and not what it shows.
 PROVENANCE = re.compile(
-    r"author|artist|creator|photographer|owner|user|annotat|credit|copyright|licen[cs]e|attribution"
-    r"|source|ur[li]|link|date|time|year|month|created|updated|modified|camera|lens|iso\b|exposure"
-    r"|focal|aperture|width|height|size|bytes|format|channels|dpi|orientation|hash|md5|sha\d|notes?"
-    r"|comment|caption|description|title|location|latitude|longitude|fold|agreement|^(id|index|)$"
+    r"(author|artist|creator|photographer|owner|user|annotator|annotation|credit|copyright|source"
+    r"|licen[cs]e|attribution|url|link|(date|time)+(stamp)?|year|month|created|updated|modified"
+    r"|taken|camera|lens|iso|exposure|focal|aperture|width|height|size|byte|format|channel|dpi|md"
+    r"|sha|hash|orientation|note|comment|caption|description|title|location|latitude|longitude"
+    r"|fold|agreement)s?"
 )
 
 
@@ -82,8 +84,13 @@ def is_label_studio(header: Sequence[str]) -> bool:
 def open_columns(columns: Columns, header: Sequence[str]) -> list[int]:
     """Those that could hold labels, for all that their names say."""
     taken = _paths(columns, header) + _matches(header, None, SPLIT_NAMES, None)
-    free = (at for at in range(len(header)) if at not in taken)
-    return [at for at in free if not PROVENANCE.search(header[at].casefold())]
+    return [
+        at
+        for at, name in enumerate(header)
+        if at not in taken
+        and _key(name) not in ("", "id", "index")
+        and not any(map(PROVENANCE.fullmatch, words(name)))
+    ]
 
 
 def find_path(columns: Columns, header: Sequence[str], where: object) -> int:

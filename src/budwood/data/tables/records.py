@@ -28,7 +28,7 @@ def json_table(text: str, name: str) -> Table:
                 pass
             case {"version": _, "files": list(files)}:  # Edge Impulse
                 found = list(map(_edge_impulse, files))
-            case {"labels": dict(labels), **rest}:  # FiftyOne, where null is for no label
+            case {"labels": dict(labels), **rest} if '"bounding_box"' not in text:  # FiftyOne
                 found = [{"path": k, "label": v} for k, v in labels.items() if v is not None]
                 class_names = rest["classes"] if isinstance(rest.get("classes"), list) else None
             case dict(labels) if all(formats.has_suffix(key, formats.IMAGES) for key in labels):
