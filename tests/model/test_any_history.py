@@ -19,7 +19,7 @@ from pictures import digits
 from budwood import Model, ModelError
 from budwood.model import repository_of
 from budwood.store import Folder
-from budwood.store.folder import KEPT_REVISIONS
+from budwood.store.revisions import KEPT_REVISIONS
 
 IMAGES, PROBES = digits("012", 2)[0], digits("01", 1, skip=100)[0]
 TASKS, LABELS = st.sampled_from("ABC"), st.sampled_from("xyz")

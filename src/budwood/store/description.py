@@ -3,18 +3,18 @@
 import os
 
 from budwood.results import ExpertInfo, Info, RevisionInfo
-from budwood.store.folder import Folder, verify_files
 from budwood.store.manifest import ExpertRecord, Manifest
 from budwood.store.promises import Promises
+from budwood.store.revisions import Revisions, verify_files
 
 
 def describe(path: str | os.PathLike[str], *, verify: bool = False) -> Info:
     """With `verify`, every file of every kept revision is read and checked against its hash."""
-    folder = Folder(path)
+    folder = Revisions(path)
     return folder.reading(lambda current: _describe(folder, current, verify))
 
 
-def _describe(folder: Folder, current: Manifest, verify: bool) -> Info:
+def _describe(folder: Revisions, current: Manifest, verify: bool) -> Info:
     revisions = [*folder.past(current.revision, strict=verify), current]
     if verify:
         verify_files(revisions)
