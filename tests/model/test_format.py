@@ -9,6 +9,7 @@ from format_one import ADAPTERS, SIZE, image
 from safetensors.torch import load_file
 
 from budwood import Model
+from budwood.data import Preprocessing
 from budwood.model import repository_of
 from budwood.model.methods import dssae
 
@@ -111,7 +112,8 @@ def test_a_new_model_names_its_backbone_as_the_frozen_one_does(backbone, tmp_pat
     Model(tmp_path, backbone=backbone["name"], image_size=SIZE).learn(*taught())
     fields = fields_of(tmp_path)
     assert fields["backbone"].pop("configuration") == CONFIGURATION
-    assert (fields["backbone"].pop("commit"), fields["preprocessing"]) == (None, 2)
+    assert fields["backbone"].pop("commit") is None
+    assert fields["preprocessing"] == Preprocessing(SIZE).version
     assert (fields["format"], fields["backbone"]) == (3, backbone)
 
 

@@ -68,7 +68,7 @@ def test_a_read_only_model_is_read_and_refuses_each_change(model, lesson, tmp_pa
         ["undo", model],
         ["add", model, task, "--task", "again"],
         ["pack", model, model / "task", "--task", "digits"],
-        ["add", model / "inner", task],
+        ["add", model / "inner", task, "--backbone", describe(model).backbone],
     ]
     (model / ".lock").unlink(missing_ok=True)
     if lock == "writable":

@@ -151,7 +151,7 @@ class Manifest(Record, frozen=True):
     method: MethodName
     backbone: BackboneRecord | None
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
-    preprocessing: Literal[1, 2] = 1  # the version of data/pixels.py
+    preprocessing: Literal[1, 2, 3] = 1  # the version of data/images/pixels.py
     value_range: ValueRange | None = None
     contents: Contents
     bookmark: Bookmark | None = None

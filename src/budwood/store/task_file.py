@@ -15,8 +15,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName
-from budwood.data import limits
-from budwood.data.labels import class_name
+from budwood.data import limits, stored_name
 from budwood.errors import DataError, ModelError
 from budwood.store import roles
 from budwood.store.fields import ExpertFields
@@ -41,7 +40,7 @@ Parts = Mapping[str, Mapping[str, Tensor]]
 
 
 def _as_stored(name: str) -> str:
-    if class_name(name) != name:
+    if stored_name(name) != name:
         raise ValueError(f"{name!r} is not a name as a model stores it")
     return name
 
@@ -54,7 +53,7 @@ class Origin(Record, frozen=True):
 
     backbone: BackboneRecord
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
-    preprocessing: Literal[1, 2] = 1
+    preprocessing: Literal[1, 2, 3] = 1
     value_range: ValueRange | None = None
 
 

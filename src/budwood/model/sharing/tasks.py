@@ -96,8 +96,8 @@ def add(repository: Repository, path: Path, task: str | None, keep: int | None =
         )
     if manifest.preprocessing != guest.preprocessing:
         logging.getLogger("budwood").info(
-            "The task and the model were made by releases that read JPEG files, colour profiles "
-            "and 16 bits differently. The model's way now holds, so the task's scores may move."
+            "The task and the model were made by releases that read some kinds of image file "
+            "differently. The model's way now holds, so the task's scores may move."
         )
     return manifest.revision
 
