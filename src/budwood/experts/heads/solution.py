@@ -8,7 +8,6 @@ from torch import Tensor
 
 from budwood.experts import policy
 from budwood.experts.heads.discriminant import Discriminant
-from budwood.experts.heads.grouping import groups_by_class
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.stacking import view_weights
 from budwood.experts.heads.unknown import ClassMeans, UnknownDetector, signals
@@ -74,18 +73,14 @@ def solve(
 
 
 def _held_out(statistics: Statistics, most: int) -> tuple[Rows, Groups]:
-    """Whole groups, each class's first before any class's second, and their places in the rows."""
-    rows = statistics.rows
-    statuses, final_counts = rows.statuses.tolist(), statistics.final_counts()
-    ranked = []
-    for name, own in groups_by_class(rows, statistics.counts).items():
-        unseen = (sum(statuses[place] == Status.UNSEEN for place in group) for group in own)
-        usable = (g for g, count in zip(own, unseen, strict=True) if 0 < count < final_counts[name])
-        ranked += [(rank, rows.digests[group[0]], group) for rank, group in enumerate(usable)]
+    """Whole groups that leave their class a mean, and their places in the rows."""
+    rows, final_counts = statistics.rows, statistics.final_counts()
+    is_unseen = (rows.statuses == Status.UNSEEN).tolist()
     places: list[int] = []
     groups = []
-    for *_, group in sorted(ranked):
-        if len(places) < most:
+    for group in statistics.groups():
+        unseen = sum(is_unseen[place] for place in group)
+        if len(places) < most and 0 < unseen < final_counts[rows.labels[group[0]]]:
             groups.append(list(range(len(places), len(places) + len(group))))
             places += group
     return rows[places], groups

@@ -1,7 +1,7 @@
 """Which expert learns each image: the one that is named, holds its class, is nearest, or is new."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -73,15 +73,15 @@ class EnsembleUpdate:
         if not names or names[0] not in self.experts:
             return self.learn(dataset, task, options)
         expert, counts = self.experts[names[0]], dataset.counts
-        if task is None and not growth.may_join(dataset, expert):
-            raise ModelError(
-                f"These images are unlike those of '{expert.name}'. To refit it on them all the "
-                "same, name it with --task."
-            )
         if missing := [name for name in expert.classes if name not in counts]:
             raise ModelError(
                 f"Refitting '{expert.name}' would drop {listed(missing)}, of which the data has "
                 "no images. Add some, or forget those classes first."
+            )
+        if task is None and not growth.may_join(dataset, expert, self.extractor):
+            raise ModelError(
+                f"These images are unlike those of '{expert.name}'. To refit it on them all the "
+                "same, name it with --task."
             )
         dropped = {name: max(0, known - counts[name]) for name, known in expert.classes.items()}
         self._guard(expert, dropped, f"Refitting it on {counted(len(dataset), 'image')}", dataset)
@@ -155,7 +155,7 @@ class EnsembleUpdate:
         before = replace(claimed, labels=expert.seen_images()).only(claimed.labels)
         how = f"Giving them the labels {listed(claimed.counts)}, of other tasks,"
         self._guard(expert, before.counts, how, claimed)
-        return claimed.of_classes([c for c in claimed.counts if self._holder(claimed, c, others)])
+        return claimed.only(d for _, part in self._by_holder(claimed, others) for d in part.labels)
 
     def _relabel(self, name: str, moves: Dataset, elsewhere: set[str]) -> None:
         if (corrected := revising.relabelled(self.experts[name], moves, elsewhere)) is None:
@@ -183,20 +183,27 @@ class EnsembleUpdate:
             )
         return self.normal
 
-    def _holder(self, dataset: Dataset, label: str, experts: Sequence[Expert]) -> Expert | None:
-        holders = [expert for expert in experts if label in expert.classes]
-        return growth.host_among(dataset.of_classes([label]), holders)
+    def _by_holder(
+        self, dataset: Dataset, experts: Sequence[Expert]
+    ) -> Iterator[tuple[Expert, Dataset]]:
+        """The classes that these experts know, each with the nearest one that it may join."""
+        by_holders = defaultdict(set)
+        for label in dataset.counts:
+            by_holders[tuple(e for e in experts if label in e.classes)].add(label)
+        for holders, labels in by_holders.items():
+            part = dataset.of_classes(labels)
+            for holder in growth.by_nearness(part, holders):
+                if part and (joining := growth.may_join(part, holder, self.extractor)):
+                    yield holder, part.of_classes(joining)
+                    part = part.of_classes(part.counts.keys() - joining)
 
     def _extend_known_classes(self, dataset: Dataset, options: TrainingOptions) -> Dataset:
         """Teach each known class to the expert that holds it, and return the other classes."""
-        by_holder = defaultdict(list)
-        for label in dataset.counts:
-            by_holder[self._holder(dataset, label, self._learners())].append(label)
-        for holder, labels in by_holder.items():
-            if holder:
-                part = dataset.of_classes(labels)
-                self._update(holder.name, part, options, "It holds these classes.")
-        return dataset.of_classes(by_holder[None])
+        others = set(dataset.counts)
+        for holder, part in self._by_holder(dataset, self._learners()):
+            self._update(holder.name, part, options, "It holds these classes.")
+            others -= part.counts.keys()
+        return dataset.of_classes(others)
 
     def _place_new_classes(
         self, dataset: Dataset, options: TrainingOptions, in_order: bool

@@ -9,6 +9,7 @@ from typing import Self
 import torch
 
 from budwood.experts import policy
+from budwood.experts.heads.grouping import groups_by_class
 from budwood.experts.memory.rows import Block, Quantised, Rows, Status
 from budwood.experts.memory.sums import Sums
 from budwood.experts.views import FINAL, ROUTING
@@ -28,7 +29,8 @@ class Statistics:
 
     def __add__(self, other: Self) -> Self:
         counts = dict(Counter(self.counts) + Counter(other.counts))
-        rows = Rows.joined([self.rows, other.rows])
+        earlier, later = (other, self) if other.folded and not self.folded else (self, other)
+        rows = Rows.joined([earlier.rows, later.rows])
         return type(self)(counts, rows, _added(self.folded, other.folded))._bounded()
 
     def sums(self, view: str) -> Sums:
@@ -115,18 +117,33 @@ class Statistics:
         folded = {**self.folded, FINAL: summed or rows[[]].sums(FINAL)} if self.folded else {}
         return type(self)(self.counts, adapted, folded)
 
+    def groups(self) -> list[list[int]]:
+        """Near-duplicates' places in the rows, in the order in which they validate.
+
+        Each class's first comes before any class's second. In a class with folded images the
+        earliest rows lead: they stayed as whole groups, but a later one may have a folded twin.
+        """
+        folded, ranked = self.folded_counts(), []
+        for name, own in groups_by_class(self.rows, self.counts).items():
+            own = sorted(own, key=min) if folded[name] else own
+            ranked += [(rank, self.rows.digests[group[0]], group) for rank, group in enumerate(own)]
+        return [group for *_, group in sorted(ranked)]
+
     def _bounded(self) -> Self:
-        """The rows that stay are each class's share of those that can validate."""
+        """The rows that stay are the groups that validate first, so folding changes no answer."""
         if len(self.rows) <= policy.MOST_ROWS:
             return self
-        is_unseen = (self.rows.statuses == Status.UNSEEN).tolist()
-        parts = self.rows.split(
-            {d for d, ok in zip(self.rows.digests, is_unseen, strict=True) if ok}
-        )
-        order = [d for part in parts for _, d in sorted((r, d) for d, r in part.ranks().items())]
-        staying, leaving = self.rows.split(set(order[: policy.VALIDATED]))
+        staying: list[int] = []
+        for group in self.groups():
+            if len(staying) < policy.VALIDATED:
+                staying += group
+        others = sorted(set(range(len(self.rows))).difference(staying))
+        room = max(0, policy.VALIDATED - len(staying))  # for images that an adapter was trained on
+        leaving = self.rows[others[room:]]
         sums = {view: leaving.sums(view) for view in leaving.features}
-        return type(self)(self.counts, staying, _added(self.folded, sums))
+        return type(self)(
+            self.counts, self.rows[staying + others[:room]], _added(self.folded, sums)
+        )
 
 
 def _added(a: Mapping[str, Sums], b: Mapping[str, Sums]) -> Mapping[str, Sums]:

@@ -13,7 +13,7 @@ from budwood.experts.expert import Expert
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extractor
 from budwood.experts.network import Network
-from budwood.experts.routing.novelty import Novelty, novelty
+from budwood.experts.routing.novelty import Novelty, estrangement, novelty
 from budwood.experts.routing.router import Router
 from budwood.experts.views import CNN, frozen_features
 from budwood.wording import listed
@@ -28,7 +28,10 @@ def place(
     dataset: Dataset, experts: Sequence[Expert], extractor: Extractor, in_order: bool
 ) -> Placement:
     """`in_order` is for a stream, whose domains may well arrive one class at a time."""
-    if not (host := host_among(dataset, experts)):
+    half = len(dataset.counts) / 2
+    nearest_first = by_nearness(dataset, experts)
+    hosts = (e for e in nearest_first if len(may_join(dataset, e, extractor)) > half)
+    if not (host := next(hosts, None)):
         unlike = f"They are not like the images of {listed(expert.name for expert in experts)}."
         return Placement(None, unlike if experts else "The model had no expert to take them.")
     if not host.backbone.layers("later"):
@@ -49,22 +52,21 @@ def new_name(taken: Container[str]) -> str:
     return next(name for number in count(1) if (name := f"expert-{number}") not in taken)
 
 
-def host_among(dataset: Dataset, experts: Sequence[Expert]) -> Expert | None:
-    """The nearest one that images without a task may join."""
-    return next((each for each in _by_nearness(dataset, experts) if may_join(dataset, each)), None)
+def may_join(dataset: Dataset, expert: Expert, extractor: Extractor) -> set[str]:
+    """The classes that may join it without a task's name.
 
-
-def may_join(dataset: Dataset, expert: Expert) -> bool:
-    """A task that the user has named is changed only on evidence that they are of its domain."""
-    return bool(re.fullmatch(r"expert-\d+", expert.name)) or _resembles(dataset, expert)
-
-
-def _resembles(dataset: Dataset, expert: Expert) -> bool:
-    return True
+    A task that the user has named is changed only on evidence that they are of its domain. Being
+    the nearest is none, and nor is a name that they share.
+    """
+    if re.fullmatch(r"expert-\d+", expert.name):
+        return set(dataset.counts)
+    rows = extractor.statistics(dataset, expert.network).rows
+    found = estrangement(rows, expert.statistics().rows)
+    return {label for label, amount in found.items() if amount < policy.ESTRANGED}
 
 
 @torch.no_grad()
-def _by_nearness(dataset: Dataset, experts: Sequence[Expert]) -> Sequence[Expert]:
+def by_nearness(dataset: Dataset, experts: Sequence[Expert]) -> Sequence[Expert]:
     if len(experts) <= 1:
         return experts
     backbone, router = experts[0].backbone, Router(experts)

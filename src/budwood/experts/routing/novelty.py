@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -66,6 +67,27 @@ def novelty(a: Rows, b: Rows) -> Novelty:
         lots[view] = first.without(camera), second.without(camera)
     remains = _measured(lots, policy.NOVEL_PAST_CAMERA).is_new_domain
     return Novelty(found.amount, remains, is_camera=not remains)
+
+
+def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
+    """For each class, the log of how much further it lies from the known images than they do from
+    each other. A class whose name is known is measured against the images of that name.
+    """
+    lesson, known = _sample(lesson), _sample(known)
+    views = [view for view in CONTENT if view in known.features]
+
+    def from_known(rows: Rows) -> Tensor:
+        pairs = ([F.normalize(r.features[v].values()) for r in (rows, known)] for v in views)
+        return torch.stack([remoteness(a @ b.T) for a, b in pairs]).mean(dim=0)
+
+    usual = from_known(known).fill_diagonal_(torch.nan).nanmean()
+    distances, amounts = from_known(lesson), {}
+    labels, known_labels = np.array(lesson.labels), np.array(known.labels)
+    for label in set(lesson.labels):
+        namesakes = (known_labels == label) | (label not in known.labels)
+        own = distances[labels == label][:, namesakes]
+        amounts[label] = float(own.mean(dim=1).median() - usual)
+    return amounts
 
 
 def _measured(lots: Mapping[str, tuple[Lot, Lot]], margin: float) -> Novelty:
