@@ -54,8 +54,7 @@ def test_the_commands_run(readers_folder, page):
     assert len(Model("my-model").info().experts) == 2
 
 
-def test_the_inspection_commands_run(readers_folder, monkeypatch, tmp_path):
-    monkeypatch.setattr(config, "COMPANION", str(tmp_path))  # none, as it is slow to export
+def test_the_inspection_commands_run(readers_folder):
     truth = {}
     for folder, lesson in {
         "monday": parts(20),

@@ -86,6 +86,18 @@ def test_csv_overwrites_no_input(budwood, model, digits, tmp_path):
     assert (photo.read_bytes(), manifest.read_bytes()) == before
 
 
+def test_csv_replaces_only_its_own_untouched_file(budwood, model, digits, tmp_path):
+    theirs, ours = tmp_path / "labels.csv", tmp_path / "answers.csv"
+    theirs.write_text("path,label\na.png,cat\n")
+    for _ in range(2):
+        budwood("predict", model, digits / "test/one", "--csv", ours)
+    ours.write_text(ours.read_text().replace('"one"', '"two"', 1))
+    for file in (theirs, ours):
+        labels = file.read_text()
+        run = budwood("predict", model, digits / "test/one", "--csv", file, code=1)
+        assert ("will not be replaced" in run.err, file.read_text()) == (True, labels)
+
+
 def test_csv_and_json_cannot_share_the_output(budwood, model, digits):
     assert budwood("predict", model, digits, "--csv", "-", "--json", code=2).out == ""
 

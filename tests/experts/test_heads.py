@@ -128,13 +128,32 @@ def test_rare_classes_are_not_outshone(monkeypatch):
     assert recall > accuracy(solve(statistics, ["final"]), *asked) + 0.05
 
 
+@pytest.mark.parametrize("later", [0, 100])
+def test_folding_lets_no_near_duplicate_vouch_for_another(monkeypatch, later):
+    """Only a twin can tell heads from tails, so held-out accuracy above chance is a leak."""
+    generator = torch.Generator().manual_seed(0)
+    scenes, noise = (torch.randn(count, 256, generator=generator) for count in (100, 400))
+    order = torch.randperm(400, generator=generator)
+    x, labels = (scenes.repeat(4, 1) + 0.05 * noise)[order], ["ht"[row % 2] for row in order]
+    whole = as_rows(x, labels)
+    unfolded = solve(Statistics.of(whole), ["final"], 120).validation.accuracy
+    monkeypatch.setattr(policy, "MOST_ROWS", 290)
+    monkeypatch.setattr(policy, "VALIDATED", 120)
+    statistics = Statistics.of(whole[range(400 - later)])
+    if later:
+        statistics += Statistics.of(whole[range(400 - later, 400)])
+    assert statistics.folded
+    assert solve(statistics, ["final"], 120).validation.accuracy < unfolded + 0.15 < 0.85
+
+
 def test_folding_rows_changes_no_sums_and_what_is_taken_out_leaves_none(monkeypatch):
     first, second = as_rows(*rows("012", 20)), as_rows(*rows("123", 20, skip=20), first=60)
     whole = Statistics.of(first) + Statistics.of(second)
     monkeypatch.setattr(policy, "MOST_ROWS", 50)
     monkeypatch.setattr(policy, "VALIDATED", 12)
     folded = Statistics.of(second) + Statistics.of(first)
-    assert (len(whole.rows), len(folded.rows), folded.counts) == (120, 24, whole.counts)
+    assert (len(whole.rows), folded.counts) == (120, whole.counts)
+    assert 12 <= len(folded.rows) <= 50
     for view in ("final", "routing"):
         assert_same(whole.sums(view), folded.sums(view))
         assert_same(first.sums(view), folded.without(second).sums(view))

@@ -46,7 +46,8 @@ def test_undo_restores_the_previous_answers(model):
     model.forget("0")
     assert [model.undo(), model.undo()] == [2, 1]
     assert np.array_equal(scores(model, PROBES), before)
-    with pytest.raises(ModelError, match="nothing to undo"):
+    assert model.undo() == 0
+    with pytest.raises(ModelError, match=r"no model.*`redo`"):
         model.undo()
 
 

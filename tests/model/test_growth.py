@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from pictures import digits, joined, textures
+from pictures import digits, joined, scores, textures
 from PIL import Image
 
 from budwood import BackboneError, Model
@@ -128,13 +128,25 @@ def test_a_task_of_one_class_gets_its_pictures(new_model):
     assert np.mean([each.task for each in predictions] == np.repeat(["many", "one"], 20)) >= 0.9
 
 
-def test_without_the_companion_it_goes_on_and_says_so(new_model, grown, monkeypatch, tmp_path):
+def test_without_the_companion_it_is_refused(new_model, grown, monkeypatch, tmp_path):
     monkeypatch.setattr("budwood.config.COMPANION", str(tmp_path / "gone"))
     model = new_model(DINO, 56)
-    assert "without the small CNN" in model.learn(*digits("01", 3)).events[0].reason
-    assert model.info().experts[0].views == ["final", "layout", "colour"]
+    with pytest.raises(BackboneError, match="gone"):
+        model.learn(*digits("01", 3))
+    assert not model.path.exists()
     with pytest.raises(BackboneError, match="gone"):
         Model(grown[0].path).predict(digits("0", 1)[0])
+
+
+@pytest.mark.parametrize("names", [["brick", "grass"], ["0", "1"]], ids=["new", "shared"])
+def test_a_named_task_takes_only_lessons_of_its_domain(new_model, names):
+    model, probes = new_model(DINO, 56), digits("012", 3, skip=50)[0]
+    model.learn(*digits("0123", 10), task="digits")
+    before = scores(model, probes, task="digits")
+    for name, texture in zip(names, ["brick", "grass"], strict=True):
+        assert model.learn(textures([texture], 6)[0], [name] * 6).expert == "expert-1"
+    assert np.array_equal(scores(model, probes, task="digits"), before)
+    assert [model.learn(*digits(each, 6, skip=20)).expert for each in "35"] == ["digits"] * 2
 
 
 def test_the_export_has_the_companion_and_settles_close_calls_alike(grown, tmp_path):

@@ -81,7 +81,7 @@ def test_dropped_pictures_leave_every_revision(new_model, drop):
     assert model.learn(*digits("0", 1, skip=9), task="digits").images == 1
 
 
-def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path, caplog):
+def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path):
     model = new_model()
     model.learn(*digits("01", 4), task="digits", keep=2)
     for with_pictures in (False, True):
@@ -90,8 +90,7 @@ def test_a_task_file_has_the_pictures_only_if_asked(new_model, tmp_path, caplog)
         )
         assert (b"JFIF" in file.read_bytes()) == with_pictures
         other = new_model()
-        other.add(file)
-        assert ("keeps up to 2 of every class" in caplog.text) == with_pictures
+        other.add(file, keep=2 * with_pictures)
         assert other.learn(*digits("2", 4), task="digits").kept == 6 * with_pictures
 
 

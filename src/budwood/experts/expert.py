@@ -67,8 +67,7 @@ class Expert:
 
     @cached_property
     def network(self) -> Network:
-        views = tuple(self.views) or (FINAL,)
-        return Network(self.backbone, views, self.adapter, self.weights, self.base)
+        return Network(self.backbone, tuple(self.views), self.adapter, self.weights, self.base)
 
     def logits(self, features: Features) -> Tensor:
         return self.head.logits(features)

@@ -413,6 +413,10 @@ class Model:
         """
         return self._repository.folder.undo(checksum, self._repository.progress).revision
 
+    def redo(self, *, checksum: str | None = None) -> int:
+        """Take back an `undo`, until the next change, and return the revision."""
+        return self._repository.folder.redo(checksum, self._repository.progress).revision
+
     def pack(
         self,
         file: str | os.PathLike[str],
@@ -427,12 +431,15 @@ class Model:
             lambda model: tasks.pack(model, path, name, with_sums, with_pictures)
         )
 
-    def add(self, file: str | os.PathLike[str], *, task: str | None = None) -> int:
+    def add(
+        self, file: str | os.PathLike[str], *, task: str | None = None, keep: int | None = None
+    ) -> int:
         """Take in a packed task, under the name `task` if given, and return the revision.
 
         In a new or empty folder, it makes a model with the task's backbone and image size.
+        The task's pictures come in only as far as the model keeps any, which `keep` sets.
         """
-        return tasks.add(self._repository, expanded(file), _task_name(task))
+        return tasks.add(self._repository, expanded(file), _task_name(task), keep)
 
     def export(
         self, folder: str | os.PathLike[str], *, task: str | None = None, int8: bool = False

@@ -123,6 +123,9 @@ class Repository:
             transaction = Transaction(self.folder, self.restore(basis, learns=True), basis)
             if start and start.preprocessing.value_range:
                 transaction.amend(value_range=start.preprocessing.value_range)
+                if basis.value_range not in (None, start.preprocessing.value_range):
+                    stale = [each.model_copy(update={"fingerprint": ""}) for each in basis.promises]
+                    transaction.amend(promises=stale)
             yield transaction
 
     def restore(self, manifest: Manifest, *, learns: bool = False) -> Method:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from budwood.model.methods.base import Method
+from budwood.model.methods.base import Method, StreamSettings
 from budwood.store import Bookmark, Folder, Manifest
 from budwood.store.promises import with_subjects
 
@@ -19,12 +19,12 @@ class Transaction:
         """Set fields of the manifest. That is a change to save, even if the method has none."""
         self._amendments |= fields
 
-    def keep_pictures(self, most: int) -> None:
-        """A lower limit holds for the earlier and the undone revisions too."""
-        self.method.keep_pictures(most)
-        self.purges |= any(
-            most < each.contents.keep for each in (self.basis, *self.folder.undone())
-        )
+    def apply(self, settings: StreamSettings) -> None:
+        """A lower limit of pictures holds for the earlier and the undone revisions too."""
+        self.method.apply(settings)
+        if (most := settings.keep) is not None:
+            others = self.basis, *self.folder.undone()
+            self.purges |= any(most < each.contents.keep for each in others)
 
     def forget_undone(self, label: str | None, task: str | None) -> bool:
         """Purge the pictures if only undone revisions have this class or task, and say whether."""

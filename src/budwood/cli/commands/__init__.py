@@ -30,6 +30,7 @@ COMMANDS = (
     editing.rename,
     editing.forget,
     editing.undo,
+    editing.redo,
     sharing.pack,
     sharing.add,
     export.export,

@@ -128,9 +128,9 @@ def _check_csv(csv: Path, paths: Sequence[str], as_json: bool) -> None:
         if as_json:
             raise BadParameter("--json has standard output, so name a file.", param_hint="--csv")
         return
-    options.check_output_file(csv, "--csv", ".csv")
     if csv.exists() and any(Path(path).exists() and csv.samefile(path) for path in paths):
         raise BadParameter(f"{str(csv)!r} is one of the inputs.", param_hint="--csv")
+    options.check_output_file(csv, "--csv", ".csv")
 
 
 def _more_columns(folder: Path, heatmaps: Path | None) -> list[str]:

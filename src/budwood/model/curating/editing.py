@@ -102,6 +102,8 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
 def forget(repository: Repository, label: str | None, task: str | None) -> int:
     with repository.transaction() as transaction:
         transaction.purges = True
+        if (label or task) and transaction.forget_undone(label, task):
+            return transaction.saved.revision
         if label is not None:
             transaction.method.forget(label, _holder(transaction, label, task).name)
             transaction.save(f"forgot the class '{label}'")

@@ -59,7 +59,7 @@ def learn(
     dataset = Dataset(found.labels, read, repository.progress)
     start = Start(first_images, preprocessing, options.seed)
     with repository.transaction(start) as transaction:
-        transaction.method.begin_stream(StreamSettings(keep=keep))
+        transaction.apply(StreamSettings(keep=keep))
         ensemble = transaction.method.stored_ensemble("learn").ensemble
         reader = extract if ray is None else _extract_on(ray, transaction)
         update = EnsembleUpdate(ensemble, reader, normal=normal, force=force)

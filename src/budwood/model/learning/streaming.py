@@ -53,7 +53,7 @@ class Stream:
         start = Start(first_images, preprocessing, self.settings.seed)
         with self.repository.transaction(start) as transaction:
             reader = self._resumed(transaction, source, preprocessing)
-            transaction.method.begin_stream(self.settings)
+            transaction.apply(self.settings)
             while True:
                 rows = reader.rows
                 chunk, fault = reader.take(length, skip_bad)
@@ -80,7 +80,7 @@ class Stream:
         usable = [image for image in images if not image.error]
         start = Start(lambda: batch_of(usable), preprocessing, self.settings.seed)
         with self.repository.transaction(start) as transaction:
-            transaction.method.begin_stream(self.settings)
+            transaction.apply(self.settings)
             new = transaction.method.unwatched(images) if watched else images
             self.outcome.already_learned += len(images) - len(new)
             self._take(transaction, new)

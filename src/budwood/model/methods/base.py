@@ -115,7 +115,7 @@ class Method(ABC):
         """Refuse, before any image is read, the settings that this model has no use for."""
 
     @abstractmethod
-    def begin_stream(self, settings: StreamSettings) -> None: ...
+    def apply(self, settings: StreamSettings) -> None: ...
 
     def finish(self) -> None:  # noqa: B027
         """No more is coming for now, so be ready to answer for all that came."""

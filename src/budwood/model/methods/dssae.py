@@ -123,7 +123,7 @@ class DSSAEMethod(Method):
             if getattr(settings, option) is not None:
                 raise ModelError(f"A {cls.name} model has no {lacked}. Leave out --{option}.")
 
-    def begin_stream(self, settings: StreamSettings) -> None:
+    def apply(self, settings: StreamSettings) -> None:
         if settings.threshold is not None:
             self.learner.expansion = ExpansionTest(settings.threshold, calibrated=False)
 

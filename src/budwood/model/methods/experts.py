@@ -114,12 +114,6 @@ class ExpertsMethod(Method):
     def seen_images(self) -> set[bytes]:
         return {digest for e in self.ensemble.experts.values() for digest in e.seen_images()}
 
-    def keep_pictures(self, most: int) -> None:
-        """From now on keep this many of each class."""
-        self.ensemble.keep = most
-        for name, expert in self.ensemble.experts.items():
-            self.ensemble.experts[name] = keeping(expert, most, NO_IMAGES)
-
     @classmethod
     def check_stream(cls, settings: StreamSettings, current: Self | None) -> None:
         if settings.threshold is not None:
@@ -127,6 +121,8 @@ class ExpertsMethod(Method):
         if current and (expert := current.ensemble.experts.get(settings.task or "")):
             expert.require_sums()
 
-    def begin_stream(self, settings: StreamSettings) -> None:
+    def apply(self, settings: StreamSettings) -> None:
         if settings.keep is not None:
-            self.keep_pictures(settings.keep)
+            self.ensemble.keep = settings.keep
+            for name, expert in self.ensemble.experts.items():
+                self.ensemble.experts[name] = keeping(expert, settings.keep, NO_IMAGES)
