@@ -89,7 +89,10 @@ MaxAnomaly = Annotated[
 
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
 Labels = Annotated[
-    Path | None, Option(metavar="FILE", help="The file that labels the images in the folder DATA.")
+    Path | None,
+    Option(
+        metavar="FILE", help="The table that labels DATA, or DATA itself for its folders' names."
+    ),
 ]
 Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if DATA has splits.")]
 PathColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]

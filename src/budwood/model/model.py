@@ -17,17 +17,19 @@ from budwood.config import (
     MethodName,
 )
 from budwood.data import (
+    FROM_HEADER,
     Columns,
+    Purpose,
     Range,
     Source,
+    class_name,
+    is_training,
     open_labelled,
     open_unlabelled,
     other_split,
+    stored_name,
     survey,
 )
-from budwood.data.labels import class_name
-from budwood.data.opening import FROM_HEADER
-from budwood.data.splits import Purpose, is_training
 from budwood.errors import BudwoodError, DataError
 from budwood.experts.policy import TrainingOptions, check_keep
 from budwood.model import sharding
@@ -129,7 +131,11 @@ class Model:
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
         columns = _columns(**table)
         source = _labelled(data, labels, "learn", split, columns)
-        test = other_split(data, "test", columns=columns) if is_training(source.split) else None
+        test = (
+            other_split(data, "test", labels, columns=columns)
+            if is_training(source.split)
+            else None
+        )
         with nullcontext() if ray is None else connected(ray):
             return lesson.learn(
                 self._repository,
@@ -325,7 +331,7 @@ class Model:
         With `label`, the promise is of the answers that give that class. The data must be drawn as
         later images will be, and the model must not have been taught it.
         """
-        terms = calibration.Terms(precision, confidence, _class_name(label))
+        terms = calibration.Terms(precision, confidence, _stored_name(label))
         predictor = self._predictor(PredictionOptions(_task_name(task), 1))
         source = _labelled(data, labels, "calibrate", split, _columns(**table))
         reading = self._reading(source, needs_labels=True)
@@ -366,7 +372,9 @@ class Model:
         """Likely wrong labels, then leaks between splits, near-duplicates and unreadable images."""
         columns = _columns(**table)
         source = _labelled(data, labels, "learn", split, columns)
-        splits = (other_split(data, name, columns=columns) for name in SPLITS if source.split)
+        splits = (
+            other_split(data, name, labels, columns=columns) for name in SPLITS if source.split
+        )
         others = [each for each in splits if each and each.split != source.split]
         own, *rest = (self._reading(each, needs_labels=True) for each in (source, *others))
         return audit(self._repository.read(), own, rest, _task_name(task))
@@ -389,7 +397,7 @@ class Model:
 
     def rename(self, old: str, new: str, *, task: str | None = None, merge: bool = False) -> int:
         """Give a class another name or, with `merge`, join it to another. Returns the revision."""
-        names = class_name(old), class_name(new), _task_name(task)
+        names = stored_name(old), class_name(new), _task_name(task)
         return editing.rename(self._repository, *names, merge)
 
     def forget(
@@ -400,7 +408,7 @@ class Model:
         Given `images`, as `predict` takes them, it withdraws those instead, and says how many.
         """
         if images is None:
-            return editing.forget(self._repository, _class_name(label), _task_name(task))
+            return editing.forget(self._repository, _stored_name(label), _task_name(task))
         if label is not None:
             raise BudwoodError("Forget a class or some images, but not both at once.")
         reading = self._reading(_unlabelled(images, FROM_HEADER))
@@ -503,8 +511,12 @@ def _class_name(label: str | None) -> str | None:
     return None if label is None else class_name(label)
 
 
+def _stored_name(label: str | None) -> str | None:
+    return None if label is None else stored_name(label)
+
+
 def _task_name(task: str | None) -> str | None:
     try:
-        return None if task is None else class_name(task)
+        return None if task is None else stored_name(task)
     except DataError as error:
         raise BudwoodError(f"That task name will not do: {error}.") from error

@@ -230,7 +230,7 @@ class EnsembleUpdate:
         update = ExpertUpdate(basis, network, dataset, options, self.extractor)
         expert, validation = update.run(name)
         expert = keeping(expert, self.ensemble.keep, dataset)
-        self.experts[name] = inspected(expert, earlier, dataset, normal)
+        self.experts[name] = revising.succeeding(expert, earlier, dataset, normal)
         self.ensemble.base = self.ensemble.base or expert.base
         self._record(name, dataset, not earlier, " ".join([why, *update.remarks]), validation)
         self.outcome.notes[name] = _refit_advice(name, self.ensemble.keep) * update.lacks_pictures

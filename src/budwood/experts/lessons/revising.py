@@ -13,6 +13,7 @@ from budwood.experts.heads.validation import Validation
 from budwood.experts.inspection.normality import NO_IMAGES, inspected
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import rows_of
+from budwood.experts.memory.lessons import Lessons
 from budwood.experts.memory.rows import Rows, Status
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
@@ -59,6 +60,15 @@ def fit(
         index=index,
         pictures=pictures,
     )
+
+
+def succeeding(
+    expert: Expert, earlier: Expert | None, at_hand: Dataset, normal: str | None = None
+) -> Expert:
+    """With the parts that are made of pixels, and not of statistics, brought in step."""
+    known = earlier.lessons() if earlier and earlier.lessons else None
+    lessons = Lessons.following(known, expert.seen_images(), at_hand.read, at_hand.labels)
+    return inspected(replace(expert, lessons=in_memory(lessons)), earlier, at_hand, normal)
 
 
 def extended(index: Index, labels: Mapping[bytes, str]) -> Index:
@@ -146,7 +156,7 @@ def refitted(
         index=extended({}, seen),
         pictures={key: picture for key, picture in expert.pictures.items() if key in staying},
     )
-    return inspected(solved, expert, at_hand), solution.validation
+    return succeeding(solved, expert, at_hand), solution.validation
 
 
 def _paged(rows: Rows) -> dict[str, Lazy[Rows]]:

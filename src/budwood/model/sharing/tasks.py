@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from budwood import atomic
 from budwood.backbones import Backbone
 from budwood.config import PATCHES
-from budwood.data.pixels import SIXTEEN_BITS
+from budwood.data import SIXTEEN_BITS
 from budwood.errors import BackboneError, DataError, ModelError
 from budwood.experts.heads.solution import solve
 from budwood.experts.policy import check_keep
