@@ -27,6 +27,14 @@ def test_a_clash_says_how_to_rename_and_undo_takes_the_task_out(budwood, model, 
     assert budwood("info", model, "--json").record["experts"] == [first]
 
 
+def test_add_takes_pictures_only_when_asked_to(budwood, model, digits, backbone, tmp_path):
+    budwood("learn", model, digits, "--keep", 2)
+    budwood("pack", model, tmp_path / "file", "--task", "digits", "--with-pictures")
+    for name, option, kept in (("plain", [], 0), ("keeping", ["--keep", 2], 6)):
+        budwood("add", tmp_path / name, tmp_path / "file", "--backbone", backbone, *option)
+        assert budwood("info", tmp_path / name, "--json").record["experts"][0]["kept"] == kept
+
+
 def test_add_takes_a_backbone_that_lies_elsewhere(budwood, model, backbone, tmp_path):
     moved = shutil.copytree(backbone, tmp_path / "moved")
     budwood("pack", model, tmp_path / "file", "--task", "digits")

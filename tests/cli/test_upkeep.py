@@ -44,6 +44,12 @@ def test_forget_and_undo_say_what_became_of_kept_pictures(budwood, model, digits
     assert "It deleted 2 kept pictures for good" in budwood("undo", model).out
     assert "still holds 4 pictures" in budwood("undo", model).out
     assert "No model is left" in budwood("undo", model).out
+    assert budwood("redo", model, "--json").record == {"revision": 1}
+    assert [each["revision"] for each in budwood("info", model, "--json").record["undone"]] == [
+        2,
+        3,
+    ]
+    assert "revision 2" in budwood("redo", model).out
 
 
 def test_task_tells_experts_apart(budwood, model, tmp_path, write_pictures):

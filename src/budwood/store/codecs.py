@@ -16,6 +16,7 @@ from budwood.errors import ModelError
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.unknown import ClassMeans, UnknownDetector
 from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
+from budwood.experts.memory.lessons import Lessons
 from budwood.experts.memory.rows import DOMAIN, Quantised, Rows
 from budwood.experts.memory.sums import Sums
 from budwood.experts.routing.density import Density
@@ -192,6 +193,14 @@ def decode_sums(tensors: Tensors, classes: Classes) -> Sums:
     return Sums(tuple(classes), counts, totals, upper + upper.triu(1).T, int(tensors["rows"]))
 
 
+def _encode_lessons(lessons: Lessons, _: Classes) -> Tensors:
+    return {"digests": _encode_digests(lessons.digests), "marks": lessons.marks}
+
+
+def _decode_lessons(tensors: Tensors, _: Classes) -> Lessons:
+    return Lessons(_decode_digests(tensors["digests"]), tensors["marks"])
+
+
 def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
     places = {name: place for place, name in enumerate(classes)}
     targets = torch.tensor([places[label] for label in labels.values()], dtype=torch.int32)
@@ -231,5 +240,6 @@ CODECS = {
     "learning/rows": Codec("rows", _encode_rows, _decode_rows),
     "learning/folded": Codec("folded", _encode_folded, _decode_folded),
     "learning/picture": Codec("pictures", lambda x, _: {"jpeg": x}, lambda x, _: x["jpeg"]),
+    "learning/lessons": Codec("lessons", _encode_lessons, _decode_lessons),
     "ledger/": Codec("index", _encode_labels, decode_labels),
 }

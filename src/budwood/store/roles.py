@@ -194,6 +194,12 @@ def _inspects(expert: ExpertFields) -> bool:
 
 
 PICTURES = Role("learning", "picture", {"jpeg": Spec(U8, ("bytes",))}, optional=True, several=True)
+LESSONS = Role(  # A task keeps it even without its sums.
+    "learning",
+    "lessons",
+    {"digests": _HELD_OUT["digests"], "marks": Spec(F16, ("marks", "mark"))},
+    optional=True,
+)
 FORMAT_ONE = (  # They have no codecs: `upgrading` reads them.
     Role("inference", "head", _RIDGE_HEAD, when=_is_of_format_one),
     Role("inference", "unknown", _NORMAL_DETECTOR, when=_is_of_format_one),
@@ -213,6 +219,7 @@ ROLES = (
     Role("learning", "rows", _rows, when=_is_current, several=True),
     Role("learning", "folded", _folded, when=_is_current, optional=True),
     PICTURES,
+    LESSONS,
     Role("ledger", "", _INDEX, several=True),
     Role("shared", PATCHES, _FILTERS, backbone=PATCHES),
     Role("shared", "base", _ADAPTER, when=lambda expert: expert.adapter == "mask-rkr"),
@@ -246,7 +253,7 @@ def faults(
 ) -> Iterator[str]:
     """What is wrong with a set of files. Those for learning may all be absent."""
     found = {path: role_of(path, allowed) for path in sorted(paths)}
-    learns = any(role.group in LEARNING for role in found.values() if role)
+    learns = any(role.group in LEARNING for role in found.values() if role and role is not LESSONS)
     for role in needed:
         is_excused = role.optional or (role.group in LEARNING and not learns)
         if not is_excused and role not in found.values():

@@ -17,6 +17,7 @@ from torch import Tensor
 from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName
 from budwood.data import limits, stored_name
 from budwood.errors import DataError, ModelError
+from budwood.experts.memory.lessons import MARK_WIDTH
 from budwood.store import roles
 from budwood.store.fields import ExpertFields
 from budwood.store.manifest import (
@@ -81,7 +82,8 @@ class TaskFile:
         header = Header(**origin, **expert.fields(), keep=keep)
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
-        return cls(header, {p: file.load() for p, file in files.items() if roles.role_of(p, own)})
+        parts = {path: file.load() for path, file in files.items() if roles.role_of(path, own)}
+        return cls(header, parts if with_sums else parts | _lessons(expert))
 
     def as_model(self, name: str) -> Manifest:
         """The first revision of a model that holds only this task, under this name."""
@@ -140,6 +142,16 @@ def is_task_file(path: Path) -> bool:
 
 def damaged(path: Path, fault: str) -> ModelError:
     return ModelError(f"{path} is damaged, or no task file: {fault.rstrip('.')}.")
+
+
+def _lessons(expert: ExpertRecord) -> Parts:
+    """So that its own lessons cannot flatter it elsewhere. Older experts have only their hashes."""
+    if file := expert.files().get(path := roles.LESSONS.path()):
+        return {path: file.load()}
+    if not expert.ledger:
+        return {}
+    digests = torch.cat([page.load()["digests"] for page in expert.ledger]).unique(dim=0)
+    return {path: {"digests": digests, "marks": torch.empty(0, MARK_WIDTH).half()}}
 
 
 def _roles(header: Header) -> list[roles.Role]:

@@ -44,6 +44,7 @@ def add(
         str | None,
         Option(metavar="NAME", help="The backbone's folder, if the packer had it in one."),
     ] = None,
+    keep: options.Keep = None,
     as_json: options.Json = False,
 ) -> None:
     """Put a packed task into a model with the same backbone and image size.
@@ -54,7 +55,7 @@ def add(
 
     with showing_progress() as progress:
         model = Model(folder, backbone=backbone, progress=progress)
-        revision = model.add(file, task=task)
+        revision = model.add(file, task=task, keep=keep)
     added = model.info().experts[-1]
     lines = [
         f"Added the task '{added.name}'. Saved revision {revision}.",

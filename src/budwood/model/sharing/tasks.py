@@ -19,7 +19,7 @@ from budwood.experts.routing.density import Density
 from budwood.experts.routing.router import Router
 from budwood.experts.views import ROUTING
 from budwood.model.asking.prediction import require_task
-from budwood.model.methods.base import Method
+from budwood.model.methods.base import Method, StreamSettings
 from budwood.model.repository import METHODS, Repository
 from budwood.model.transaction import Transaction
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
@@ -38,7 +38,7 @@ def pack(
     require_task(manifest, task)
     record = next(expert for expert in manifest.contents.experts if expert.name == task)
     record, with_sums = record if with_pictures else record.keeping(()), with_sums or with_pictures
-    if with_sums and not record.learning:
+    if with_sums and not record.ledger:
         raise ModelError(f"The task '{task}' was added without its sums, so it has none to pack.")
     if path.exists() and not (path.is_file() and is_task_file(path)):
         raise ModelError(f"{path} exists and is no task file, so it will not be replaced.")
@@ -84,7 +84,7 @@ def add(repository: Repository, path: Path, task: str | None, keep: int | None =
         shared = guest.contents.shared | host.contents.shared
         joined = host.contents.model_copy(update={"experts": experts, "shared": shared})
         transaction = Transaction(folder, repository.restore(host.holding(joined)), host)
-        transaction.keep_pictures(host.contents.keep if keep is None else keep)
+        transaction.apply(StreamSettings(keep=host.contents.keep if keep is None else keep))
         if host.preprocessing > 1:
             transaction.amend(value_range=host.value_range or guest.value_range)
         transaction.save(guest.summary)

@@ -38,7 +38,7 @@ def attributes_of(record: ExpertRecord, parts: Mapping[str, Any]) -> dict[str, A
         final = decode_sums(parts["learning/features"](), classes)
         return {FINAL: final, ROUTING: decode_sums(parts["learning/summaries"](), [DOMAIN])}
 
-    if record.learning:
+    if record.ledger:
         attributes["rows"] = {"0": lambda: _rows(record, parts["learning/held"]())}
         attributes["folded"] = folded
     return attributes
