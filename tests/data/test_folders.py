@@ -381,11 +381,12 @@ def test_archive_limits_refuse_before_any_reading(archive, limit, monkeypatch):
         learn(archive("cat/a.png", "dog/a.png"))
 
 
-def test_a_tar_that_swells_out_of_proportion_is_refused(folder):
+def test_a_tar_that_swells_out_of_proportion_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(limits, "SPARE_BYTES", 0)
     root = folder("cat/a.png")
     with (root / "cat/a.png").open("r+b") as file:
-        file.truncate(110_000_000)
-    with pytest.raises(DataError, match="bytes when unpacked; the limit is 100,"):
+        file.truncate(3_000_000)
+    with pytest.raises(DataError, match="bytes when unpacked; the limit is"):
         learn(shutil.make_archive(root, "bztar", root))
 
 

@@ -31,8 +31,9 @@ LINKS = Limit(16, "paths that lead to it through links")
 NESTING = Limit(32, "levels of folders")
 CLASSES = Limit(50_000, "classes")
 LABEL_LENGTH = Limit(1_000, "characters")
+SPARE_BYTES = 100_000_000
 
 
 def unpacked(size: int) -> Limit:
     """Pictures hardly compress, so a file that swells beyond this holds something else."""
-    return Limit(100_000_000 + 200 * size, "bytes when unpacked")
+    return Limit(SPARE_BYTES + 200 * size, "bytes when unpacked")
