@@ -119,6 +119,17 @@ def test_a_table_may_lie_apart_from_its_images_in_any_encoding(budwood, quickly,
     assert Model(folder).evaluate(table, images=images, encoding="cp1251").images == 12
 
 
+def test_the_labels_option_settles_a_folder_that_is_refused(budwood, quickly, tmp_path):
+    data, folder = write(tmp_path / "data"), tmp_path / "model"
+    rows = [f"{label}/{n}.png,{'odd' if n % 2 else label}" for n, label in enumerate(LABELS)]
+    (data / "list.csv").write_text("\n".join(["path,label", *rows]))
+    assert "--labels" in budwood("learn", folder, data, *quickly, code=1).err
+    learned = budwood("learn", folder, data, "--labels", data, *quickly, "--json").record
+    assert learned["classes_added"] == ["0", "1"]
+    corrected = budwood("learn", folder, data, "--labels", data / "list.csv", "--json").record
+    assert (corrected["classes_added"], corrected["relabelled"]) == (["odd"], 6)
+
+
 def test_dssae_does_not_relearn_a_watched_folder_after_a_restart(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "SETTLE_SECONDS", 0)
     monkeypatch.setattr("budwood.model.methods.dssae.BUFFER", 20)

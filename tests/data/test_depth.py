@@ -13,7 +13,7 @@ from budwood.errors import DataError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 GREY = COLOUR[..., 0]
-NEW, FORMAT_1 = Preprocessing(8, version=3), Preprocessing(8, version=1)
+NEW, FORMAT_1 = Preprocessing(8), Preprocessing(8, version=1)
 
 
 def tiff(values, **options):

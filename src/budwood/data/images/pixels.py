@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, Unidentifie
 Range = tuple[float, float]
 Tag = ExifTags.Base
 
-VERSION = 2  # A model keeps the version that it was made with: its answers and hashes depend on it.
+VERSION = 3  # A model keeps the version that it was made with: its answers and hashes depend on it.
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF"]  # EPS would run a program.
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB = 0, 1, 2  # TIFF's photometric interpretations
