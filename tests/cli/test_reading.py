@@ -71,7 +71,7 @@ def test_a_task_file_carries_its_range(model, backbone, tmp_path):
         return tmp_path / f"{name}.task"
 
     ten, twelve = packed("ten", 4), packed("twelve", 16)
-    for host in Model(model), Model(tmp_path / "empty"):
+    for host in Model(model), Model(tmp_path / "empty", backbone=backbone):
         host.add(ten)
         assert host.info().range == (0, 1023)
         with pytest.raises(ModelError, match="range 0 to 4,095, and the model's is 0 to 1,023"):
