@@ -97,7 +97,7 @@ def test_without_its_sums_a_task_refuses_to_learn(donor, host):
     with pytest.raises(ModelError, match="none to pack"):
         packed(host, with_sums=True)
     assert snapshot(host.path) == before
-    host.learn(*digits("0123", 5), task="digits", refit=True)
+    host.learn(*digits("0123", 15), task="digits", refit=True)
     assert host.learn(*digits("4", 5), task="digits").classes_added == ["4"]
 
 
