@@ -223,6 +223,9 @@ def test_a_dropped_folder_is_read_as_the_command_reads_it(visit, unseen, tmp_pat
     expect_trays(page, ("Kiwi", 6), ("Lime", 1))
 
     press(page, "Clear all")
+    splits = {"train/x/a.png": a, "train/y/b.png": b, "test/x/c.png": a, "stray.png": b}
+    drop_folder(page, tmp_path / "splits", splits)
+    expect(page.locator(".warning")).to_contain_text("stray.png")
     table = {"a.png": a, "b.png": b, "labels.csv": b"image,label\na.png,x\nb.png,y\n"}
     drop_folder(page, tmp_path / "table", table)
     expect_trays(page, ("x", 1), ("y", 1))
@@ -327,6 +330,20 @@ def test_a_correction_waits_for_a_lesson_and_both_are_undone(visit, folder, unse
     press(page, "Undo the latest")
     expect(chips).to_have_count(5)
     assert Model(folder).info().revision == 2
+
+
+def test_the_first_lesson_is_undone_into_its_tray_and_redone(visit, folder, unseen):
+    shutil.rmtree(folder)
+    page = visit(teach=True)
+    fill_tray(page, "brick", unseen["brick"][:2])
+    press(page, "Teach 2 pictures")
+    press(page.locator("#messages"), "Undo")
+    expect(page.get_by_text("Teach your first classes")).to_be_visible()
+    expect_trays(page, ("brick", 2), ("", 0))
+    press(page.locator("#history"), "Redo")
+    expect(page.locator(".chip")).to_have_text(["brick"])
+    expect_trays(page, ("", 0))
+    expect(page.locator("#redo")).to_be_hidden()
 
 
 def test_a_lesson_outlasts_a_lost_network_and_is_sent_once(visit, folder, unseen):
@@ -504,6 +521,7 @@ def test_an_undone_wish_to_keep_pictures_stores_no_more(visit, folder, unseen):
     expect(page.locator("#keeping")).to_contain_text("keeps up to 2 pictures")
     press(page.locator("#messages"), "Undo")
     expect(page.locator("#keeping")).to_be_empty()
+    expect(page.locator(".news")).to_contain_text("stay on the server until the next change")
     press(page, "Teach 2 pictures")  # They are back in their tray.
     expect(page.locator("#summary")).to_contain_text("revision 3")
     assert [expert.kept for expert in Model(folder).info().experts] == [0, 0]
@@ -522,7 +540,7 @@ def test_kept_pictures_are_erased_only_after_a_question(visit, folder, unseen):
     page.agrees = True
     press(page, "Teach 2 pictures")
     press(page.locator("#messages"), "Undo")
-    expect(page.locator(".news")).to_contain_text("Undone")
+    expect(page.locator(".news")).to_contain_text("but for the 3 kept pictures that it erased")
 
 
 def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):

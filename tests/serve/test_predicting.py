@@ -1,3 +1,4 @@
+import base64
 import io
 import shutil
 import threading
@@ -193,6 +194,14 @@ def test_the_last_good_revision_answers_until_a_damaged_one_is_mended(serve, fol
     assert_same(client.predict(picture), Model(folder).predict(picture)[0])
     health = client.get("/health").json()
     assert (health["status"], health["revision"], health["fault"]) == ("ok", 3, None)
+
+
+def test_a_dropped_table_is_read_only_for_whoever_may_teach(serve):
+    table = base64.b64encode(b"image,label\na.png,wren\n").decode()
+    drop = {"paths": ["in/a.png", "in/labels.csv"], "contents": {"in/labels.csv": table}}
+    client, bearer = serve(teach=True, token="secret"), {"Authorization": "Bearer secret"}
+    assert client.post("/folder", json=drop, headers=bearer).json()["labels"] == ["wren", None]
+    assert "wren" not in client.post("/folder", json=drop).text
 
 
 def test_a_model_that_has_forgotten_everything_says_so(serve, folder, unseen):

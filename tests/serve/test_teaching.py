@@ -94,7 +94,7 @@ def test_a_repeated_request_starts_no_second_job_and_old_jobs_can_be_found(serve
     assert "no class 'brick'" in client.finished(client.form("/rename", **form))["error"]
 
 
-def test_the_first_lesson_makes_the_model(serve, folder, unseen):
+def test_the_first_lesson_makes_the_model_and_can_be_undone_and_redone(serve, folder, unseen):
     shutil.rmtree(folder)
     client = serve(teach=True)
     assert client.get("/health").json()["revision"] == 0
@@ -102,7 +102,16 @@ def test_the_first_lesson_makes_the_model(serve, folder, unseen):
     assert not folder.exists()
     client.finished(client.teach(unseen["0"][:3] + unseen["brick"][:3], list("000bbb")))
     assert client.predict(unseen["brick"][0]).json()["label"] == "b"
-    assert Model(folder).info().revisions[0].summary == "learned 6 images: '0', 'b'"
+    [first] = Model(folder).info().revisions
+    assert first.summary == "learned 6 images: '0', 'b'"
+
+    client.finished(client.post(f"/undo?checksum={first.checksum}"))
+    health = client.get("/health").json()
+    assert (health["status"], health["revision"], health["redo"]) == ("ok", 0, first.checksum)
+    assert "no classes" in client.predict(unseen["0"][0]).json()["error"]
+    assert "Nothing was redone" in client.finished(client.post("/redo?checksum=0"))["error"]
+    client.finished(client.post(f"/redo?checksum={first.checksum}"))
+    assert client.predict(unseen["brick"][0]).json()["label"] == "b"
 
 
 def test_the_export_is_a_zip_of_the_current_revision_that_answers_as_the_model_does(

@@ -29,11 +29,11 @@ class Follower:
         self.latest()
 
     def latest(self) -> Opened | None:
-        """None until a new model has had its first lesson."""
-        if not self._last and not self._repository.folder.exists():
-            return None
+        """None before the first lesson, and once that has been undone."""
+        folder = self._repository.folder
         try:
-            self._last = opened = self._repository.read()
+            is_empty = not folder.exists() and (not self._last or folder.undone())
+            self._last = opened = None if is_empty else self._repository.read()
         except (BudwoodError, OSError) as error:
             if self.fault != str(error):
                 log.warning("Still answering from the last good revision. %s", error)

@@ -92,8 +92,19 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         checksum: Annotated[str, Query(description="The current revision's.", examples=["3f9a"])],
         key: Key = None,
     ) -> Job:
-        """Start to step back one revision. The job fails if the model has moved on."""
+        """Start to step back one revision. The job fails if the model has moved on.
+
+        Kept pictures that the revision `erased` do not come back.
+        """
         return jobs.start("undo", partial(model.undo, checksum=checksum), key)
+
+    @starts("redo")
+    def redo(
+        checksum: Annotated[str, Query(description="The undone revision's.", examples=["3f9a"])],
+        key: Key = None,
+    ) -> Job:
+        """Start to take back the last undo, as is possible until the next change."""
+        return jobs.start("redo", partial(model.redo, checksum=checksum), key)
 
     @starts("rename")
     def rename(form: Annotated[Renaming, Form(media_type=MULTIPART)], key: Key = None) -> Job:

@@ -23,6 +23,7 @@ def folder_routes(settings: Settings) -> APIRouter:
         may_teach = settings.teach and not objection(request, settings)
         contents = drop.contents if may_teach else None  # A stranger's tables are never parsed.
         labels, notes = label_paths(drop.paths, into=drop.into, contents=contents)
-        return {"labels": labels, "notes": notes}
+        # The first note says where the labels came from, which the page's classes show.
+        return {"labels": labels, "notes": notes if drop.into else notes[1:]}
 
     return router

@@ -17,8 +17,9 @@ SECONDS_TO_STOP = 10
 JOBS_REMEMBERED = 100
 
 Kind = Literal[
-    "teach", "undo", "rename", "forget", "withdraw", "suggest", "audit", "calibrate", "export"
-]
+    "teach", "undo", "redo", "rename", "forget", "withdraw",
+    "suggest", "audit", "calibrate", "export",
+]  # fmt: skip
 Work = Callable[[], object]
 
 log = logging.getLogger("uvicorn.error")

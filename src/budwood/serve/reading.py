@@ -58,6 +58,7 @@ class Health:
     fault: str | None
     busy: bool
     notes: list[str]
+    redo: str | None
     can_explain: bool
     teach: bool
     needs_token: bool
@@ -116,7 +117,7 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
 
     limits = settings.upload_bytes, settings.lesson_bytes
     fixed = settings.teach, bool(settings.token), *limits
-    sample = Health("ok", 3, None, False, [], True, *fixed)
+    sample = Health("ok", 3, None, False, [], None, True, *fixed)
 
     @router.head("/health", include_in_schema=False)
     @router.get("/health", responses=responses(sample=sample))
@@ -124,12 +125,14 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
         """The revision in use. It is `stale` while the current one cannot be loaded."""
         manifest = opened.manifest if (opened := follower.latest()) else None
         fault, notes = follower.fault, list(unknown_notes(manifest)) if manifest else []
+        undone = [] if manifest else repository.folder.undone()
+        redo = undone[0].checksum if undone else None
         if objection(request, settings):  # They name files and experts.
             fault, notes = fault and "The current revision cannot be loaded.", []
         status: Literal["ok", "stale"] = "stale" if fault else "ok"
         revision = manifest.revision if manifest else 0
         can_explain = bool(manifest and manifest.backbone and manifest.backbone.name != PATCHES)
-        return Health(status, revision, fault, places.are_full, notes, can_explain, *fixed)
+        return Health(status, revision, fault, places.are_full, notes, redo, can_explain, *fixed)
 
     @router.get("/info", dependencies=[Depends(TOKEN)], responses=responses(401, 403, 422))
     def info() -> Info:

@@ -46,6 +46,7 @@ FIELDS = {
     "status": "`stale` while the current revision cannot be loaded.",
     "fault": "Why it is stale.",
     "busy": "Whether the queue is full.",
+    "redo": "Once the first lesson is undone, its checksum. Later ones are in `/info`.",
     "can_explain": "Whether `/explain` works with this model's backbone.",
     "teach": "Whether the server was started with --teach.",
     "needs_token": "Whether it was started with a token.",

@@ -5,7 +5,7 @@ import { make, named, percent } from "./dom.js";
 import { inPageWords } from "./messages.js";
 import { server } from "./server.js";
 
-const UNKNOWN_ADVICE = "If this is one of your classes, teach it more varied views: other angles, distances and light.";
+const UNKNOWN_ADVICE = "One of yours? Teach it more varied views.";
 
 export const canAnswer = () => (server.isLocked ? server.model.revision : server.model.classes.length) > 0;
 

@@ -2,7 +2,7 @@
 
 import { get, persistently } from "./api.js";
 import { $, button, counted, fill, make, named, nameIn, percent, quoted, withArrowKeys } from "./dom.js";
-import { change, inTurn, perform, undo } from "./jobs.js";
+import { change, inTurn, perform, redo, undo } from "./jobs.js";
 import { extend } from "./lesson.js";
 import { tell } from "./messages.js";
 import { onModelChange, server } from "./server.js";
@@ -11,7 +11,7 @@ const CLASSES_SHOWN = 60;
 const ERASED = " The pictures that it keeps of it will be erased, and Undo cannot bring those back.";
 const dialog = $("#class-dialog");
 
-onModelChange(({ revision, backbone, method, image_size, classes, experts, promises, revisions }) => {
+onModelChange(({ revision, backbone, method, image_size, classes, experts, promises, revisions, undone }) => {
   const facts = [
     `${counted(classes.length, "class")} in ${counted(experts.length, "expert")}`,
     `${backbone ?? method} at ${image_size} px`,
@@ -23,10 +23,12 @@ onModelChange(({ revision, backbone, method, image_size, classes, experts, promi
   fill($("#experts"), none, ...experts.map(expertView));
   if (hadFocus) $("#experts .chips button")?.focus();
   fill($("#promises"), ...promises.map(promiseView));
-  fill($("#revisions"), ...revisions.map(revisionView).reverse());
+  fill($("#revisions"), ...[...revisions, ...undone].map((each) => revisionView(each, revision)).reverse());
   fill($("#classes"), ...classes.map((value) => make("option", { value })));
   fill($("#tasks"), ...experts.map(({ name }) => make("option", { value: name })));
-  $("#undo").hidden = revisions.length < 2;
+  $("#history").hidden = !revisions.length && !undone.length;
+  $("#undo").hidden = revision !== 1 && revisions.length < 2;
+  $("#redo").hidden = !undone.length;
 });
 
 function expertView({ name: task, classes, images, normal, kept }) {
@@ -54,8 +56,11 @@ function promiseView({ label, precision, confidence, threshold, stale }) {
   return make("li", { className: "muted" }, `${fault ? "Not in force" : "Promised"}: at least ${promise}`, lapse);
 }
 
-const revisionView = ({ revision, summary }) =>
-  make("li", {}, make("span", {}, String(revision)), named(summary));
+function revisionView({ revision, summary }, current) {
+  const isUndone = revision > current;
+  const properties = { className: isUndone ? "undone" : "", ariaCurrent: String(revision === current) };
+  return make("li", properties, make("span", {}, String(revision)), named(isUndone ? `undone: ${summary}` : summary));
+}
 
 export function editClass(label, task) {
   const { classes, kept } = server.model.experts.find(({ name }) => name === task);
@@ -96,10 +101,8 @@ export function editClass(label, task) {
   field.select();
 }
 
-$("#undo").onclick = () => {
-  const { revision, summary, checksum } = server.model.revisions.at(-1);
-  if (confirm(`Undo revision ${revision} (${summary})? It cannot be brought back.`)) undo(checksum);
-};
+$("#undo").onclick = () => undo(server.model.revisions.at(-1).checksum);
+$("#redo").onclick = () => redo(server.model.undone[0].checksum);
 
 $("#export").onclick = () =>
   inTurn("Exporting", async () => {

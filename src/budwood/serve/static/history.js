@@ -1,7 +1,6 @@
 // What waits in the page follows the model's history, whoever makes it: renames, undo and redo.
 
 import { counted } from "./dom.js";
-import { inform } from "./messages.js";
 import { onModelChange, server } from "./server.js";
 
 const RENAMING = /^(renamed|merged) '(.*)' (?:to|into) '(.*)'$/;
@@ -10,6 +9,7 @@ const LESSONS_REMEMBERED = 10; // as many revisions as a model keeps
 const sources = [];
 const lessons = new Map(); // by the revision that each made
 let known = null;
+export let putBack = ""; // in words, by the latest change
 
 // `source` lists things that have a `label`.
 export const followRenames = (source) => sources.push(source);
@@ -21,6 +21,7 @@ export function onUndo({ revision, checksum }, pictures, home) {
 
 onModelChange(({ revisions }) => {
   if (server.isLocked) return;
+  putBack = "";
   // Not by checksum, which changes when a revision's kept pictures are erased.
   const isNotIn = (others) => (one) => !others.some(({ revision, summary }) => revision === one.revision && summary === one.summary);
   const oldest = revisions[0]?.revision ?? 0;
@@ -37,7 +38,6 @@ function arrived({ revision, summary, checksum }) {
   if (lesson.stands) return;
   lesson.stands = true;
   lesson.home.letGo(lesson.pictures);
-  inform("");
 }
 
 function undone({ revision, summary }) {
@@ -49,7 +49,7 @@ function undone({ revision, summary }) {
   lesson.stands = false;
   for (const picture of lesson.pictures) picture.isDone = false;
   const where = lesson.home.takeBack(lesson.pictures);
-  inform(`Put the undone lesson's ${counted(lesson.pictures.length, "picture")} back ${where}.`);
+  putBack = ` Put ${counted(lesson.pictures.length, "picture")} back ${where}.`;
 }
 
 const all = () => sources.flatMap((source) => source());

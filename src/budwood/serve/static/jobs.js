@@ -2,8 +2,9 @@
 
 import { get, isPassing, persistently, post } from "./api.js";
 import { $, button, counted, listed, pause, quoted } from "./dom.js";
+import { putBack } from "./history.js";
 import { clearWarnings, inform, tell, warn } from "./messages.js";
-import { refresh } from "./server.js";
+import { keptPictures, refresh, server } from "./server.js";
 import { requireAccess } from "./token.js";
 
 const POLL_MILLISECONDS = 250;
@@ -81,11 +82,22 @@ function hasEnded(job) {
 export const change = (title, path, fields, news) =>
   inTurn(title, async () => announce(news, await perform(path, fields)));
 
-export const undo = (checksum) => change("Undoing", `undo?checksum=${checksum}`, {}, "Undone.");
+export const redo = (checksum) => change("Redoing", `redo?checksum=${checksum}`, {}, "Redone.");
+
+export const undo = (checksum) =>
+  inTurn("Undoing", async () => {
+    const [erased, kept] = [server.model.revisions.at(-1)?.erased, keptPictures()];
+    await perform(`undo?checksum=${checksum}`);
+    const loss = erased ? `, but for the ${counted(erased, "kept picture")} that it erased for good` : "";
+    const held = kept > keptPictures() ? " The pictures that it kept stay on the server until the next change." : "";
+    inform(""); // Its notes no longer hold.
+    const [next] = server.model.undone;
+    tell(`Undone${loss}.${putBack}${held}`, next && button("Redo", () => redo(next.checksum), "quiet"));
+  });
 
 // Undo steps back one revision, so it is not offered for work that took several jobs.
-export function announce(news, { checksum, revision }, ...laterJobs) {
-  const canUndo = checksum && revision > 1 && !laterJobs.length;
+export function announce(news, { checksum }, ...laterJobs) {
+  const canUndo = checksum && !laterJobs.length;
   tell(news, canUndo && button("Undo", () => undo(checksum), "quiet"));
 }
 

@@ -20,7 +20,7 @@ export const refresh = () => (refreshed = refreshed.then(read));
 async function read() {
   let trouble = null;
   try {
-    const { fault, revision, teach, notes, needs_token } = (server.health = await get("health"));
+    const { fault, revision, teach, notes, needs_token, redo } = (server.health = await get("health"));
     $("#cautions").textContent = inPageWords(notes.join(" "));
     if (fault) trouble = `Still answering from revision ${revision}. ${fault}`;
     const forgetToken = (error) => {
@@ -30,7 +30,8 @@ async function read() {
     const isLocked = () => needs_token && !sessionStorage.token;
     const info = revision && !isLocked() && (await get("info").catch(forgetToken));
     server.isLocked = isLocked();
-    const model = info || { ...NO_MODEL, revision, isLocked: server.isLocked };
+    const undone = redo ? [{ revision: 1, summary: "the first lesson", checksum: redo }] : [];
+    const model = info || { ...NO_MODEL, revision, undone, isLocked: server.isLocked };
     document.body.classList.toggle("is-locked", server.isLocked);
     document.body.classList.toggle("can-teach", teach && !server.isLocked);
     if (JSON.stringify(model) !== JSON.stringify(server.model)) {
