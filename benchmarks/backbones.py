@@ -9,8 +9,8 @@ from photographs import split
 from sets import as_files, pixels_of
 
 from budwood import Model
-from budwood.compiled.parts import open_graph
 from budwood.config import DEFAULT_BACKBONE
+from budwood.engine.graph import onnxruntime  # which budwood imports with its telemetry off
 from budwood.experts.views import networks_behind
 from budwood.model import repository_of
 
@@ -57,7 +57,8 @@ def int8(folder):
         model.export(out := folder / name, int8=True)
         (task,) = json.loads((out / "labels.json").read_text())["tasks"]
         pixels = pixels_of(test.images, 224).permute(0, 2, 3, 1).contiguous().numpy()
-        (labels,) = open_graph(out / "model.onnx").run(["label"], {"pixels": pixels})
+        session = onnxruntime.InferenceSession(out / "model.onnx")
+        (labels,) = session.run(["label"], {"pixels": pixels})
         results[name] = {
             "megabytes": round(sum(path.stat().st_size for path in out.iterdir()) / 1e6, 1),
             "accuracy": round(100 * np.mean(np.array(task["classes"])[labels] == test.labels), 1),

@@ -1,4 +1,4 @@
-"""How time and memory grow with updates, images and experts. release.py has classes."""
+"""How time and memory grow with updates, images and experts."""
 
 from dataclasses import replace
 from functools import partial

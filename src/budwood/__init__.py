@@ -1,5 +1,6 @@
 """Image classifiers that keep learning."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,11 @@ __all__ = [
     "Update",
     "Withdrawal",
 ]
+
+# Each of these libraries would report its use, and reads its switch when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 # Imported on first use, so that `--help` and `info` never wait for torch.
 _HOMES = {"Columns": "budwood.data", "Model": "budwood.model"}

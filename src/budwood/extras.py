@@ -7,7 +7,7 @@ from budwood.errors import BudwoodError
 MODULES = {
     "bench": ("matplotlib",),
     "demo": ("skimage", "sklearn"),
-    "export": ("onnx", "onnxscript"),
+    "export": ("onnx", "onnxruntime", "onnxscript"),
     "ray": ("ray",),
     "serve": ("fastapi", "python_multipart", "uvicorn"),
 }

@@ -1,6 +1,6 @@
 """A fine-tuned copy of every weight (the paper's Single)."""
 
-import copy
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +15,14 @@ from budwood.backbones.base import with_children
 class Copy(Change):
     """A trainable twin that takes a frozen module's place. Its children have twins of their own."""
 
-    def __init__(self, frozen: nn.Module) -> None:
+    def __init__(self, frozen: nn.Module, value_for: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.twin = copy.deepcopy(with_children(frozen, {})).requires_grad_(True)
+        self.twin = twin = with_children(frozen, {})
+        twin._parameters, twin._buffers = dict(twin._parameters), dict(twin._buffers)
+        for name, weight in frozen.named_parameters(recurse=False):
+            setattr(twin, name, nn.Parameter(torch.empty_like(weight).copy_(value_for(weight))))
+        for name, buffer in frozen.named_buffers(recurse=False):
+            twin._buffers[name] = buffer.clone()
 
     def applied_to(self, frozen: nn.Module) -> nn.Module:
         return with_children(self.twin, frozen._modules) if frozen._modules else self.twin
@@ -35,15 +40,11 @@ class Full(Adapter):
     def start(
         cls, backbone: Backbone, rank: int, generator: torch.Generator, base: Packed | None
     ) -> Changes:
-        return _copies(backbone)
+        return _copies(backbone, Tensor.detach)
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: Reader, base: Packed | None) -> Changes:
-        copies = _copies(backbone)
-        for change in copies.values():
-            for weight in change.stored():
-                weight.detach().copy_(stored.floats(weight.shape))
-        return copies
+        return _copies(backbone, lambda weight: stored.floats(weight.shape))
 
     @property
     def parameter_count(self) -> float:
@@ -56,9 +57,9 @@ class Full(Adapter):
         )
 
 
-def _copies(backbone: Backbone) -> Changes:
+def _copies(backbone: Backbone, value_for: Callable[[Tensor], Tensor]) -> Changes:
     return {
-        path: Copy(module)
+        path: Copy(module, value_for)
         for path, module in backbone.named_modules()
         if list(module.parameters(recurse=False))
     }

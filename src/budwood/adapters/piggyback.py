@@ -3,16 +3,13 @@
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.adapters.base import Adapter, Changes
 from budwood.adapters.change import Change, run_with
 from budwood.adapters.masks import all_on, is_on, masked, scores_for, stagger
-from budwood.adapters.packing import Packed, Reader, to_bytes
+from budwood.adapters.packing import Packed, Reader, to_bits, to_bytes
 from budwood.backbones import Backbone, Layer
-
-_BITS_OF_BYTE = ((torch.arange(256)[:, None] >> torch.arange(7, -1, -1)) & 1).float()
 
 
 class LearningMask(Change):
@@ -34,7 +31,6 @@ class LearnedMask(Change):
         super().__init__()
         self.shape = mask.shape
         self.bytes = nn.Buffer(to_bytes(mask))
-        self.bits_of = nn.Buffer(_BITS_OF_BYTE)
 
     def forward(self, layer: Layer, x: Tensor) -> Tensor:
         return run_with(layer, x, layer.weight * self._mask(), layer.bias)
@@ -43,8 +39,7 @@ class LearnedMask(Change):
         return [self._mask().bool()]
 
     def _mask(self) -> Tensor:
-        bits = F.embedding(self.bytes.int(), self.bits_of).flatten()
-        return bits[: self.shape.numel()].view(self.shape)
+        return to_bits(self.bytes)[: self.shape.numel()].view(self.shape)
 
 
 class Piggyback(Adapter):

@@ -29,7 +29,7 @@ def export(
     with showing_progress() as progress:
         Model(folder, backbone=backbone, progress=progress).export(out, task=task, int8=int8)
 
-    from budwood.export import EXAMPLE, FILES
+    from budwood.engine.export import EXAMPLE, FILES
 
     sizes = {name: (out / name).stat().st_size for name in FILES if (out / name).exists()}
     lines = [f"Wrote {out / name} ({sized(size)})." for name, size in sizes.items()]

@@ -7,8 +7,11 @@ HEIC also needs pillow-heif. Float, signed and 16-bit colour images need tifffil
 """
 
 import json
+import os
 import sys
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at the import.
 
 import onnxruntime
 

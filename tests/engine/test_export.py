@@ -7,7 +7,6 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import tifffile
 from pictures import digits, joined, parts, textures
@@ -18,8 +17,7 @@ from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.cli import main
 from budwood.data import to_pixels
-
-pytestmark = pytest.mark.usefixtures("quick_tracing")
+from budwood.engine.graph import onnxruntime  # which budwood imports with its telemetry off
 
 LESSONS = [digits("012", 15), textures(("brick", "grass"), 15), digits("3456", 15)]
 LESSONS += [digits(pair, 15, skip=50) for pair in ("78", "09", "14", "27")]
@@ -48,15 +46,31 @@ def taught(folder, family, adapters):
     return model
 
 
-def run(folder, **options):
+def batch_for(folder, probes=PROBES):
     size = json.loads((folder / "labels.json").read_text())["image_size"]
-    pixels = np.stack([to_pixels(Image.fromarray(image), size) for image in PROBES])
+    return np.stack([to_pixels(Image.fromarray(image), size) for image in probes])
+
+
+def run(folder, probes=PROBES, **options):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     for name, value in options.items():
         setattr(settings, name, value)
     session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
-    return session, session.run(None, {"pixels": pixels})
+    return session, session.run(None, {"pixels": batch_for(folder, probes)})
+
+
+def check_in_openvino(folder, probes=PROBES, tolerance=1e-3):
+    sys.modules["openvino_telemetry"] = None  # or else the import would report itself
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    found, (session, expected) = compiled(batch_for(folder, probes)), run(folder, probes)
+    for output, wanted in zip(session.get_outputs(), expected, strict=True):
+        assert found[output.name].shape == wanted.shape
+        gaps = np.abs(np.nan_to_num(found[output.name] * 1.0) - np.nan_to_num(wanted * 1.0))
+        assert gaps.mean() < tolerance, output.name
 
 
 def check_agreement(model, folder, task=None):
@@ -70,6 +84,7 @@ def check_agreement(model, folder, task=None):
         by_name = {candidate.label: candidate.score for candidate in expected.top}
         padded = [by_name[name] for name in classes] + [0] * (len(scores) - len(classes))
         np.testing.assert_allclose(scores, padded, atol=2e-4)
+    check_in_openvino(folder)
     return predictions
 
 
@@ -137,7 +152,13 @@ def test_the_backbone_is_stored_once(exported):
     graph = onnx.load(exported[1] / "model.onnx").graph
     # Each of the tiny backbone's four blocks has one matrix of this shape.
     assert sum(list(tensor.dims)[-2:] == [128, 32] for tensor in graph.initializer) == 4
-    assert b".py" not in graph.node[0].SerializeToString()  # no stack trace, with its paths
+
+
+def test_it_names_no_path_of_this_machine(exported):
+    graph = onnx.load(exported[1] / "model.onnx").graph
+    assert not any(b".py" in node.SerializeToString() for node in graph.node)  # as stack traces do
+    labels = json.loads((exported[1] / "labels.json").read_text())
+    assert (labels["backbone"], labels["revision"], "companion" in labels) == ("vit", 3, False)
 
 
 def test_only_the_chosen_expert_runs(exported, tmp_path):
@@ -152,22 +173,28 @@ def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, ca
     model, out = taught(tmp_path, "dinov2", ["head", "piggyback"]), tmp_path / "out"
     shutil.copytree(exported[1], out)
     (out / ".unfinished-when-killed").mkdir()
-    monkeypatch.setattr("budwood.export.folder.MOST_BYTES_INSIDE", 0)  # as for a huge backbone
+    monkeypatch.setattr("budwood.engine.export.MOST_BYTES_INSIDE", 0)  # as for a huge backbone
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "model"), str(out), "--task", "task-1", "--json"])
     check_agreement(model, out, task="task-1")
     files = json.loads(capsys.readouterr().out)["files"]
     assert files == {path.name: path.stat().st_size for path in out.iterdir()}
     assert files["model.onnx.data"] > 100_000
+    assert (out / "model.onnx.data").stat().st_mode == (out / "labels.json").stat().st_mode
 
 
-def test_it_says_when_unknown_is_off(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("budwood.export.write", lambda *arguments: None)
-    model = Model(tmp_path / "model", backbone=save_tiny_backbone("vit", tmp_path), image_size=32)
+def test_it_says_when_unknown_is_off_and_names_the_companion(tmp_path, monkeypatch, caplog):
+    companion = str(save_tiny_backbone("efficientnet", tmp_path / "companion"))
+    monkeypatch.setattr("budwood.config.COMPANION", companion)
+    monkeypatch.setattr("budwood.experts.views.has_companion", lambda _: True)
+    model = Model(tmp_path / "model", backbone=save_tiny_backbone("vit", tmp_path), image_size=30)
     model.learn(PROBES[:2], ["a", "b"])
     with caplog.at_level("INFO", "budwood"):
         model.export(tmp_path / "out")
-    assert "`unknown` is off" in caplog.text
+    assert "`unknown` is off" in caplog.text and "non-commercial" in caplog.text
+    named = json.loads((tmp_path / "out/labels.json").read_text())["companion"]
+    assert "mobilenetv3" in named["name"] and "ImageNet" in named["licence"]
+    check_agreement(model, tmp_path / "out")
 
 
 def test_refusals_write_nothing(exported, tmp_path):
@@ -196,25 +223,36 @@ def test_int8_is_far_smaller_and_answers_much_alike(tmp_path):
     expected = [{c.label: c.score for c in each.top} for each in model.predict(PROBES)]
     gaps = scores - [[each[name] for name in "012"] for each in expected]
     assert 1e-5 < np.abs(gaps).mean() < 0.02
+    assert np.array_equal(run(tmp_path / "out", PROBES[3:4])[1][2], scores[3:4])  # in any batch
+    check_in_openvino(tmp_path / "out", tolerance=0.02)
 
 
-def test_an_export_gives_the_anomaly_and_says_what_is_accepted(tmp_path):
-    model = taught(tmp_path, "vit", ["head"])
+def test_an_export_gives_the_anomaly_and_accepts_only_what_was_measured(tmp_path):
+    model, out = taught(tmp_path, "vit", ["head"]), tmp_path / "export"
     model.learn(*joined(parts(20), parts(4, 20, "spot")), task="parts", normal="good")
-    model.calibrate(*digits("012", 20, skip=20), precision=0.7, task="task-0")
-    model.calibrate(*parts(30, 30), precision=0.8, task="parts", label="good")
-    model.learn(*digits("0", 1, skip=60), task="task-0")
-    model.export(tmp_path / "export")
     probes = PROBES + parts(10, 100)[0] + parts(2, 100, "spot")[0] + parts(2, 100, "hole")[0]
     probes += digits("3456789", 8)[0]  # never taught, so some are turned down
     files = [tmp_path / f"{number}.png" for number in range(len(probes))]
     for file, image in zip(files, probes, strict=True):
         Image.fromarray(image).save(file)
-    command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "export/example.py", *files]
-    lines = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
-    expected = model.predict(files)
-    assert len({(p.task, p.accepted) for p in expected}) == 4
-    assert {(p.task, p.stale) for p in expected} == {("task-0", True), ("parts", False)}
-    for answer, prediction in zip(map(json.loads, lines), expected, strict=True):
-        for field in ("label", "task", "unknown", "accepted", "stale", "score", "anomaly"):
-            assert answer.get(field) == pytest.approx(getattr(prediction, field), abs=1e-3)
+
+    def verdicts(task=None):
+        model.export(out, task=task)
+        command = [sys.executable, "-c", WITHOUT_TORCH, out / "example.py", *files]
+        done = subprocess.run(command, check=True, capture_output=True)
+        answers = list(map(json.loads, done.stdout.splitlines()))
+        assert not done.stderr
+        for answer, prediction in zip(answers, model.predict(files, task=task), strict=True):
+            for field in ("label", "task", "unknown", "accepted", "score", "anomaly"):
+                assert answer.get(field) == pytest.approx(getattr(prediction, field), abs=1e-3)
+            assert answer.get("stale", False) == prediction.stale
+        return {(answer["task"], answer.get("accepted")) for answer in answers}
+
+    model.calibrate(*parts(30, 30), precision=0.8, task="parts", label="good")
+    assert verdicts("parts") == {("parts", True), ("parts", False)}
+    assert verdicts() == {("parts", False), ("task-0", None)}
+    model.calibrate(*digits("012", 20, skip=20), precision=0.7)
+    assert {("task-0", True), ("task-0", False)} <= verdicts()
+    check_in_openvino(out, probes)
+    model.learn(*digits("0", 1, skip=60), task="task-0")
+    assert verdicts() == {("parts", False), ("task-0", False)}

@@ -1,0 +1,120 @@
+"""A function of tensors as a `Piece`."""
+
+import gc
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from operator import methodcaller
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from onnx import helper
+from onnxscript import ir
+from torch import Tensor, nn
+
+from budwood.engine.cache import Arrays
+from budwood.engine.graph import OPSET, name_of, needed, read_by
+from budwood.engine.pieces import IMAGE, PIXELS, Piece, Shapes
+
+SIZED_FREELY = ("budwood.experts.", "budwood.store.")  # the code that learned tensors go through
+
+Tensors = Mapping[str, Tensor]
+Step = Callable[[Tensors, Tensors], Tensors]  # of an image's values, and of learned tensors
+
+
+def trace(step: Step, networks: nn.Module, given: Shapes, learned: Arrays, any_size: bool) -> Piece:
+    types = {IMAGE: torch.uint8, PIXELS: torch.uint8}
+    inputs = (
+        {name: torch.ones(shape, dtype=types.get(name)) for name, shape in given.items()},
+        {name: torch.tensor(array) for name, array in learned.items()},
+    )
+    free = [torch.export.Dim.AUTO if any_size else torch.export.Dim.STATIC]
+    sizes = dict.fromkeys(given), {name: free * x.ndim for name, x in learned.items()}
+    with torch.no_grad(), _tracing():
+        program = torch.export.export(_Module(step), inputs, dynamic_shapes=sizes, strict=False)
+        # The optimiser would fold an adapter into the weights, and so copy them.
+        converted = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+    assert converted is not None
+    graph, constants, weights = converted.model.graph, {}, set()
+    for value, name in zip(graph.inputs, [*given, *learned], strict=True):
+        value.name = name
+    frozen = {tensor.data_ptr() for tensor in networks.state_dict().values()}
+    initializers = dict(graph.initializers)
+    graph.initializers.clear()
+    for place, node in enumerate(graph):
+        _settle_cast(node)
+        for number, output in enumerate(node.outputs):
+            output.name = f"n{place}.{number}"
+        if node.op_type == "Constant":
+            initializers[str(place)] = node.outputs[0]
+    for path, value in initializers.items():
+        tensor = ir.convenience.get_const_tensor(value)
+        assert tensor is not None
+        value.name = name_of(array := np.asarray(tensor.numpy(), order="C"))
+        constants[value.name] = array
+        if path in program.constants and program.constants[path].data_ptr() in frozen:  # type: ignore[union-attr]
+            weights.add(value.name)
+
+    results = dict(zip(program.call_spec.out_spec.context, graph.outputs, strict=True))
+    outputs = {name: str(value.name) for name, value in results.items()}
+    nodes = [ir.serde.serialize_node(node) for node in graph if node.op_type != "Constant"]
+    for proto in (nodes := needed(nodes, outputs.values())):
+        for field in ("name", "metadata_props"):  # stack traces, with this machine's paths
+            proto.ClearField(field)  # type: ignore[arg-type]
+    kinds = [(x.name, x.dtype, [None] * len(x.shape or ())) for x in graph.inputs]
+    declared = [helper.make_tensor_value_info(*kind) for kind in kinds]  # type: ignore[arg-type]
+    examples = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")]
+    symbolic = zip(learned, examples[len(examples) - len(learned) :], strict=True)
+    return Piece(
+        helper.make_graph(nodes, "piece", declared, []),
+        {name: constants[name] for name in constants.keys() & {*read_by(nodes), *outputs.values()}},
+        sorted(weights),
+        {name: list(map(_bounds, x.shape)) for name, x in symbolic},
+        outputs,
+        {n: list(x.shape.numpy()) for n, x in results.items() if x.shape and x.shape.is_static()},
+    )
+
+
+class _Module(nn.Module):
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.step, self.training = step, False
+
+    def forward(self, given: Tensors, learned: Tensors) -> Tensors:
+        return self.step(given, learned)
+
+
+def _bounds(size: Any) -> list[float]:
+    if isinstance(size, int):
+        return [size, size]
+    allowed = size.node.shape_env.bound_sympy(size.node.expr)
+    return [float(allowed.lower), float(allowed.upper)]
+
+
+def _settle_cast(node: ir.Node) -> None:
+    """ONNX Runtime prints a warning for each CastLike of constants, as it cannot fold one."""
+    if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype is not None:
+        node.op_type = "Cast"
+        node.attributes.add(ir.AttrInt64("to", like.dtype))
+        node.resize_inputs(1)
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    with ExitStack() as stack:
+        # The built-in `len` makes a plain number of a size, which would bind the trace to it.
+        for name in [name for name in sys.modules if name.startswith(SIZED_FREELY)]:
+            stack.enter_context(patch.dict(vars(sys.modules[name]), len=methodcaller("__len__")))
+        # The exporter's warnings are about its own insides.
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        for logger in map(logging.getLogger, ("torch.onnx", "torch._export.non_strict_utils")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        # It makes so many objects that a sixth of its time would go on searching old ones.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
+        yield
