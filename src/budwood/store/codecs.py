@@ -111,10 +111,12 @@ def _decode_inspector(tensors: Tensors, classes: Classes) -> Inspector:
     if not all(len(tensors[bank]) for bank in ("good", "regions") if bank in tensors):
         raise ModelError("The model is damaged: a normal class has no patches.")
     good, defects = patches_of(tensors["good"]), patches_of(tensors["defects"])
-    rest = _decode_head(tensors, classes), tensors["scale"], tensors["knots"]
+    head, scale, knots = _decode_head(tensors, classes), tensors["scale"], tensors["knots"]
     normal: Any = tensors["normal"].item()  # Unlike `int`, this can be traced.
     regions = _converted(tensors, regions=patches_of, region_weight=Tensor.float)
-    return Inspector(normal, good, defects, tensors["targets"].long(), *rest, **regions)
+    return Inspector(
+        normal, good, defects, tensors["targets"].long(), head, scale, knots, **regions
+    )
 
 
 def _encode_examples(examples: Examples, _: Classes) -> Tensors:

@@ -83,7 +83,7 @@ class TaskFile:
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
         parts = {path: file.load() for path, file in files.items() if roles.role_of(path, own)}
-        return cls(header, parts if with_sums else parts | _lessons(expert))
+        return cls(header, parts if with_sums else {**parts, **_lessons(expert)})
 
     def as_model(self, name: str) -> Manifest:
         """The first revision of a model that holds only this task, under this name."""
