@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from budwood.errors import BudwoodError
 
 MODULES = {
-    "bench": ("matplotlib",),
+    "bench": ("matplotlib", "tensorboardX"),
     "demo": ("skimage", "sklearn"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
     "ray": ("ray",),
