@@ -1,7 +1,7 @@
 """The promises of `Learner`, checked on every method that runs in streams."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, partialmethod
 
 import pytest
 import torch
@@ -9,12 +9,16 @@ import torch.nn.functional as F
 
 from budwood.backbones import Backbone, patches
 from budwood.baselines.base import Learner, Setting
-from budwood.bench.experts import PretrainedExperts
+from budwood.bench.experts import FrozenExperts
 from budwood.bench.methods import FOR_STREAMS
 from budwood.errors import DataError, ModelError
 
-KINDS = FOR_STREAMS | {"pretrained-experts": PretrainedExperts}
-ON_A_BACKBONE = {"experts", "pretrained-experts", "l2p", "ranpac"}  # `patches` is one too
+KINDS = FOR_STREAMS | {"frozen-experts": FrozenExperts}
+del KINDS["experts-full"]  # which is that with more views, and far slower
+ON_A_BACKBONE = {
+    "experts",
+    *(name for name in KINDS if KINDS[name].needs.pretraining),
+}  # `patches` is one too
 NETWORKS = [
     (name, network)
     for name in sorted(KINDS)
@@ -39,6 +43,9 @@ def method(name, request, monkeypatch):
     monkeypatch.setattr(patches, "SAMPLED_PATCHES", 2000)
     kind = KINDS[name]
     given = {"backbone": request.getfixturevalue("vit")} if kind.needs.pretraining else {}
+    if name == "simplecil":  # It trains nothing, so it needs features that are not random.
+        images = F.interpolate(request.getfixturevalue("digits")("56789", 50)[0], 16)
+        given["backbone"] = patches.Patches.fit(images, torch.Generator().manual_seed(0))
     return partial(kind, **given, **kind.test_settings)
 
 
@@ -132,14 +139,17 @@ def test_predicting_changes_no_state(method, setting, digits, teach):
 
 
 @on_each_network
-def test_a_label_ignores_batch_mates(method, setting, digits, teach):
+def test_a_label_ignores_batch_mates(name, method, setting, digits, teach, monkeypatch):
     if method.func.needs.whole_test_tasks:
         pytest.skip("it declares that it reads them")
-    learner = teach(method(setting), *digits("01", 250 if setting.network == "mlp" else 40))
+    # Running statistics that lag would leave a young ResNet with one label for all.
+    keeping_up = partialmethod(torch.nn.BatchNorm2d.__init__, momentum=1.0)
+    monkeypatch.setattr(torch.nn.BatchNorm2d, "__init__", keeping_up)
+    is_resnet = setting.network == "resnet" and name != "dytox"  # which has its own transformer
+    learner = teach(method(setting), *digits("01", 40 if is_resnet else 250))
     images, _ = digits("0123", 16, test=True)
     together = learner.predict(images)
-    # A young ResNet may give all one label; the test above catches a BatchNorm left training.
-    assert len(set(together)) > 1 or setting.network == "resnet"
+    assert len(set(together)) > 1
     assert [learner.predict(image[None])[0] for image in images] == together
 
 

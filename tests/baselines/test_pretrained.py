@@ -11,9 +11,10 @@ from budwood import Model
 from budwood.backbones import load_backbone, patches
 from budwood.baselines.base import Setting
 from budwood.baselines.l2p import L2P
-from budwood.baselines.parts.class_token import published_features
+from budwood.baselines.parts.class_token import as_published
 from budwood.baselines.ranpac import RIDGES, RanPAC, best_ridge
-from budwood.bench.experts import PretrainedExperts, StreamingExperts
+from budwood.baselines.simplecil import SimpleCIL
+from budwood.bench.experts import FrozenExperts, StreamingExperts
 from budwood.errors import BackboneError
 from budwood.store.ensemble import contents_of
 
@@ -43,7 +44,7 @@ def learned(learner):
 def test_published_methods_read_the_last_class_token(vit, digits):
     images, _ = digits("01", 4)
     tokens = vit.norm(vit.later_blocks(vit.shared(images)))
-    assert torch.equal(published_features(vit, images), tokens[:, 0])
+    assert torch.equal(as_published(vit)(images), tokens[:, 0])
 
 
 @pytest.mark.parametrize("kind", [L2P, RanPAC])
@@ -84,6 +85,15 @@ def test_ranpac_adapts_to_the_first_task_only_and_then_just_adds(vit, digits):
     torch.testing.assert_close(learner.totals, hidden.T @ wanted, rtol=1e-4, atol=1e-3)
 
 
+def test_simplecil_is_the_nearest_class_mean_by_angle(vit, digits, teach):
+    (images, labels), (test, _) = digits("012", 45), digits("012", 30, test=True)
+    features, own = vit(images), torch.tensor([int(label) for label in labels])
+    means = torch.stack([features[own == digit].mean(dim=0) for digit in range(3)])
+    nearest = F.cosine_similarity(vit(test)[:, None], means, dim=2).argmax(dim=1)
+    learner = teach(SimpleCIL(SETTING, backbone=vit), images, labels)
+    assert learner.predict(test) == [str(digit) for digit in nearest.tolist()]
+
+
 def test_ranpac_picks_the_ridge_that_the_primal_form_picks(digits):
     images, labels = digits("0123456789", 80)
     hidden = images[:, 0, ::2, ::2].flatten(1).double()
@@ -99,7 +109,7 @@ def test_ranpac_picks_the_ridge_that_the_primal_form_picks(digits):
 
 def test_experts_hold_no_more_than_the_memory_however_the_stream_is_cut(vit, digits, teach):
     stream, setting = digits("012", 50), replace(SETTING, memory_size=20)
-    whole, cut = (teach(PretrainedExperts(setting, backbone=vit), *stream, n) for n in (50, 7))
+    whole, cut = (teach(FrozenExperts(setting, backbone=vit), *stream, n) for n in (50, 7))
     assert len(whole.buffer) == len(cut.buffer) == 10
     assert learned(whole) == learned(cut)
 
@@ -110,9 +120,7 @@ def test_experts_learn_the_same_if_asked_in_mid_buffer(is_pretrained, vit, digit
     monkeypatch.setattr(patches, "SAMPLED_PATCHES", 2000)
 
     def run(*, asks):
-        new = (
-            PretrainedExperts(SETTING, backbone=vit) if is_pretrained else StreamingExperts(SETTING)
-        )
+        new = FrozenExperts(SETTING, backbone=vit) if is_pretrained else StreamingExperts(SETTING)
         for classes in ("71", "0"):
             new.observe(*digits(classes, 16))
             if asks:
@@ -124,7 +132,7 @@ def test_experts_learn_the_same_if_asked_in_mid_buffer(is_pretrained, vit, digit
 
 
 def test_experts_answer_for_a_class_that_is_still_in_the_buffer(vit, digits, teach, accuracy):
-    learner = teach(PretrainedExperts(SETTING, backbone=vit), *digits("01", 100))
+    learner = teach(FrozenExperts(SETTING, backbone=vit), *digits("01", 100))
     sevens = digits("7", test=True)
     assert accuracy(learner, *sevens) == 0
     assert accuracy(teach(learner, *digits("7", 30)), *sevens) > 0.8
@@ -132,8 +140,9 @@ def test_experts_answer_for_a_class_that_is_still_in_the_buffer(vit, digits, tea
 
 def test_experts_learn_what_the_stream_verb_learns(vit_folder, vit, digits, teach, tmp_path):
     (images, labels), (test, _) = digits("0123456789", 60), digits("0123456789", 60, test=True)
-    learner = teach(PretrainedExperts(SETTING, backbone=vit), images, labels)
-    learner.finish()
+    learner = FrozenExperts(SETTING, backbone=vit)
+    learner.ensemble.new_views = None  # the usual ones
+    teach(learner, images, labels).finish()
     model = Model(tmp_path / "model", backbone=str(vit_folder), image_size=16, device="cpu")
     model.stream(list(zip(images.permute(0, 2, 3, 1).numpy(), labels, strict=True)))
     answers = model.predict(list(test.permute(0, 2, 3, 1).numpy()))

@@ -1,6 +1,8 @@
 import io
 import json
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import huggingface_hub
 import pictures
@@ -11,7 +13,6 @@ from PIL import Image
 from tiny_backbones import save_tiny_backbone
 
 from budwood.backbones import patches
-from budwood.bench import resuming
 from budwood.cli import main
 
 DIGITS = "012345"
@@ -24,7 +25,7 @@ class Finished:
 
     @property
     def results(self):
-        return {result["method"]: result for result in json.loads(self.out)["results"]}
+        return {result["label"]: result for result in json.loads(self.out)["results"]}
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +58,7 @@ def sets(tmp_path_factory, write_parquet):
 @pytest.fixture(autouse=True)
 def local_and_small(sets, monkeypatch, tmp_path):
     monkeypatch.setenv("BUDWOOD_DATA", str(sets))
-    monkeypatch.setattr(resuming, "folder", lambda: tmp_path / "snapshots")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: pytest.fail("Hub"))
     monkeypatch.setattr(patches, "FILTERS", 8)
     monkeypatch.chdir(tmp_path)
@@ -77,6 +78,24 @@ def bench(capsys, monkeypatch):
         return finished
 
     return run
+
+
+@pytest.fixture
+def mine(tmp_path):
+    """The manual's methods."""
+    manual = (Path(__file__).parents[2] / "docs" / "bench.md").read_text(encoding="utf-8")
+    (tmp_path / "mine.py").write_text(
+        "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    )
+    return tmp_path / "mine.py"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for number, (image, label) in enumerate(zip(*pictures.digits("0123", 10), strict=True)):
+        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "photos" / label / f"{number}.png")
+    return tmp_path / "photos"
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 from statistics import fmean, stdev
 
-import pictures
 import pytest
 from PIL import Image
 
@@ -17,22 +16,8 @@ from budwood.bench.suites import SUITES
 
 DOCS = Path(__file__).parents[2] / "docs"
 MANUAL = (DOCS / "bench.md").read_text(encoding="utf-8")
-(EXAMPLE,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+EXAMPLE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[0]
 MINE = "mine.py:NearestMean"
-
-
-@pytest.fixture
-def mine(tmp_path):
-    (tmp_path / "mine.py").write_text(EXAMPLE)
-    return tmp_path / "mine.py"
-
-
-@pytest.fixture
-def photos(tmp_path):
-    for number, (image, label) in enumerate(zip(*pictures.digits("0123", 10), strict=True)):
-        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(tmp_path / "photos" / label / f"{number}.png")
-    return tmp_path / "photos"
 
 
 def run_files():
@@ -61,14 +46,14 @@ def test_a_stream_suite_gives_means_beside_the_published_figures(bench, mine):
 
 def test_a_lossy_copy_is_marked_beside_the_figure(bench):
     out = bench("split-cifar10", "--methods", "finetune", "--image-size", 8, "--per-class", 3).out
-    assert re.search(r"finetune +[\d.]+% +\[1\] +18\.55%", out)
+    assert re.search(r"finetune( +-?[\d.]+%){4} +\[1\] +18\.55%", out)
     assert "Needs: nothing. Protocol: CoPE." in out
     assert re.search(r"\[1\] .*image size: 8 \(not 32\).*cifar10 is stored as JPEG", out)
 
 
-def test_the_sweep_plots_experts_against_lambda(bench):
+def test_the_sweep_is_plotted_against_lambda(bench):
     Path("<b>$x^$.py").write_text(EXAMPLE)
-    methods = "dssae@0,<b>$x^$.py:NearestMean"
+    methods = "dssae@0,dssae@9,<b>$x^$.py:NearestMean"
     options = "--image-size", 8, "--per-class", 2, "--json"
     results = bench("dssae-lambda", "--methods", methods, *options, plots=True).results
     assert results["dssae@0"]["options"] == {"threshold": 0}
@@ -77,7 +62,7 @@ def test_the_sweep_plots_experts_against_lambda(bench):
     assert re.findall(r'<img class="plot" src="data:image/png[^"]+" alt="([^"]+)"', page) == [
         "Accuracy along the stream",
         "Accuracy against bytes per task",
-        "Experts against λ",
+        "Accuracy against threshold",
     ]
     assert "&lt;b&gt;$x^$.py" in page and "<b>" not in page
 
@@ -100,7 +85,7 @@ def test_every_row_of_the_mask_rkr_tables_runs_and_forgets_nothing(bench, resnet
 def test_the_table_says_once_what_all_rows_share(bench):
     lines = bench("split-mnist", "--methods", "finetune,er", "--per-class", 2).out.splitlines()
     assert lines[1].split()[:3] == ["Method", "Needs", "Accuracy"]
-    assert "Protocol: CoPE." in lines
+    assert "Networks: none. Features: pixels. Protocol: CoPE." in lines
     assert "Protocol: CoPE." in Path("bench-results/split-mnist.html").read_text(encoding="utf-8")
 
 
@@ -119,12 +104,14 @@ def test_only_pretrained_methods_get_the_backbone(bench, vit):
     options = "--backbone", vit, "--image-size", 16, "--per-class", 4, "--tasks", 2, "--json"
     results = bench("cifar100-classes", *options).results
     assert {name: result["protocol"]["backbone"] for name, result in results.items()} == {
-        **dict.fromkeys(("experts", "ranpac", "l2p"), str(vit)),
+        **dict.fromkeys(("simplecil", "ranpac-frozen", "experts", "ranpac", "l2p"), str(vit)),
         "dytox": None,
     }
     assert "tasks: 2 (not 20)" in results["l2p"]["differences"]
     assert "pretraining" in results["experts"]["needs"]
-    assert "three class tokens" in str(results["experts"]["differences"])
+    given = [(result["networks"], result["features"]) for result in results.values()]
+    assert given == [([str(vit)], "class token")] * 5 + [([], "pixels")]
+    assert len({result["peers"] for result in results.values()}) == 2
     assert "no augmentation" in str(results["ranpac"]["differences"])
 
 
@@ -167,7 +154,7 @@ def test_a_stopped_run_goes_on_from_its_last_task(method, bench, mine, resnet, m
     resumed = bench(*command).results[method]
     assert tasks_done == [1, 2, 3]
     assert all(resumed[key] == unbroken[key] for key in ("matrix", "along_stream", "stored_bytes"))
-    assert not list(resuming.folder().iterdir())
+    assert not list(resuming.cache_folder("unfinished-runs").iterdir())
 
 
 def test_a_snapshot_that_cannot_be_written_or_read_is_done_without(monkeypatch):
@@ -283,7 +270,8 @@ def test_lists_the_suites_and_what_each_method_needs(bench):
     listing = json.loads(bench("--list", "--json").out)
     assert [suite["name"] for suite in listing["suites"]] == list(SUITES)
     assert all(f"`{name}`" in MANUAL for name in SUITES)
-    documented = MANUAL + (DOCS / "reproduction.md").read_text(encoding="utf-8")
+    pages = (DOCS / name for name in ("bench.md", "methods.md", "dssae.md"))
+    documented = "".join(page.read_text(encoding="utf-8") for page in pages)
     assert all(f"`{method['name']}`" in documented for method in listing["methods"])
     assert re.search(r"l2p +streams +boundaries, stored images, pretraining", bench("--list").out)
 
@@ -297,6 +285,19 @@ def test_lists_the_suites_and_what_each_method_needs(bench):
         ("fuzzy-mnist --methods gem", "gem needs task boundaries"),
         ("dssae-lambda --methods dssae@nan", "a number from 0 up"),
         ("split-mnist --tasks 7", "6 classes cannot make 7 tasks"),
+        ("split-mnist --first-task 6", "6 classes cannot make a first task of 6 and 1 later task"),
+        ("split-mnist --class-order 0,1,2", "just once: '3', '4', '5'"),
+        ("split-mnist --class-order 0,1,2,3,4,5,5", "just once: '5'"),
+        ("split-mnist --class-order 0,1,2,3,4,five", "The data has no 'five'"),
+        ("split-mnist --class-order random", "Give shuffled, name"),
+        ("split-mnist --methods er --set alpha=1", "No method here takes 'alpha'"),
+        ("split-mnist --methods er --set mir.steps=1", "No method here takes 'mir.steps'"),
+        ("split-mnist --methods er --set steps=1.5", "steps cannot be '1.5'"),
+        ("split-mnist --methods er --set batch_size=0", "greater than 0"),
+        ("split-mnist --methods er --set learning_rate=inf", "should be finite"),
+        ("split-mnist --set steps", "NAME=VALUE"),
+        ("split-mnist --domain-column camera", "has no domains"),
+        ("--report", "holds no such results"),
         ("own-classes", "Name them with --data"),
         ("split-mnist --data nowhere", "does not exist"),
         ("split-mnist --methods absent.py:A", "absent.py cannot be read"),

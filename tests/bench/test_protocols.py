@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from inspect import signature
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,10 +16,11 @@ from budwood.baselines.cn_dpm import CNDPM
 from budwood.baselines.dssae import DSSAE
 from budwood.baselines.dynamic_ocm import DynamicOCM
 from budwood.baselines.finetune import Finetune
+from budwood.baselines.parts.class_token import as_published
 from budwood.bench import Learner, Needs, Setting, descent, measurement, streams
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
-from budwood.bench.measurement import Measurement
+from budwood.bench.measurement import Measurement, Watchers
 from budwood.bench.methods import FOR_TASKS
 from budwood.bench.planning import Outline, Request
 from budwood.bench.resuming import Snapshot
@@ -32,16 +34,21 @@ from budwood.data import Columns
 from budwood.errors import BudwoodError
 from budwood.progress import silent
 
+LOGS = Path("logs")
 THREE_TASKS = replace(COPE["mnist"], tasks=3)
 
 
 def blank_images(labels, size=28):
     store = torch.zeros(1, 3, size, size, dtype=torch.uint8)
-    return Images(store, torch.zeros(len(labels), dtype=torch.long), labels, [b""] * len(labels))
+    return Images(
+        store, torch.zeros(len(labels), dtype=torch.long), labels, [b""] * len(labels), labels
+    )
 
 
 def run_stream(learner, data):
-    return streams.run_stream(learner, data, THREE_TASKS, "", silent, Snapshot("none"))
+    return streams.run_stream(
+        learner, data, THREE_TASKS, Watchers("", silent, Snapshot("none"), LOGS)
+    )
 
 
 def read(protocol):
@@ -101,27 +108,55 @@ def test_scores_each_task_on_test_images_that_come_mixed():
 def test_only_a_method_that_leaks_the_task_is_asked_a_whole_task_at_a_time():
     recorder, data = Recorder(Needs(whole_test_tasks=True)), read(THREE_TASKS)
     run_stream(recorder, data)
-    assert torch.equal(recorder.asked, data.split(3)[-1].test.pixels)
+    assert torch.equal(recorder.asked, data.split(THREE_TASKS, 0)[-1].test.pixels)
 
 
 @pytest.mark.parametrize(("suite", "outputs"), [("split-mnist", 2), ("fuzzy-mnist", 6)])
 def test_gmeds_head_has_every_output_from_the_start(suite, outputs, monkeypatch):
     def first_batch(learner, data, *_):
-        images = data.train.of_classes("01")
+        images = data.train.of_groups("01")
         learner.observe(images.pixels, images.labels)
         assert set(learner.predict(data.test.pixels)) <= {"0", "1"}
         return Measurement(experts=len(learner.classifier.head.bias))
 
     monkeypatch.setattr("budwood.bench.runs.run_stream", first_batch)
     inputs = Inputs(Columns(), "cpu")
-    assert perform(drafted(suite, "er").row(inputs).runs[0], inputs, "").experts == outputs
+    assert perform(drafted(suite, "er").row(inputs).runs[0], inputs, "", LOGS).experts == outputs
 
 
-def test_forgetting_is_the_fall_from_the_best():
+def test_the_metrics_follow_their_definitions():
     result = Measurement(matrix=[[0.8], [0.9, 0.7], [0.5, 0.8, 0.2]])
     assert result.accuracy == pytest.approx(0.5)
     assert result.forgetting == pytest.approx((0.4 - 0.1) / 2)
-    assert Measurement(matrix=[[0.8]]).forgetting is None
+    assert result.backward_transfer == pytest.approx((-0.3 + 0.1) / 2)
+    result.along_stream = [(10, 0.8), (20, 0.85), (30, 0.3)]  # pooled over unequal tasks
+    assert result.average_accuracy == pytest.approx(0.65)
+    named = Measurement(matrix=[[0.8], [None, 0.6], [0.8, 0.6, 0.1]])
+    assert named.average_accuracy == pytest.approx((0.8 + 0.7 + 0.5) / 3)
+    alone = Measurement(matrix=[[0.8]])
+    assert (alone.forgetting, alone.backward_transfer, alone.average_accuracy) == (None, None, 0.8)
+
+
+def test_the_first_order_is_the_fields_and_b50_has_five_steps_of_ten():
+    images = blank_images([f"{number:02}" for number in range(100)])
+    data, b50 = DataSet(images, images), SUITES["cifar100-b50"].protocol
+    assert data.order("shuffled", 0)[:10] == "68 56 78 08 23 84 90 65 74 76".split()  # noqa: SIM905
+    tasks = data.split(b50, 0)
+    assert [len(task.train) for task in tasks] == [50, 10, 10, 10, 10, 10]
+    assert tasks[1].train.classes == sorted(data.order("shuffled", 0)[50:60])
+
+
+def test_each_permuted_domain_moves_the_pixels_of_all_its_images_alike():
+    plain = read(THREE_TASKS)
+    protocol = replace(SUITES["permuted-mnist"].protocol, tasks=2)
+    first, second = read(protocol).split(protocol, 0)
+    assert first.train.labels == second.train.labels == plain.train.labels
+    assert not torch.equal(first.train.pixels, second.train.pixels)
+
+    def products(data):
+        return data.train.pixels.flatten(1).double() @ data.test.pixels.flatten(1).double().T
+
+    assert torch.equal(products(first), products(plain))
 
 
 def test_a_fuzzy_task_swaps_an_eighth_with_the_next_and_is_then_shuffled():
@@ -141,8 +176,7 @@ def test_a_fuzzy_task_swaps_an_eighth_with_the_next_and_is_then_shuffled():
 
 
 def drafted(suite, method, profile="paper", **chosen):
-    request = Request(suite, profile, **chosen)
-    return Outline(method, SUITES[suite], SUITES[suite].profiles[profile], request)
+    return Outline(method, Request(suite, profile, **chosen))
 
 
 @pytest.mark.parametrize(
@@ -237,7 +271,7 @@ def test_a_scaled_down_run_raises_the_score_rate_by_the_root_of_the_steps_ratio(
     # A task has 24 images: 30 epochs of 3 steps, against 2 epochs of 1.
     short = row("piggyback", epochs=2, per_class=4)
     monkeypatch.setattr(torch.optim, "Adam", adam)
-    perform(short.runs[0], inputs, "")
+    perform(short.runs[0], inputs, "", LOGS)
     assert rates == pytest.approx([45**0.5 * 1e-4] * 3)
     assert any("rate: 6.71 times 1e-4" in note for note in short.differences)
     assert row("mask-rkr", epochs=5).runs[0].protocol.score_boosts == pytest.approx([6**0.5] * 3)
@@ -277,7 +311,7 @@ def test_a_diverged_task_gives_no_accuracy(resnet):
     row = drafted("cifar100-tasks", "rkr", backbone=str(resnet), image_size=16, tasks=3)
     run = Run(row.method, replace(row.protocol, learning_rate=1e30), 0, "cpu", ())
     with pytest.raises(BudwoodError, match="diverged"):
-        perform(run, Inputs(Columns(), "cpu"), "")
+        perform(run, Inputs(Columns(), "cpu"), "", LOGS)
 
 
 @pytest.mark.parametrize(("kind", "held"), [(CNDPM, "experts"), (DynamicOCM, "components")])
@@ -304,9 +338,9 @@ def test_names_the_processor(tmp_path, monkeypatch):
 def test_every_row_of_every_profile_can_be_built(name):
     suite = SUITES[name]
     assert set(suite.published) <= set(suite.methods)
-    for profile_name, profile in suite.profiles.items():
+    for profile_name in suite.profiles:
         for method in suite.methods:
-            outline = Outline(method, suite, profile, Request(name, profile_name))
+            outline = drafted(name, method, profile_name)
             keywords = signature(outline.method.kind(outline.protocol)).parameters
             assert set(outline.method.options) <= set(keywords)
             if profile_name == "paper":
@@ -336,9 +370,9 @@ def test_the_params_column_is_the_papers(monkeypatch):
     }.items():
         suite = SUITES[name]
         for method in methods:
-            outline = Outline(method, suite, suite.profiles["paper"], Request(name))
+            outline = drafted(name, method)
             protocol = replace(outline.protocol, backbone=RESNET_A1)  # which other tests load too
-            result = perform(Run(outline.method, protocol, 0, "cpu", ()), inputs, "")
+            result = perform(Run(outline.method, protocol, 0, "cpu", ()), inputs, "", LOGS)
             published = suite.published[method][RESNET_A1].parameters
             assert result.parameters == pytest.approx(published, abs=5000), method
 
@@ -377,11 +411,11 @@ def test_the_protocol_trains_floats_by_sgd_and_scores_by_adam(vit):
     shares = {"full": 1, "rkr": 1, "mask-f": 2 / 3, "mask-rkr": 0, "piggyback": 0, "sign-rkr": 0}
     assert {name: by_sgd(name) for name in shares} == shares
 
-    protocol = replace(CIFAR, image_size=16, epochs=15)
+    protocol, backbone = replace(CIFAR, image_size=16, epochs=15), as_published(backbone)
     images, adapter = read(protocol).train, ADAPTERS["rkr"](backbone, generator=generator)
     head = descent.train(adapter, backbone, images, protocol, generator, "", silent)
     assert head.weight.shape == (6, 32)  # the class token's width
-    best = head(descent.published_features(adapter.attach(backbone), images.pixels)).argmax(dim=1)
+    best = head(adapter.attach(backbone)(images.pixels)).argmax(dim=1)
     assert sum(str(int(a)) == b for a, b in zip(best, images.labels, strict=True)) > 36
 
 

@@ -17,9 +17,16 @@ class Needs:
     task_ids: bool = False
     boundaries: bool = False  # told through `Learner.end_task`
     stored_images: bool = False
-    pretraining: bool = False
+    pretraining: bool = False  # the features of a frozen backbone
+    layers: bool = False  # that backbone's own, to prompt, adapt or look inside
+    # No pixels: in their place come rows that only the backbone can read, so none is decoded.
+    only_features: bool = False
     # Each call of `predict` holds all the test images of one task, which gives the task away.
     whole_test_tasks: bool = False
+
+    def __post_init__(self) -> None:
+        if self.layers + self.only_features > self.pretraining:
+            raise ValueError("`layers` or `only_features` goes with `pretraining`, and not both.")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Setting:
     memory_size: int = 2000
     learning_rate: float = 0.05
     network: Literal["mlp", "resnet"] = "mlp"
+    hidden: int = 400  # units in each of the MLP's two layers
     xavier: bool = False  # whether linear layers start by Xavier's rule, or else by torch's own
     outputs: int = 0  # that a head has from the start, where the protocol gives the classes' number
 

@@ -28,20 +28,23 @@ class BuiltIn(Learner):
         return None
 
     def accept(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
-        """The setting's channels of `images`, on its device. Call it before changing any state."""
+        """The channels that it reads, on its device. Call it before changing any state."""
         return self.checked(images, labels).to(self.setting.device)
 
     def checked(self, images: Tensor, labels: Sequence[str] | None = None) -> Tensor:
         """The same on the CPU."""
         size = self.setting.image_size
-        if images.dtype != torch.uint8 or images.shape[1:] != (3, size, size):
+        are_stand_ins = self.needs.only_features and images.dim() == 2
+        if images.dtype != torch.uint8 or not (
+            are_stand_ins or images.shape[1:] == (3, size, size)
+        ):
             raise DataError(
                 f"Expected uint8 images shaped (N, 3, {size}, {size}), "
                 f"but got {images.dtype} shaped {tuple(images.shape)}."
             )
         if labels is not None and len(labels) != len(images):
             raise DataError(f"Got {len(images)} images but {len(labels)} labels.")
-        return images[:, : self.setting.channels].cpu()
+        return (images if self.needs.pretraining else images[:, : self.setting.channels]).cpu()
 
     def class_indices(self, labels: Sequence[str]) -> Tensor:
         """Each label's place in `classes`, which takes in the names that are new."""

@@ -52,7 +52,7 @@ class GMED(ExperienceReplay):
 
     def edit(self, lookahead: Lookahead) -> tuple[Tensor, Tensor]:
         """Edit a random batch in memory, and return it."""
-        slots = torch.randperm(len(self.memory), generator=self.generator)[: self.replay_size]
+        slots = self.memory.slots(self.replay_size)
         images, targets = self.memory.pixels[slots] / 255, self.memory.targets[slots]
         before, after = lookahead.losses(255 * images.requires_grad_(), targets)
         (ascent,) = torch.autograd.grad((after - before - self.penalty * before).mean(), images)

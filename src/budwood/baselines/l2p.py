@@ -5,19 +5,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.backbones import Backbone, batch_size_for, mixed_precision
+from budwood.backbones.vit import ViT
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import TaskByTask
-from budwood.baselines.parts.class_token import published_features, published_width, require_vit
+from budwood.baselines.parts.class_token import require_vit
 from budwood.baselines.parts.classifier import GrowingHead
+from budwood.baselines.parts.logs import log
 from budwood.baselines.parts.modules import bytes_of
 
 PULL = 0.1  # of the chosen keys towards their queries
 
 
 class PromptPool(nn.Module):
-    def __init__(self, size: int, length: int, width: int, generator: torch.Generator) -> None:
+    def __init__(self, size: int, length: int, vit: ViT, generator: torch.Generator) -> None:
         super().__init__()
-        self.keys = nn.Parameter(2 * torch.rand(size, width, generator=generator) - 1)
+        self.keys = nn.Parameter(2 * torch.rand(size, vit.width, generator=generator) - 1)
+        width = len(vit.norm.weight)
         self.prompts = nn.Parameter(2 * torch.rand(size, length, width, generator=generator) - 1)
 
     def forward(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -42,7 +45,7 @@ class L2P(TaskByTask):
     get no position embedding. A task's images are held until it ends.
     """
 
-    needs = Needs(boundaries=True, stored_images=True, pretraining=True)
+    needs = Needs(boundaries=True, stored_images=True, pretraining=True, layers=True)
     test_settings: ClassVar[dict[str, float]] = {"prompt_length": 1, "learning_rate": 0.03}
 
     def __init__(
@@ -63,9 +66,9 @@ class L2P(TaskByTask):
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
-        width = published_width(backbone)
-        self.pool = PromptPool(pool_size, prompt_length, width, self.generator).to(setting.device)
-        self.head = GrowingHead(width).to(setting.device)
+        self.pool = PromptPool(pool_size, prompt_length, self.backbone, self.generator)
+        self.pool.to(setting.device)
+        self.head = GrowingHead(len(self.backbone.norm.weight)).to(setting.device)
 
     def step(self, pixels: Tensor, targets: Tensor) -> None:
         self.head.grow_to(len(self.classes), self.generator)
@@ -83,18 +86,19 @@ class L2P(TaskByTask):
                 with mixed_precision(self.backbone.device):
                     features = self.prompted(pixels[rows], prompts)
                 loss = F.cross_entropy(self.head(features)[:, present], targets[rows])
+                log("loss", loss)
                 (loss - PULL * similarities.sum(dim=1).mean()).backward()
                 optimiser.step()
                 optimiser.zero_grad()
 
     @torch.no_grad()
     def query(self, pixels: Tensor) -> Tensor:
-        return published_features(self.backbone, pixels)
+        return self.backbone(pixels)
 
     def prompted(self, pixels: Tensor, prompts: Tensor) -> Tensor:
         """The mean of the prompts' outputs."""
         vit = self.backbone.view({"stem": nn.Sequential(self.backbone.stem, Prepend(prompts))})
-        outputs = vit.later_blocks(vit.shared(pixels.expand(-1, 3, -1, -1)))
+        outputs = vit.later_blocks(vit.shared(pixels))
         return vit.norm(outputs[:, : prompts.shape[1]]).mean(dim=1).float()
 
     def scores(self, pixels: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from budwood.adapters.packing import Reader
 from budwood.backbones import Backbone
 from budwood.baselines.base import Learner, Needs, Setting
 from budwood.baselines.parts.classifier import protocol_network
+from budwood.baselines.parts.logs import log
 
 __all__ = [
     "Adapter",
@@ -15,5 +16,6 @@ __all__ = [
     "Needs",
     "Reader",
     "Setting",
+    "log",
     "protocol_network",
 ]

@@ -37,6 +37,10 @@ ORIGINALS = {
     "svhn": Original(47_217, 26_040, "ufldl-stanford/svhn", folder="cropped_digits"),
     "ucf101": Original(7_629, 1_908, None),
     "flowers": Original(1_020, 1_020, "dpdl-benchmark/oxford_flowers102"),
+    # The splits of Zhou et al. (2023), which keep a fifth of each for testing.
+    "imagenet-r": Original(24_000, 6_000, None),
+    "cub": Original(9_430, 2_358, None),
+    "offices": Original(240, 390, None),  # our own sample of Office-Caltech
 }
 
 

@@ -17,7 +17,7 @@ from budwood.adapters.training import training_precision
 from budwood.backbones import Backbone
 from budwood.backbones.linear import Linear
 from budwood.baselines.parts.backward import Backward
-from budwood.baselines.parts.class_token import published_features, published_width
+from budwood.baselines.parts.logs import log
 from budwood.bench.images import Images
 from budwood.bench.measurement import require_finite
 from budwood.bench.protocols import NamedTasks
@@ -41,7 +41,7 @@ def train(
 ) -> nn.Linear:
     """Trains the adapter in place, and returns its head, with classes in name order."""
     device, places = backbone.device, {name: i for i, name in enumerate(images.classes)}
-    head = Linear(torch.zeros(len(places), published_width(backbone)), torch.zeros(len(places)))
+    head = Linear(torch.zeros(len(places), backbone.width), torch.zeros(len(places)))
     network = adapter.train().attach(backbone)
     optimisers = optimisers_for(adapter, head.to(device), protocol.learning_rate, score_boost)
     steps = protocol.steps(len(images))
@@ -50,8 +50,11 @@ def train(
 
     def loss(pixels: Tensor, targets: Tensor) -> Tensor:
         with training_precision(backbone):
-            features = published_features(network, pixels)
-        return F.cross_entropy(head(features), targets)
+            features = network(pixels)
+        error = F.cross_entropy(head(features), targets)
+        if not backward.records:  # A recorded graph cannot read a value.
+            log("loss", error)
+        return error
 
     weights = [*head.parameters(), *adapter.parameters()]
     # A user's adapter may do what a graph cannot record.

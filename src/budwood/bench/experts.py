@@ -1,22 +1,40 @@
-"""budwood's own method behind the interface of the methods that it is compared with."""
+"""budwood's own method behind the interfaces of its rivals. No other file here knows its parts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from budwood import config
 from budwood.backbones import Backbone, batch_size_for
+from budwood.backbones.companion import companion_of
 from budwood.backbones.patches import Patches
 from budwood.baselines.base import Needs, Setting
 from budwood.baselines.built_in import BuiltIn
+from budwood.bench.images import Images
+from budwood.bench.measurement import Measurement
 from budwood.data import chunk_length
 from budwood.errors import ModelError
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.lessons.assignment import EnsembleUpdate
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.policy import TrainingOptions
+from budwood.experts.views import FINAL, WITH_COMPANION
+from budwood.progress import Progress
 from budwood.store.ensemble import contents_of
+
+
+class EveryView:
+    """As `learn` is by default: all that the backbone gives, a second network, and colour."""
+
+    views: ClassVar[tuple[str, ...]] = WITH_COMPANION
+
+    @staticmethod
+    def second_network(backbone: Backbone) -> dict[str, str]:
+        """Its fingerprint, by its name."""
+        return {config.COMPANION: companion_of(backbone).fingerprint}
 
 
 class StreamingExperts(BuiltIn):
@@ -91,14 +109,57 @@ class StreamingExperts(BuiltIn):
         return self.accept(images, labels).cpu().expand(-1, 3, -1, -1)
 
 
-class PretrainedExperts(StreamingExperts):
-    """The same on a pretrained backbone, where an expert may also train an adapter."""
+class FrozenExperts(StreamingExperts):
+    """The same on the features that its frozen rivals get."""
 
     needs = Needs(stored_images=True, pretraining=True)
+    views: ClassVar[tuple[str, ...]] = (FINAL,)
 
     def __init__(self, setting: Setting, *, backbone: Backbone) -> None:
         super().__init__(setting)
-        self.ensemble = Ensemble(backbone)
+        self.ensemble = Ensemble(backbone, new_views=self.views)
+
+
+class FullExperts(EveryView, FrozenExperts):
+    needs = Needs(stored_images=True, pretraining=True, layers=True)
+
+
+class ExpertPerTask:
+    """`learn --task`, on the features that the adapters get. It chooses its own training."""
+
+    views: ClassVar[tuple[str, ...]] = (FINAL,)
+
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        seed: int,
+        adapter: config.AdapterName | None = None,
+        rank: int | None = None,
+        epochs: int | None = None,
+    ) -> None:
+        self.ensemble = Ensemble(backbone, new_views=self.views)
+        self.options = TrainingOptions(adapter, rank, epochs, seed)
+
+    def learn(self, task: str, images: Images, stage: str, progress: Progress) -> None:
+        progress(stage, 0, 1)
+        pixels = [images.store[row] for row in images.rows]  # views, so nothing is copied
+        EnsembleUpdate(self.ensemble).learn(Dataset.of(pixels, images.labels), task, self.options)
+        progress(stage, 1, 1)
+
+    def predict(self, task: str, images: Images) -> list[str]:
+        batches = images.batches(batch_size_for(self.ensemble.backbone))
+        return [name for few in batches for name in best_labels(self.ensemble, few.pixels, task)]
+
+    def describe(self, result: Measurement) -> None:
+        """As for the adapters, only what prediction needs is counted."""
+        records = contents_of(self.ensemble).experts
+        result.stored_bytes = sum(file.size for r in records for file in r.inference.values())
+        result.experts = len(records)
+
+
+class FullExpertPerTask(EveryView, ExpertPerTask):
+    pass
 
 
 def best_labels(ensemble: Ensemble, pixels: Tensor, task: str | None = None) -> list[str]:

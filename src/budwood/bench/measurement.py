@@ -7,14 +7,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from budwood.bench.curves import recording
+from budwood.bench.resuming import Snapshot
 from budwood.errors import BudwoodError
+from budwood.progress import Progress
 
 CPU_INFO = Path("/proc/cpuinfo")
+
+
+class Watchers(NamedTuple):
+    """Where a run leaves word of how far it is."""
+
+    stage: str
+    progress: Progress
+    snapshot: Snapshot
+    logs: Path
 
 
 class Measurement(BaseModel, extra="forbid"):
@@ -22,6 +35,8 @@ class Measurement(BaseModel, extra="forbid"):
     matrix: list[list[float | None]] = []
     # After each task: the images learned so far, and the accuracy on all the classes so far.
     along_stream: list[tuple[int, float]] = []
+    order: list[str] = []  # of the classes, or of the domains
+    logged: dict[str, int] = {}  # the points of each curve
     stored_bytes: int = 0
     parameters: float | None = None
     rank: int | None = None
@@ -36,6 +51,21 @@ class Measurement(BaseModel, extra="forbid"):
         return fmean(_measured(self.matrix[-1]))
 
     @property
+    def average_accuracy(self) -> float:
+        """The mean, over the ends of the tasks, of the accuracy on all that had been taught."""
+        if self.along_stream:
+            return fmean(accuracy for _, accuracy in self.along_stream)
+        # A named task stays as it was learned, so it is not tested again until the end.
+        learned = _measured([row[-1] for row in self.matrix])
+        return fmean([*(fmean(learned[:end]) for end in range(1, len(learned))), self.accuracy])
+
+    @property
+    def backward_transfer(self) -> float | None:
+        """The mean change in an earlier task's accuracy, from when it was learned to the end."""
+        learned, last = _measured([row[-1] for row in self.matrix]), _measured(self.matrix[-1])
+        return fmean(last[:-1]) - fmean(learned[:-1]) if len(last) > 1 else None
+
+    @property
     def forgetting(self) -> float | None:
         """The mean fall from an earlier task's best accuracy to its last."""
         *earlier, last = self.matrix
@@ -46,10 +76,11 @@ class Measurement(BaseModel, extra="forbid"):
         return fmean(falls) if falls else None
 
     @contextmanager
-    def timing(self) -> Iterator[None]:
-        """Counts the time inside as time spent learning."""
-        wall, cpu = time.perf_counter(), time.process_time()
-        yield
+    def learning(self, logs: Path) -> Iterator[None]:
+        """Counts the time inside as spent on the next task, and keeps what the method logs."""
+        with recording(logs, len(self.matrix), self.logged):
+            wall, cpu = time.perf_counter(), time.process_time()
+            yield
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self.seconds += time.perf_counter() - wall

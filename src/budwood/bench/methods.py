@@ -6,34 +6,76 @@ import os
 import sys
 from dataclasses import dataclass, field
 from functools import cache
-from inspect import isabstract, signature
+from inspect import isabstract
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from budwood.adapters import ADAPTERS, Adapter
+from budwood.baselines import (
+    cn_dpm,
+    cope,
+    curl,
+    der,
+    dssae,
+    dynamic_ocm,
+    dytox,
+    er,
+    er_ace,
+    ewc,
+    finetune,
+    gem,
+    gmed,
+    gss,
+    icarl,
+    l2p,
+    lwf,
+    mir,
+    ranpac,
+    simplecil,
+)
 from budwood.baselines.base import Learner, Needs
-from budwood.baselines.dssae.leaks import GrownAtBoundaries, RoutedByTask
-from budwood.baselines.l2p import L2P
-from budwood.baselines.ranpac import RanPAC
-from budwood.baselines.registry import LEARNERS
-from budwood.bench import variants
-from budwood.bench.experts import PretrainedExperts, StreamingExperts
+from budwood.baselines.dssae import leaks
+from budwood.bench import experts, variants
 from budwood.bench.protocols import BaseProtocol, NamedTasks
 from budwood.errors import BudwoodError
 from budwood.wording import cause
 
-Kind = type[Learner] | type[Adapter]
-
-FOR_STREAMS: dict[str, Kind] = {
-    "experts": StreamingExperts,
-    **LEARNERS,
-    "dssae-boundaries": GrownAtBoundaries,
-    "dssae-per-task": RoutedByTask,
-    "l2p": L2P,
-    "ranpac": RanPAC,
+FOR_STREAMS: dict[str, type] = {
+    "experts": experts.StreamingExperts,
+    "experts-full": experts.FullExperts,
+    "dssae": dssae.DSSAE,
+    "dscnne": dssae.DSCNNE,
+    "dssae-boundaries": leaks.GrownAtBoundaries,
+    "dssae-per-task": leaks.RoutedByTask,
+    "finetune": finetune.Finetune,
+    "ewc": ewc.EWC,
+    "lwf": lwf.LwF,
+    "er": er.ExperienceReplay,
+    "er-augmented": er.AugmentedReplay,
+    "er-ace": er_ace.ERACE,
+    "der++": der.DERPlusPlus,
+    "mir": mir.MIR,
+    "gem": gem.GEM,
+    "icarl": icarl.ICaRL,
+    "gss": gss.GSS,
+    "cope": cope.CoPE,
+    "cope-ce": cope.CoPECE,
+    "er-gmed": gmed.GMED,
+    "er-augmented-gmed": gmed.AugmentedGMED,
+    "mir-gmed": gmed.MIRGMED,
+    "curl": curl.CURL,
+    "cn-dpm": cn_dpm.CNDPM,
+    "dynamic-ocm": dynamic_ocm.DynamicOCM,
+    "dytox": dytox.DyTox,
+    "simplecil": simplecil.SimpleCIL,
+    "ranpac-frozen": ranpac.FrozenRanPAC,
+    "ranpac": ranpac.RanPAC,
+    "l2p": l2p.L2P,
 }
-FOR_TASKS: dict[str, Kind] = {
-    "experts": PretrainedExperts,
+FOR_TASKS: dict[str, type] = {
+    "experts": experts.ExpertPerTask,
+    "experts-full": experts.FullExpertPerTask,
     "sign-rkr": ADAPTERS["sign-rkr"],
     "sign-rkr-k+": variants.LargerSignRKR,
     "head": ADAPTERS["head"],
@@ -50,7 +92,7 @@ FOR_TASKS: dict[str, Kind] = {
     "mask-rm-f": variants.MaskedRMF,
     "mask-product": variants.ProductMaskRKR,
 }
-TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True)
+TOLD_THE_TASK = Needs(task_ids=True, boundaries=True, pretraining=True, layers=True)
 
 
 @dataclass(frozen=True)
@@ -58,7 +100,7 @@ class MethodSpec:
     """Plain data, so that it can be hashed and sent to another machine."""
 
     name: str
-    options: dict[str, float] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     source: bytes | None = None  # of a user's file
 
     @classmethod
@@ -77,7 +119,7 @@ class MethodSpec:
             return cls(family, {"threshold": _threshold(threshold)})
         return cls(name)
 
-    def kind(self, protocol: BaseProtocol) -> Kind:
+    def kind(self, protocol: BaseProtocol) -> type:
         for_tasks = isinstance(protocol, NamedTasks)
         if self.source is not None:
             return self._users_class(self.source, Adapter if for_tasks else Learner)
@@ -87,22 +129,17 @@ class MethodSpec:
                 f"This suite has no method '{self.name}'. Choose from: {', '.join(known)}; "
                 "or name your own as FILE.py:CLASS."
             )
-        if self.name == "experts" and protocol.backbone:
-            return PretrainedExperts
+        if self.name == "experts" and protocol.backbone and not for_tasks:
+            return experts.FrozenExperts
         if self.name == "piggyback" and isinstance(protocol, NamedTasks) and protocol.score_boosts:
             return ADAPTERS["piggyback"]  # staggered: at a raised rate, equal scores flip at once
         return known[self.name]
 
     def needs(self, protocol: BaseProtocol) -> Needs:
         kind = self.kind(protocol)
-        if isinstance(protocol, NamedTasks) or issubclass(kind, Adapter):
-            return TOLD_THE_TASK
-        return kind.needs
+        return kind.needs if issubclass(kind, Learner) else TOLD_THE_TASK
 
-    def default(self, option: str, protocol: BaseProtocol) -> object:
-        return signature(self.kind(protocol)).parameters[option].default
-
-    def _users_class(self, source: bytes, base: Kind) -> Kind:
+    def _users_class(self, source: bytes, base: type) -> type:
         file, _, name = self.name.rpartition(":")
         kind = getattr(_module(source, file), name, None)
         if kind is None:
@@ -112,7 +149,7 @@ class MethodSpec:
                 f"For this suite, {name} must subclass budwood.bench.{base.__name__}."
             )
         if isabstract(kind):
-            missing = ", ".join(sorted(kind.__abstractmethods__))
+            missing = ", ".join(sorted(vars(kind)["__abstractmethods__"]))
             raise BudwoodError(f"{name} in {file} must also define: {missing}.")
         return kind
 

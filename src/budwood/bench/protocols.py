@@ -4,14 +4,28 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+SHUFFLED, BY_NAME = "shuffled", "name"
+Order = str | tuple[str, ...]  # one of those two, or the user's own
+FeatureChoice = Literal["class-token", "all"]  # of a ViT. Another family has only one output.
+
 
 @dataclass(frozen=True, kw_only=True)
 class BaseProtocol:
     name: str
     data: tuple[str, ...]  # names from the catalogue, or absolute paths
-    tasks: int  # cut from each data set, by classes in name order
+    tasks: int  # cut from each data set. With 0, there is one for each domain.
     image_size: int
+    first_task: int | None = None  # its classes, where it is larger than the rest
+    class_order: Order = BY_NAME
+    # Each task is a domain, by a table's column or else by data set, and all have the same classes.
+    by_domain: bool = False
+    domain_column: str | None = None
+    permuted: bool = False  # each domain is the whole data, with its pixels in another order
+    validation: bool = False  # held-out training images stand in for the test set
     backbone: str | None = None
+    features: FeatureChoice = "class-token"
+    batch_size: int = 10
+    learning_rate: float = 0.05
     # Only the first so many. None takes them all.
     classes: int | None = None
     train_per_class: int | None = None
@@ -24,11 +38,10 @@ class OnePass(BaseProtocol):
 
     channels: Literal[1, 3] = 3
     network: Literal["mlp", "resnet"] = "resnet"
+    hidden: int = 400
     xavier: bool = False
     whole_head: bool = False  # whether a head has an output for every class from the start
     memory_size: int = 2000
-    learning_rate: float = 0.05
-    batch_size: int = 10
     fuzziness: float = 0  # the share of each task that is swapped with the next
 
 

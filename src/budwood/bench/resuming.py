@@ -1,4 +1,4 @@
-"""Lets a long run go on from its last task, and tells when its method's code has changed."""
+"""The user's cache, in which a run goes on from its last task; and whether code has changed."""
 
 import ast
 import hashlib
@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from budwood import atomic
 from budwood.paths import expanded
 
 State = TypeVar("State")
@@ -31,7 +32,7 @@ class Snapshot:
     """
 
     def __init__(self, key: str) -> None:
-        self.file = folder() / key
+        self.file = cache_folder("unfinished-runs") / key
         self.saved_at = time.monotonic()
 
     def load(self, fresh: State) -> State:
@@ -66,8 +67,15 @@ class Snapshot:
         return self.file.with_suffix(".unfinished")
 
 
-def folder() -> Path:
-    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "budwood" / "unfinished-runs"
+def cache_folder(name: str) -> Path:
+    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "budwood" / name
+
+
+def keep(file: Path, content: bytes) -> None:
+    """What the cache has no room for is only made again."""
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write(file, content)
 
 
 def source_digest(modules: Iterable[str]) -> str:

@@ -1,22 +1,23 @@
 """Runs a suite. Each finished run is a file, so a stopped suite goes on where it was."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from budwood import atomic
 from budwood.backbones import choose_device
+from budwood.bench.gathering import gather, joined, json_of, keep_row
 from budwood.bench.measurement import Measurement
-from budwood.bench.page import write_report
-from budwood.bench.planning import Request, plan
+from budwood.bench.planning import Request, Row, plan
 from budwood.bench.runs import Inputs, Run, attempt, perform_elsewhere
 from budwood.bench.suites import SUITES
-from budwood.bench.summary import Failure, Report, Result, with_gains
+from budwood.bench.summary import Failure, Report, Result
 from budwood.cluster import spread
 from budwood.data import Columns
 from budwood.errors import BudwoodError
@@ -34,61 +35,65 @@ def run_suite(
     ray: str | None,
     progress: Progress,
 ) -> Report:
-    """Writes the report into `out`. A failed run is listed there, and is not kept."""
+    """Writes the reports into `out`. A failed run is listed there, and is not kept."""
     inputs = Inputs(columns, str(choose_device(device)), progress)
-    rows = plan(request, inputs)
+    rows, name = plan(request, inputs), report_name(request)
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    runs = {_file(out, run): run for row in rows for run in row.runs}
-    measured = {file: _read(file) for file in runs if file.exists()}
-    waiting = {file: run for file, run in runs.items() if file not in measured}
-    reasons = {}
-    for result, file in zip(_perform(list(waiting.values()), inputs, ray), waiting, strict=True):
-        if isinstance(result, str):
-            reasons[file] = result
-        else:
-            atomic.write(file, result.model_dump_json().encode())
-            measured[file] = result
+    waiting = {r.name: (row, r) for row in rows for r in row.runs if _read(out, r) is None}
+    outcomes = zip(
+        [*waiting], _perform(list(waiting.values()), inputs, ray, out / "logs"), strict=True
+    )
+    reasons: dict[str, str] = {}
+    reports = []
 
-    results, failures = [], []
-    for row in rows:
-        files = {run.seed: _file(out, run) for run in row.runs}
-        failures += [Failure(row.name, s, reasons[f]) for s, f in files.items() if f in reasons]
-        if finished := [measured[file] for file in files.values() if file in measured]:
-            results.append(Result.of(row, finished))
-    title, name = SUITES[request.suite].title, report_name(request)
-    report = Report(request.suite, title, request.profile, with_gains(results), failures)
-    atomic.write(out / f"{name}.json", json.dumps(asdict(report), indent=1).encode())
-    write_report(out / f"{name}.html", report)
-    return report
+    def report_of(row: Row, runs: list[Run]) -> Report:
+        finished = list(filter(None, (_read(out, run) for run in runs)))
+        results = [Result.of(replace(row, runs=runs), finished)] if finished else []
+        failures = [Failure(row.label, r.seed, reasons[r.name]) for r in runs if r.name in reasons]
+        title = SUITES[request.suite].title
+        return Report(request.suite, title, request.profile, request.experiment, results, failures)
+
+    for row in rows:  # Each is kept as it ends, so `--report` has it while the others run.
+        while any(run.name in waiting for run in row.runs):
+            run_name, outcome = next(outcomes)
+            del waiting[run_name]
+            if isinstance(outcome, str):
+                reasons[run_name] = outcome
+            else:
+                atomic.write(out / "runs" / f"{run_name}.json", outcome.model_dump_json().encode())
+        reports.append(report_of(row, row.runs))
+        further = (replace(row.runs[0], seed=seed) for seed in count(len(row.runs)))
+        every_seed = [*row.runs, *takewhile(partial(_read, out), further)]
+        keep_row(out, name, row.label, report_of(row, every_seed))
+    next(outcomes, None)  # lets a cluster close
+    atomic.write(out / f"{name}.json", json_of(joined(reports)))
+    gather(out, name)
+    return joined(reports)
 
 
 def report_name(request: Request) -> str:
     """Each backbone is a column of its own in the papers, so it gets a report of its own."""
-    if request.backbone is None:
-        return request.suite
-    backbone = re.sub(r"[^\w.]+", "-", request.backbone).strip("-.")
-    return f"{request.suite}.{backbone[-LONGEST_NAME:]}"
+    backbone = re.sub(r"[^\w.]+", "-", request.backbone or "").strip("-.")[-LONGEST_NAME:]
+    return ".".join(filter(None, [request.suite, backbone, "validation" * request.validation]))
 
 
-def _perform(runs: Sequence[Run], inputs: Inputs, ray: str | None) -> Iterator[Measurement | str]:
+def _perform(
+    runs: list[tuple[Row, Run]], inputs: Inputs, ray: str | None, logs: Path
+) -> Iterator[Measurement | str]:
     if ray is not None:
-        results = spread(ray, partial(perform_elsewhere, inputs.columns), runs)
+        work = partial(perform_elsewhere, inputs.columns, logs.absolute())
+        results = spread(ray, work, [run for _, run in runs])
         return track(results, "Runs on the cluster", len(runs), inputs.progress)
     return (
-        attempt(run, inputs, f"{run.method.name}, seed {run.seed} (run {number} of {len(runs)})")
-        for number, run in enumerate(runs, start=1)
+        attempt(run, inputs, f"{row.label}, seed {run.seed} (run {number} of {len(runs)})", logs)
+        for number, (row, run) in enumerate(runs, start=1)
     )
 
 
-def _file(out: Path, run: Run) -> Path:
-    name = re.sub(r"[^\w+-]", "", run.method.name.rpartition(":")[2])
-    return out / "runs" / f"{name}-seed{run.seed}-{run.key()}.json"
-
-
-def _read(file: Path) -> Measurement:
-    try:
+def _read(out: Path, run: Run) -> Measurement | None:
+    if not (file := out / "runs" / f"{run.name}.json").exists():
+        return None
+    with suppress(ValidationError):
         if (result := Measurement.model_validate_json(file.read_bytes())).matrix:
             return result
-    except ValidationError:
-        pass
     raise BudwoodError(f"{file} is damaged. Delete it, and that run will be repeated.")

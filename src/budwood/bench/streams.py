@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, compress, islice
+from operator import eq
 
 import torch
 from torch import Tensor, nn
@@ -12,26 +13,20 @@ from budwood.baselines.base import Learner
 from budwood.baselines.built_in import BuiltIn
 from budwood.bench.benchmark import DataSet
 from budwood.bench.images import Images
-from budwood.bench.measurement import Measurement, require_finite
+from budwood.bench.measurement import Measurement, Watchers, require_finite
 from budwood.bench.protocols import OnePass
-from budwood.bench.resuming import Snapshot
 from budwood.errors import BudwoodError
-from budwood.progress import Progress
 
 TEST_BATCH = 200
 
 
 def run_stream(
-    learner: Learner,
-    data: DataSet,
-    protocol: OnePass,
-    stage: str,
-    progress: Progress,
-    snapshot: Snapshot,
+    learner: Learner, data: DataSet, protocol: OnePass, watchers: Watchers
 ) -> Measurement:
+    stage, progress, snapshot, logs = watchers
     generator = torch.Generator().manual_seed(learner.setting.seed)
-    tasks = data.split(protocol.tasks)
-    task_of = {name: number for number, task in enumerate(tasks) for name in task.train.classes}
+    tasks = data.split(protocol, learner.setting.seed)
+    task_of = {name: number for number, task in enumerate(tasks) for name in task.train.groups}
     stream = in_order(data.train, task_of, protocol.fuzziness, generator)
     test = data.test.shuffled(generator)  # so that batch mates say nothing of the task
     is_told = learner.needs.boundaries or learner.needs.task_ids
@@ -42,9 +37,9 @@ def run_stream(
     for number, end in islice(ends, len(result.matrix), None):
         if not is_told:  # A short batch would give the boundary away.
             end = protocol.batch_size * math.ceil(end / protocol.batch_size)
-        with result.timing():
+        with result.learning(logs):
             for batch in stream.between(seen, end).batches(protocol.batch_size):
-                learner.observe(batch.pixels, batch.labels)
+                learner.observe(_shown(learner, batch), list(batch.labels))
                 seen += len(batch)
                 progress(stage, seen, len(stream))
             if is_told:
@@ -53,11 +48,11 @@ def run_stream(
                 learner.finish()
         # A method's loss is its own affair, but one that is not finite shows in the weights.
         require_finite(w for module in _modules_in(vars(learner)) for w in module.parameters())
-        asked = test.of_classes({name for name, task in task_of.items() if task <= number})
-        totals = Counter(task_of[label] for label in asked.labels)
+        asked = test.of_groups({name for name, task in task_of.items() if task <= number})
+        totals = Counter(task_of[group] for group in asked.groups)
         whole = (task.test for task in tasks[: number + 1])
         batches = whole if learner.needs.whole_test_tasks else asked.batches(TEST_BATCH)
-        right = Counter(task_of[label] for label in _rightly_labelled(learner, batches))
+        right = Counter(task_of[group] for group in _rightly_labelled(learner, batches))
         result.matrix.append([right[task] / totals[task] for task in range(number + 1)])
         result.along_stream.append((seen, right.total() / len(asked)))
         snapshot.save((learner, result, seen))
@@ -70,7 +65,7 @@ def in_order(
     images: Images, task_of: dict[str, int], fuzziness: float, generator: torch.Generator
 ) -> Images:
     """Task after task, each shuffled. As in GMED, each first swaps a share with the next."""
-    tasks = torch.tensor([task_of[label] for label in images.labels])
+    tasks = torch.tensor([task_of[group] for group in images.groups])
     places = torch.rand(len(images), generator=generator, dtype=torch.float64)
 
     def drawn_from(task: int) -> Tensor:
@@ -84,6 +79,10 @@ def in_order(
     return images[(tasks + places).argsort(stable=True).tolist()]
 
 
+def _shown(learner: Learner, images: Images) -> Tensor:
+    return images.stand_ins if learner.needs.only_features else images.pixels
+
+
 def _modules_in(thing: object) -> Iterator[nn.Module]:
     if isinstance(thing, nn.Module):
         yield thing
@@ -93,14 +92,15 @@ def _modules_in(thing: object) -> Iterator[nn.Module]:
 
 
 def _rightly_labelled(learner: Learner, batches: Iterable[Images]) -> list[str]:
-    right = []
+    """The group of each such image."""
+    right: list[str] = []
     for batch in batches:
-        answers = learner.predict(batch.pixels)
+        answers = learner.predict(_shown(learner, batch))
         is_names = isinstance(answers, Sequence) and all(isinstance(a, str) for a in answers)
         if not is_names or len(answers) != len(batch):
             raise BudwoodError(
                 f"{type(learner).__name__}.predict must return a list with a class name "
                 "for each image."
             )
-        right += [label for label, a in zip(batch.labels, answers, strict=True) if label == a]
+        right += compress(batch.groups, map(eq, batch.labels, answers))
     return right

@@ -1,16 +1,18 @@
 """A row's runs, summed up over their seeds."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean, stdev
-from typing import Self
+from typing import Any, Self
 
 from budwood.baselines.base import Needs
 from budwood.bench.measurement import Measurement
 from budwood.bench.planning import Row
-from budwood.bench.protocols import BaseProtocol
 from budwood.bench.suites import Published
 from budwood.wording import counted
+
+METRICS = ("accuracy", "average_accuracy", "forgetting", "backward_transfer")
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,22 @@ class Result:
     """Figures are means over the seeds."""
 
     method: str
+    settings: dict[str, Any]
+    label: str
+    networks: list[str]
+    features: str
+    peers: str  # equal for rows that had the same networks, features, images and tasks
     accuracy: float
     deviation: float | None
     accuracies: list[float]
+    average_accuracy: float
+    forgetting: float | None
+    backward_transfer: float | None
+    deviations: dict[str, float]  # by metric, if there are several seeds
+    class_orders: list[list[str]]
     published: Published | None
     differences: list[str]
     needs: list[str]
-    forgetting: float | None
     matrix: list[list[float | None]]
     along_stream: list[tuple[int, float]]
     stored_bytes: int
@@ -35,43 +46,53 @@ class Result:
     seconds: float
     cpu_seconds: float
     hardware: list[str]
-    protocol: BaseProtocol
-    options: dict[str, float]
+    protocol: dict[str, Any]
+    options: dict[str, Any]
     gain: float | None = None  # over `head`, where that ran too
 
     @classmethod
     def of(cls, row: Row, runs: Sequence[Measurement]) -> Self:
-        accuracies = [run.accuracy for run in runs]
-        stored = fmean(run.stored_bytes for run in runs)
-        failed = len(row.runs) - len(runs)
-        partial = [f"{counted(failed, 'failed seed')} left out"] if failed else []
+        def mean(name: str) -> Any:
+            return _mean([getattr(run, name) for run in runs])
+
+        first, failed = row.runs[0], len(row.runs) - len(runs)
+        varied = [name for name in METRICS if len(runs) > 1 and mean(name) is not None]
+        deviations = {name: stdev(getattr(run, name) for run in runs) for name in varied}
+        protocol = asdict(first.protocol)
+        images_and_networks = first.inputs[: len(row.networks) + len(first.protocol.data)]
+        cut = [protocol[name] for name in ("name", "tasks", "first_task", "class_order")]
+        given = images_and_networks, row.features, cut, row.needs.whole_test_tasks
         return cls(
             method=row.name,
-            accuracy=fmean(accuracies),
-            deviation=stdev(accuracies) if len(runs) > 1 else None,
-            accuracies=accuracies,
+            settings=row.settings,
+            label=row.label,
+            networks=row.networks,
+            features=row.features,
+            peers=hashlib.sha256(ascii(given).encode()).hexdigest()[:16],
+            **{name: mean(name) for name in (*METRICS, "experts", "seconds", "cpu_seconds")},
+            deviation=deviations.get("accuracy"),
+            accuracies=[run.accuracy for run in runs],
+            deviations=deviations,
+            class_orders=[run.order for run in runs],
             published=row.published,
-            differences=row.differences + partial,
+            differences=row.differences
+            + [f"{counted(failed, 'failed seed')} left out"] * (failed > 0),
             needs=declared(row.needs),
-            forgetting=_mean([run.forgetting for run in runs]),
             matrix=[
                 [_mean(cells) for cells in zip(*lines, strict=True)]
                 for lines in zip(*(run.matrix for run in runs), strict=True)
             ],
             along_stream=[
-                (points[0][0], fmean(accuracy for _, accuracy in points))
+                (round(fmean(seen for seen, _ in points)), fmean(share for _, share in points))
                 for points in zip(*(run.along_stream for run in runs), strict=True)
             ],
-            stored_bytes=round(stored),
-            bytes_per_task=round(stored / len(runs[0].matrix)),
+            stored_bytes=round(mean("stored_bytes")),
+            bytes_per_task=round(mean("stored_bytes") / len(runs[0].matrix)),
             parameters=runs[0].parameters,
             rank=runs[0].rank,
-            experts=_mean([run.experts for run in runs]),
-            seconds=fmean(run.seconds for run in runs),
-            cpu_seconds=fmean(run.cpu_seconds for run in runs),
             hardware=sorted({run.hardware for run in runs}),
-            protocol=row.runs[0].protocol,
-            options=row.runs[0].method.options,
+            protocol=protocol,
+            options=first.method.options,
         )
 
 
@@ -87,23 +108,24 @@ class Report:
     suite: str
     title: str
     profile: str
+    experiment: str
     results: list[Result]
     failures: list[Failure]
 
 
 def with_gains(results: list[Result]) -> list[Result]:
     """Gains over Multi Head compare better than accuracies, as the paper names no checkpoint."""
-    head = next((result for result in results if result.method == "head"), None)
+    heads = {result.peers: result for result in results if result.label == "head"}
     return [
         replace(result, gain=result.accuracy - head.accuracy)
-        if head and result is not head
+        if (head := heads.get(result.peers, result)) is not result
         else result
         for result in results
     ]
 
 
 def declared(needs: Needs) -> list[str]:
-    return [field.name for field in fields(needs) if getattr(needs, field.name)]
+    return [name for name, is_needed in asdict(needs).items() if is_needed]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -1,69 +1,120 @@
-"""The table of results as text, the same for the terminal and the page."""
+"""The table of results as text, the same for the terminal, the page and LaTeX."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 from budwood.bench.summary import Result
 from budwood.wording import sized
 
-SETTINGS = ("Needs", "Protocol")
+
+class Column(NamedTuple):
+    name: str
+    meaning: str
+    text: Callable[[Result], str]
+    merit: Callable[[Result], float] | None = None  # The best row has the most.
 
 
-@dataclass(frozen=True)
+class Cell(NamedTuple):
+    text: str
+    is_best: bool
+
+
+def _metric(name: str, field: str, meaning: str, sign: int = 1) -> Column:
+    def text(result: Result) -> str:
+        return _percent(getattr(result, field), result.deviations.get(field))
+
+    # Rounded as it is shown, so that rows which look alike are marked alike.
+    return Column(name, meaning, text, lambda r: round(sign * (getattr(r, field) or 0), 4))
+
+
+# fmt: off
+GIVEN = (
+    Column("Networks", "The pretrained networks that the method was given.",
+           lambda r: " + ".join(r.networks) or "none"),
+    Column("Features", "What it read from them, or from the images.", lambda r: r.features),
+    Column("Needs", "What else it asked for.", lambda r: needs_in_words(r.needs)),
+    Column("Protocol", "Whose tasks, memory and learning rate.", lambda r: r.protocol["name"]),
+)
+METRICS = (
+    _metric("Accuracy", "accuracy", "The mean over tasks at the end, ± its deviation over seeds."),
+    _metric("Average", "average_accuracy", "Average incremental accuracy: the mean, over the ends "
+            "of the tasks, of the accuracy on all that had been taught."),
+    _metric("Forgetting", "forgetting",
+            "The mean fall from an earlier task's best accuracy to its last.", -1),
+    _metric("BWT", "backward_transfer", "Backward transfer: the mean change in an earlier task's "
+            "accuracy, from when it was learned to the end."),
+)
+FIGURES = (
+    Column("Published", "The source's accuracy.",
+           lambda r: _percent(p.accuracy, p.deviation) if (p := r.published) else ""),
+    Column("Gain", "Points of accuracy over the row head.", lambda r: _points(r.gain)),
+    Column("Paper's gain", "The source's gain.",
+           lambda r: _points(r.published.gain if r.published else None)),
+    Column("Seeds", "The runs that each figure is the mean of.", lambda r: str(len(r.accuracies))),
+    Column("Params", "The backbone, the heads and every adapter, with a bit as 1/32.",
+           lambda r: _millions(r.parameters)),
+    Column("Paper's params", "The source's count.",
+           lambda r: _millions(r.published.parameters if r.published else None)),
+    Column("Experts", "How many it grew.",
+           lambda r: "" if r.experts is None else f"{round(r.experts, 1):g}"),
+    Column("Stored", "What it keeps beside any pretrained network.",
+           lambda r: sized(r.stored_bytes)),
+    Column("Time", "What one run spent learning, without the making of the stored features.",
+           lambda r: f"{r.seconds:,.1f} s"),
+    Column("CPU", "The same in processor time.", lambda r: f"{r.cpu_seconds:,.1f} s"),
+)
+# fmt: on
+METHOD = Column(
+    "Method",
+    "With the settings that --set gave it, and any rank K.",
+    lambda r: r.label + (f" (K={r.rank})" if r.rank else ""),
+)
+
+
 class Table:
-    """A marked accuracy has a note, by that number, on how it differs from its source."""
+    """Rows that were given the same stand in one block, the most accurate first.
 
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str]
-    common: str  # the settings that all rows share, and that so need no column
+    Only within a block is a figure marked as the best. The largest block leads.
+    """
 
-    @classmethod
-    def of(cls, results: Sequence[Result]) -> Self:
+    def __init__(self, results: Sequence[Result]) -> None:
+        sizes, blocks = Counter(result.peers for result in results), defaultdict(list)
+        for result in sorted(results, key=lambda r: (-sizes[r.peers], -r.accuracy)):
+            blocks[result.peers].append(result)
+        self.results = results = [result for block in blocks.values() for result in block]
+
         # Differences that the same rows have share a note.
         shared = defaultdict(list)
         for difference in dict.fromkeys(each for r in results for each in r.differences):
-            methods = tuple(r.method for r in results if difference in r.differences)
-            shared[methods].append(difference)
-        notes = ["; ".join(differences) for differences in shared.values()]
+            shared[tuple(id(r) for r in results if difference in r.differences)].append(difference)
+        self.notes = ["; ".join(differences) for differences in shared.values()]
+        differs = Column(
+            "Differs",
+            "The notes on how the row departs from its source.",
+            lambda r: "".join(f"[{n}]" for n, rows in enumerate(shared, 1) if id(r) in rows),
+        )
 
-        def marks(result: Result) -> str:
-            return "".join(f"[{n}]" for n, rows in enumerate(shared, 1) if result.method in rows)
-
-        columns: dict[str, Callable[[Result], str]] = {
-            "Method": lambda r: r.method + (f" (K={r.rank})" if r.rank else ""),
-            "Needs": lambda r: needs_in_words(r.needs),
-            "Protocol": lambda r: r.protocol.name,
-            "Accuracy": lambda r: _percent(r.accuracy, r.deviation),
-            "Differs": marks,
-            "Published": lambda r: _percent(p.accuracy, p.deviation) if (p := r.published) else "",
-            "Gain": lambda r: _points(r.gain),
-            "Paper's gain": lambda r: _points(r.published.gain if r.published else None),
-            "Seeds": lambda r: str(len(r.accuracies)),
-            "Forgetting": lambda r: _percent(r.forgetting),
-            "Params": lambda r: _millions(r.parameters),
-            "Paper's params": lambda r: _millions(r.published.parameters if r.published else None),
-            "Experts": lambda r: "" if r.experts is None else f"{round(r.experts, 1):g}",
-            "Stored": lambda r: sized(r.stored_bytes),
-            "Time": lambda r: f"{r.seconds:,.1f} s",
-            "CPU": lambda r: f"{r.cpu_seconds:,.1f} s",
-        }
-        cells = {name: [cell(result) for result in results] for name, cell in columns.items()}
-        alike = [name for name in SETTINGS if len(set(cells[name])) == 1]
-        common = " ".join(f"{name}: {cells[name][0]}." for name in alike)
-        shown = {name: cells[name] for name in cells if any(cells[name]) and name not in alike}
-        rows = [list(row) for row in zip(*shown.values(), strict=True)]
-        return cls(list(shown), rows, notes, common)
-
-    @property
-    def text_columns(self) -> int:
-        return 1 + sum(name in self.header for name in SETTINGS)
+        alike = [column for column in GIVEN if len(set(map(column.text, results))) == 1]
+        self.common = " ".join(f"{each.name}: {each.text(results[0])}." for each in alike)
+        self.text_columns = 1 + len(GIVEN) - len(alike)
+        every = METHOD, *GIVEN, *METRICS, differs, *FIGURES
+        self.columns = [c for c in every if c not in alike and any(map(c.text, results))]
+        self.blocks = [
+            [[Cell(c.text(r), _is_best(c, r, block)) for c in self.columns] for r in block]
+            for block in blocks.values()
+        ]
 
 
 def needs_in_words(needs: Sequence[str]) -> str:
     return ", ".join(need.replace("_", " ") for need in needs) or "nothing"
+
+
+def _is_best(column: Column, result: Result, block: Sequence[Result]) -> bool:
+    if column.merit is None:
+        return False
+    merits = list(map(column.merit, block))
+    return min(merits) < column.merit(result) == max(merits)
 
 
 def _percent(share: float | None, deviation: float | None = None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from safetensors.torch import load, save
@@ -12,22 +12,14 @@ from budwood.adapters import Adapter
 from budwood.adapters.full import Full
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone, batch_size_for
-from budwood.baselines.parts.class_token import published_features
 from budwood.baselines.parts.modules import bytes_of
 from budwood.bench import descent
 from budwood.bench.benchmark import DataSet
-from budwood.bench.experts import best_labels
 from budwood.bench.images import Images
-from budwood.bench.measurement import Measurement
+from budwood.bench.measurement import Measurement, Watchers
 from budwood.bench.protocols import NamedTasks
-from budwood.bench.resuming import Snapshot
 from budwood.bench.variants import counted_parameters
-from budwood.experts.ensemble import Ensemble
-from budwood.experts.lessons.assignment import EnsembleUpdate
-from budwood.experts.lessons.dataset import Dataset
-from budwood.experts.policy import TrainingOptions
 from budwood.progress import Progress
-from budwood.store.ensemble import contents_of
 
 
 class TaskLearner(Protocol):
@@ -39,13 +31,7 @@ class TaskLearner(Protocol):
         """Fill in the sizes."""
 
 
-def run_tasks(
-    learner: TaskLearner,
-    tasks: Sequence[DataSet],
-    stage: str,
-    progress: Progress,
-    snapshot: Snapshot,
-) -> Measurement:
+def run_tasks(learner: TaskLearner, tasks: Sequence[DataSet], watchers: Watchers) -> Measurement:
     """Each task is tested when it has been learned, and again when all have been."""
 
     def accuracy(number: int) -> float:
@@ -53,9 +39,10 @@ def run_tasks(
         answers = learner.predict(f"task-{number}", test)
         return fmean(a == label for a, label in zip(answers, test.labels, strict=True))
 
+    stage, progress, snapshot, logs = watchers
     learner, result = snapshot.load((learner, Measurement()))
     for number in range(len(result.matrix), len(tasks)):
-        with result.timing():
+        with result.learning(logs):
             learner.learn(
                 f"task-{number}", tasks[number].train, f"{stage}, task {number + 1}", progress
             )
@@ -73,14 +60,14 @@ class AdapterPerTask:
     def __init__(
         self,
         kind: type[Adapter],
-        rank: int | None,
+        options: dict[str, Any],
         backbone: Backbone,
         protocol: NamedTasks,
         seed: int,
         base_images: Images | None,
     ) -> None:
-        self.kind, self.rank, self.backbone, self.protocol = kind, rank, backbone, protocol
-        self.base_images = base_images
+        self.kind, self.options, self.backbone, self.protocol = kind, options, backbone, protocol
+        self.base_images, self.rank = base_images, options["rank"]
         self.files: dict[str, bytes] = {}
         self.generator = torch.Generator().manual_seed(seed)
         self.base: Packed | None = None
@@ -102,7 +89,7 @@ class AdapterPerTask:
         adapter = self.kind.unpack(self.backbone, load(self.files[task]), self.base)
         network, (head, classes) = adapter.attach(self.backbone), self.heads[task]
         batches = images.batches(batch_size_for(self.backbone))
-        logits = torch.cat([head(published_features(network, batch.pixels)) for batch in batches])
+        logits = torch.cat([head(network(batch.pixels)) for batch in batches])
         return [classes[index] for index in logits.argmax(dim=1).tolist()]
 
     def describe(self, result: Measurement) -> None:
@@ -113,7 +100,7 @@ class AdapterPerTask:
     def _trained(
         self, images: Images, stage: str, progress: Progress, boost: float = 1
     ) -> tuple[Adapter, nn.Linear]:
-        adapter = self.kind(self.backbone, rank=self.rank, generator=self.generator, base=self.base)
+        adapter = self.kind(self.backbone, generator=self.generator, base=self.base, **self.options)
         head = descent.train(
             adapter, self.backbone, images, self.protocol, self.generator, stage, progress, boost
         )
@@ -122,28 +109,3 @@ class AdapterPerTask:
         if (base := adapter.new_base()) is not None:
             self.base, self.files["base"] = base, save(base)
         return adapter, head
-
-
-class ExpertPerTask:
-    """`learn --task` with its defaults. The protocol's epochs and rates are not for it."""
-
-    def __init__(self, backbone: Backbone, seed: int) -> None:
-        self.ensemble, self.options = Ensemble(backbone), TrainingOptions(seed=seed)
-
-    def learn(self, task: str, images: Images, stage: str, progress: Progress) -> None:
-        progress(stage, 0, 1)
-        views = [images.store[row] for row in images.rows.tolist()]
-        EnsembleUpdate(self.ensemble).learn(Dataset.of(views, images.labels), task, self.options)
-        progress(stage, 1, 1)
-
-    def predict(self, task: str, images: Images) -> list[str]:
-        batches = images.batches(batch_size_for(self.ensemble.backbone))
-        return [
-            label for batch in batches for label in best_labels(self.ensemble, batch.pixels, task)
-        ]
-
-    def describe(self, result: Measurement) -> None:
-        """As for the adapters, only what prediction needs is counted."""
-        records = contents_of(self.ensemble).experts
-        result.stored_bytes = sum(file.size for r in records for file in r.inference.values())
-        result.experts = len(records)

@@ -1,5 +1,7 @@
 """The features that published methods read, where budwood's own heads read more."""
 
+from copy import copy
+
 from torch import Tensor
 
 from budwood.backbones import Backbone
@@ -7,14 +9,25 @@ from budwood.backbones.vit import ViT
 from budwood.errors import BackboneError
 
 
-def published_width(backbone: Backbone) -> int:
-    return len(backbone.norm.weight) if isinstance(backbone, ViT) else backbone.width
+class ClassToken(ViT):
+    """A ViT that gives only its last class token."""
+
+    def later(self, hidden: Tensor) -> Tensor:
+        return super().later(hidden)[:, class_token_columns(self)]
 
 
-def published_features(backbone: Backbone, pixels: Tensor) -> Tensor:
-    """A ViT's last class token, or all that another family gives. The pixels may be grey."""
-    features, width = backbone(pixels.expand(-1, 3, -1, -1)), published_width(backbone)
-    return features[:, -2 * width : -width] if isinstance(backbone, ViT) else features
+def class_token_columns(vit: ViT) -> slice:
+    width = len(vit.norm.weight)
+    return slice(-2 * width, -width)
+
+
+def as_published(backbone: Backbone) -> Backbone:
+    """A ViT's last class token, or all that another family gives. No weight is copied."""
+    if not isinstance(backbone, ViT):
+        return backbone
+    twin = copy(backbone)
+    twin.__class__, twin.width = ClassToken, len(backbone.norm.weight)
+    return twin
 
 
 def require_vit(backbone: Backbone, method: str) -> ViT:

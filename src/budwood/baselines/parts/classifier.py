@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.baselines.base import Setting
+from budwood.baselines.parts.logs import log
 from budwood.baselines.parts.modules import evaluating
 from budwood.baselines.parts.networks import MLP, SlimResNet18, start_by_xavier
 
@@ -48,7 +49,7 @@ def protocol_network(setting: Setting) -> MLP | SlimResNet18:
     """The protocol's network, from pixels in [0, 1] to `.features` numbers for each image."""
     if setting.network == "resnet":
         return SlimResNet18(setting.channels, setting.image_size)
-    network = MLP(math.prod(setting.image_shape))
+    network = MLP(math.prod(setting.image_shape), setting.hidden)
     if setting.xavier:
         start_by_xavier(network)
     return network
@@ -77,6 +78,7 @@ class Classifier(nn.Module):
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         """One step of plain SGD. It keeps no state, so the head may grow between steps."""
+        log("loss", loss)
         weights = list(self.parameters())
         gradients = torch.autograd.grad(loss, weights)
         with torch.no_grad():

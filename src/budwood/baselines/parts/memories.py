@@ -62,17 +62,23 @@ class Reservoir:
     def nbytes(self) -> int:
         return self.pixels[: len(self)].nbytes + self.targets[: len(self)].nbytes
 
-    def add(self, pixels: Tensor, targets: Tensor) -> None:
+    def add(self, pixels: Tensor, targets: Tensor) -> dict[int, int]:
+        """Returns the row that each changed slot now holds."""
         chances = torch.rand(len(pixels), generator=self.generator, dtype=torch.float64)
+        taken = {}
         for row, chance in enumerate(chances.tolist()):
             slot = self.seen if self.seen < self.capacity else int(chance * (self.seen + 1))
             self.seen += 1
             if slot < self.capacity:
-                self.pixels[slot], self.targets[slot] = pixels[row], targets[row]
+                self.pixels[slot], self.targets[slot], taken[slot] = pixels[row], targets[row], row
+        return taken
+
+    def slots(self, count: int) -> Tensor:
+        """Of up to `count` different images."""
+        return torch.randperm(len(self), generator=self.generator)[:count]
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Up to `count` different images, with their targets."""
-        slots = torch.randperm(len(self), generator=self.generator)[:count]
+        slots = self.slots(count)
         return self.pixels[slots], self.targets[slots]
 
 

@@ -19,6 +19,16 @@ class Published:
     gain: float | None = None  # over Multi Head
 
 
+Figures = dict[str, dict[str | None, Published]]  # by method and backbone, where None is any
+
+
+def column(source: str, percentages: Mapping[str, float | tuple[float, float]]) -> Figures:
+    """For any backbone. A pair is a mean with its deviation."""
+    pairs = {name: p if isinstance(p, tuple) else (p,) for name, p in percentages.items()}
+    shares = {name: [round(figure / 100, 4) for figure in pair] for name, pair in pairs.items()}
+    return {name: {None: Published(source, *figures)} for name, figures in shares.items()}
+
+
 @dataclass(frozen=True)
 class Profile:
     """How far a suite is scaled down."""
@@ -42,8 +52,7 @@ class Suite:
     profiles: Mapping[str, Profile]
     own_protocols: Mapping[str, BaseProtocol] = field(default_factory=dict)  # by method
     options: Mapping[str, Options] = field(default_factory=dict)  # by method
-    # By method and then by backbone, where None stands for any.
-    published: Mapping[str, Mapping[str | None, Published]] = field(default_factory=dict)
+    published: Figures = field(default_factory=dict)
     # How we differ from the source even at full scale, by method, backbone or data set.
     caveats: Caveats = field(default_factory=dict)
     # With few images, a fixed memory would hold the whole stream, and nothing could be forgotten.
@@ -62,4 +71,6 @@ BRIEFLY: Mapping[str, Options] = {
     "cope": {"steps": 1},
     "l2p": {"epochs": 2},
     "ranpac": {"width": 2000, "epochs": 2},
+    "ranpac-frozen": {"width": 2000},
+    "ewc": {"samples": 100},
 }

@@ -9,87 +9,45 @@ from dataclasses import replace
 from functools import partial
 
 from budwood.bench.protocols import BaseProtocol, OnePass
-from budwood.bench.suites.base import BRIEFLY, Caveats, Options, Profile, Published, Suite
+from budwood.bench.suites.base import BRIEFLY, Caveats, Figures, Options, Profile, Suite, column
 
-# Percentages, each with its deviation over five seeds.
-Column = Mapping[str, tuple[float, float]]
-TABLES_1_AND_3: Mapping[str, Column] = {
-    "mnist": {
-        "finetune": (19.75, 0.05),
-        "gem": (93.25, 0.36),
-        "icarl": (83.95, 0.21),
-        "er": (92.16, 0.75),
-        "mir": (93.20, 0.36),
-        "gss": (92.47, 0.92),
-        "cope-ce": (91.77, 0.87),
-        "cope": (93.94, 0.20),
-        "er-gmed": (82.67, 1.90),
-        "er-augmented-gmed": (82.21, 2.90),
-        "curl": (92.59, 0.66),
-        "cn-dpm": (93.23, 0.09),
-        "dynamic-ocm": (94.02, 0.23),
-        "dscnne": (94.12, 0.24),
-        "dssae": (95.23, 0.18),
-    },
-    "cifar10": {
-        "finetune": (18.55, 0.34),
-        "gem": (24.13, 2.46),
-        "icarl": (37.32, 2.66),
-        "er": (42.48, 3.04),
-        "mir": (42.80, 2.22),
-        "gss": (38.45, 1.41),
-        "cope-ce": (39.73, 2.26),
-        "cope": (48.92, 1.32),
-        "er-gmed": (34.84, 2.20),
-        "er-augmented-gmed": (47.47, 3.20),
-        "cn-dpm": (45.21, 0.18),
-        "dynamic-ocm": (49.16, 1.52),
-        "dscnne": (50.27, 1.02),
-        "dssae": (51.36, 1.12),
-    },
-    "cifar100": {
-        "finetune": (3.53, 0.04),
-        "gem": (11.12, 2.48),
-        "icarl": (10.80, 0.37),
-        "er": (19.57, 1.79),
-        "mir": (20.00, 0.57),
-        "gss": (13.10, 0.94),
-        "cope-ce": (18.33, 1.52),
-        "cope": (21.62, 0.69),
-        "er-gmed": (20.93, 1.60),
-        "er-augmented-gmed": (19.60, 1.50),
-        "cn-dpm": (20.10, 0.12),
-        "dynamic-ocm": (21.79, 0.68),
-        "dscnne": (22.76, 1.05),
-        "dssae": (23.35, 1.08),
-    },
+# Percentages, each with its deviation over five seeds: on MNIST, on CIFAR-10, and on a third set.
+Table = Mapping[str, tuple[tuple[float, float], ...]]
+TABLE_1: Table = {  # CIFAR-100
+    "finetune": ((19.75, 0.05), (18.55, 0.34), (3.53, 0.04)),
+    "gem": ((93.25, 0.36), (24.13, 2.46), (11.12, 2.48)),
+    "icarl": ((83.95, 0.21), (37.32, 2.66), (10.80, 0.37)),
+    "er": ((92.16, 0.75), (42.48, 3.04), (19.57, 1.79)),
+    "mir": ((93.20, 0.36), (42.80, 2.22), (20.00, 0.57)),
+    "gss": ((92.47, 0.92), (38.45, 1.41), (13.10, 0.94)),
+    "cope-ce": ((91.77, 0.87), (39.73, 2.26), (18.33, 1.52)),
+    "cope": ((93.94, 0.20), (48.92, 1.32), (21.62, 0.69)),
+    "er-gmed": ((82.67, 1.90), (34.84, 2.20), (20.93, 1.60)),
+    "er-augmented-gmed": ((82.21, 2.90), (47.47, 3.20), (19.60, 1.50)),
+    "curl": ((92.59, 0.66),),
+    "cn-dpm": ((93.23, 0.09), (45.21, 0.18), (20.10, 0.12)),
+    "dynamic-ocm": ((94.02, 0.23), (49.16, 1.52), (21.79, 0.68)),
+    "dssae": ((95.23, 0.18), (51.36, 1.12), (23.35, 1.08)),
 }
-TABLE_2: Mapping[str, Column] = {
-    "mnist": {
-        "finetune": (21.53, 0.1),
-        "er": (79.74, 4.0),
-        "mir": (84.80, 1.9),
-        "er-gmed": (82.73, 2.6),
-        "mir-gmed": (86.17, 1.7),
-        "dssae": (89.72, 1.5),
-    },
-    "cifar10": {
-        "finetune": (20.69, 2.4),
-        "er": (37.15, 1.6),
-        "mir": (38.70, 1.7),
-        "er-gmed": (40.57, 1.7),
-        "mir-gmed": (41.22, 1.1),
-        "dssae": (43.27, 1.2),
-    },
-    "mini-imagenet": {
-        "finetune": (3.05, 0.6),
-        "er": (26.47, 2.3),
-        "mir": (25.83, 1.5),
-        "er-gmed": (28.20, 0.6),
-        "mir-gmed": (26.86, 0.7),
-        "dssae": (29.87, 0.9),
-    },
+TABLE_2: Table = {  # mini-ImageNet
+    "finetune": ((21.53, 0.1), (20.69, 2.4), (3.05, 0.6)),
+    "er": ((79.74, 4.0), (37.15, 1.6), (26.47, 2.3)),
+    "mir": ((84.80, 1.9), (38.70, 1.7), (25.83, 1.5)),
+    "er-gmed": ((82.73, 2.6), (40.57, 1.7), (28.20, 0.6)),
+    "mir-gmed": ((86.17, 1.7), (41.22, 1.1), (26.86, 0.7)),
+    "dssae": ((89.72, 1.5), (43.27, 1.2), (29.87, 0.9)),
 }
+TABLE_3: Table = {"dscnne": ((94.12, 0.24), (50.27, 1.02), (22.76, 1.05))}  # CIFAR-100
+
+
+def published(number: int, table: Table, data: str, third: str = "cifar100") -> Figures:
+    rows = {
+        m: dict(zip(("mnist", "cifar10", third), row, strict=False)) for m, row in table.items()
+    }
+    return column(
+        f"DSSAE, Table {number}", {m: row[data] for m, row in rows.items() if data in row}
+    )
+
 
 COPE = {
     "mnist": OnePass(
@@ -266,19 +224,6 @@ NAMES = {
 }
 
 
-def published(column: Column, source: str) -> dict[str, dict[str | None, Published]]:
-    return {
-        method: {
-            None: Published(
-                "DSSAE, Table 3" if method == "dscnne" else source,
-                round(mean / 100, 4),
-                round(deviation / 100, 4),
-            )
-        }
-        for method, (mean, deviation) in column.items()
-    }
-
-
 def options(data: str, protocol: OnePass) -> Mapping[str, Options]:
     """Under GMED's protocol, `er` takes the loss of its code."""
     chosen = OPTIONS[data]
@@ -309,7 +254,7 @@ def sharp(data: str) -> Suite:
         profiles={"smoke": SMOKE[data], "laptop": LAPTOP[data], "paper": Profile(seeds=5)},
         own_protocols=own,
         options=options(data, protocol),
-        published=published(TABLES_1_AND_3.get(data, {}), "DSSAE, Table 1"),
+        published=published(1, TABLE_1, data) | published(3, TABLE_3, data),
         caveats=caveats(data, protocol),
     )
 
@@ -327,7 +272,7 @@ def fuzzy(data: str) -> Suite:
         own_protocols={},
         options=options(data, protocol),
         caveats={**caveats(data, protocol), data: mixing},
-        published=published(TABLE_2.get(data, {}), "DSSAE, Table 2"),
+        published=published(2, TABLE_2, data, "mini-imagenet"),
     )
 
 
@@ -336,7 +281,7 @@ SWEEP = Suite(
     protocol=COPE["mnist"],
     methods=(*(f"dssae@{threshold}" for threshold in (15, 25, 35, 45, 60, 90)), "dssae"),
     profiles={"smoke": SMOKE["mnist"], "laptop": Profile(), "paper": Profile(seeds=5)},
-    published=published({"dssae": TABLES_1_AND_3["mnist"]["dssae"]}, "DSSAE, Table 1"),
+    published=published(1, {"dssae": TABLE_1["dssae"]}, "mnist"),
     caveats=CAVEATS,
 )
 

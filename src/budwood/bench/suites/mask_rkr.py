@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from budwood.bench.protocols import NamedTasks
-from budwood.bench.suites.base import Profile, Published, Suite
+from budwood.bench.suites.base import Figures, Profile, Published, Suite
 
 RESNET = "timm/resnet18.tv_in1k"  # torchvision's
 RESNET_A1 = "timm/resnet18.a1_in1k"
@@ -107,7 +107,7 @@ def suite(
     swin: str = SWIN_TINY,
 ) -> Suite:
     rows = table if "head" in table else {"head": TABLE_2["head"], **table}  # for the gains
-    published = {
+    published: Figures = {
         method: {
             backbone: Published(
                 f"Mask-RKR, {source if method in table else 'Table 2'}",
@@ -124,7 +124,7 @@ def suite(
         protocol=protocol,
         methods=(*rows, "sign-rkr", "sign-rkr-k+", "experts"),
         profiles=profiles,
-        published=published,  # type: ignore[arg-type]
+        published=published,
         caveats={SWIN_TINY: ("the paper's Swin-Tiny is not the standard one, by its size",)},
     )
 

@@ -39,6 +39,37 @@ def bench(
     seeds: Annotated[
         int | None, Option(min=1, metavar="N", help="Run seeds 0 to N-1. Default: the profile's.")
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="NAME=A,B",
+            help="A setting for each method that takes it, or as METHOD.NAME for one. "
+            "Several values make a sweep.",
+        ),
+    ] = None,
+    validation: Annotated[
+        bool,
+        Option("--validation", help="Test on held-out training images, and read no test set."),
+    ] = False,
+    class_order: Annotated[
+        str | None,
+        Option(
+            metavar="ORDER",
+            help="shuffled (by seed 1993, 1994 and so on), name, or your own as A,B or a file. "
+            "Default: shuffled, unless the paper profile's source fixes one.",
+        ),
+    ] = None,
+    first_task: Annotated[
+        int | None, Option(min=1, metavar="N", help="The classes of a larger first task.")
+    ] = None,
+    features: Annotated[
+        Literal["class-token", "all"] | None,
+        Option(help="What every method reads from a ViT. Default: class-token."),
+    ] = None,
+    domain_column: Annotated[
+        str | None, Option(metavar="NAME", help="A table's column of domains, in own-domains.")
+    ] = None,
     backbone: Annotated[
         str | None,
         Option(metavar="NAME", help="A Hugging Face id or folder, for the methods that need one."),
@@ -47,7 +78,7 @@ def bench(
         list[str] | None,
         Option(
             metavar="PATH",
-            help="Your own images, in place of the suite's. For named tasks it may be repeated.",
+            help="Your own images, in place of the suite's. Repeat it for more tasks or domains.",
         ),
     ] = None,
     tasks: Annotated[
@@ -75,6 +106,9 @@ def bench(
     only_list: Annotated[
         bool, Option("--list", help="List the suites and methods, and run nothing.")
     ] = False,
+    only_report: Annotated[
+        bool, Option("--report", help="Gather the results in --out into reports, and run nothing.")
+    ] = False,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     separator: options.Separator = None,
@@ -84,17 +118,25 @@ def bench(
 ) -> None:
     """Run a paper's experiment, and set the results beside the published ones.
 
-    Writes SUITE.json and SUITE.html. After a stop, the same command goes on where it was.
+    Writes SUITE.json, and SUITE.html, .tex and .csv with all the suite's results in --out.
+    After a stop, the same command goes on where it was.
     """
+    if suite is None and not (only_list or only_report):
+        raise BadParameter("name a suite. `budwood bench --list` shows them.", param_hint="SUITE")
     if only_list:
         from budwood.bench.listing import listing
 
         contents = listing()
         show(contents, _describe_listing(contents), as_json=as_json)
         return
-    if suite is None:
-        raise BadParameter("name a suite. `budwood bench --list` shows them.", param_hint="SUITE")
     require_extra("bench")
+    if only_report or suite is None:
+        from budwood.bench.gathering import gather, report_names
+
+        for name in report_names(out, suite):
+            for report in gather(out, name):
+                show(report, _describe_report(report, out / name), as_json=as_json)
+        return
     from budwood import Columns
     from budwood.bench.planning import Request
     from budwood.bench.running import report_name, run_suite
@@ -105,6 +147,12 @@ def bench(
         profile,
         methods=[name.strip() for names in methods or () for name in names.split(",")],
         seeds=seeds,
+        settings=settings or (),
+        validation=validation,
+        class_order=class_order,
+        first_task=first_task,
+        features=features,
+        domain_column=domain_column,
         backbone=backbone,
         data=data or (),
         base=base,
@@ -125,16 +173,20 @@ def bench(
 def _describe_report(report: "Report", stem: Path) -> Iterator[str]:
     from budwood.bench.table import Table
 
-    results = Table.of(report.results)
-    yield f"{report.title} ({report.profile} profile)"
-    if results.rows:
-        yield from table(results.header, results.rows, text_columns=results.text_columns)
+    results = Table(report.results)
+    yield f"{report.title} ({report.experiment})"
+    rows = [[c.text + "*" * c.is_best for c in row] for block in results.blocks for row in block]
+    if rows:
+        header = [column.name for column in results.columns]
+        yield from table(header, rows, text_columns=results.text_columns)
+    if any(cell.is_best for block in results.blocks for row in block for cell in row):
+        yield "* The best of the rows that had the same networks, features, images and tasks."
     if results.common:
         yield results.common
     if results.notes:
         yield "A marked row departs from the full protocol, so it reproduces no published figure."
     yield from (f"  [{number}] {note}" for number, note in enumerate(results.notes, start=1))
-    yield f"Wrote {stem}.html and {stem}.json."
+    yield f"See {stem}.html, which explains the columns, and the .tex, .csv and .json beside it."
 
 
 def _describe_listing(listing: "Listing") -> Iterator[str]:
