@@ -110,6 +110,16 @@ class Mistake:
 
 
 @dataclass(frozen=True)
+class Screening:
+    """What a class of good parts let through. A part passes if it is called good, not unknown."""
+
+    defects: int  # images of any other class, learned or not
+    defects_passed: int
+    good: int
+    good_stopped: int
+
+
+@dataclass(frozen=True)
 class Evaluation:
     accuracy: float | None  # None when no image is of a learned class
     images: int  # of learned classes
@@ -127,6 +137,8 @@ class Evaluation:
     accepted: float | None = None  # the share of all images, unlearned too; None until calibrated
     accepted_precision: float | None = None  # the share of those that are right
     unlearned_unknown: float | None = None  # None without a normal class or a promise
+    screening: Screening | None = None  # None without a normal class
+    taught: int = 0  # images that were left out, as the model was taught them or their originals
 
 
 @dataclass(frozen=True)
@@ -146,9 +158,10 @@ class Promise:
 class Calibration(Promise):
     revision: int
     coverage: float  # the share of `images` that is accepted
-    images: int  # all that were judged or, for one class, those that were answered with it
+    images: int  # that counted as evidence or, for one class, those of them answered with it
     unreadable: list[Unreadable]
     notes: list[str]
+    saved: bool = True  # False if it could not be met, and an earlier promise stays
 
 
 @dataclass(frozen=True)
@@ -172,6 +185,13 @@ class Suspect:
     kind: Literal["label", "leak", "duplicate"]
     score: float  # from 0 to 1, within its kind
     twin: str | None = None  # the image that it repeats
+
+
+class Findings(list[Suspect | Unreadable]):
+    """An audit's. A label that could not be judged may be wrong, though it is not among them."""
+
+    judged: int = 0  # images
+    unjudged: int = 0
 
 
 @dataclass(frozen=True)

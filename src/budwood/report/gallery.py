@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
     predicted: str
     score: float
     caught: bool | None = None  # for a class never learned: whether it was marked unknown
+    anomaly: float | None = None
 
     @property
     def is_right(self) -> bool:
@@ -27,9 +28,11 @@ class Verdict(NamedTuple):
         return self.caught is None and not self.is_right
 
     @property
-    def dullness(self) -> float:
+    def dullness(self) -> tuple[float, float]:
         """A confident mistake that was not caught tells the most, then a doubtful right answer."""
-        return self.score if self.is_right else bool(self.caught) - self.score
+        if self.is_right:
+            return self.score, -(self.anomaly or 0)
+        return bool(self.caught) - self.score, self.anomaly or 0
 
 
 class Example(NamedTuple):

@@ -36,11 +36,16 @@ class Promises:
     def limits(self, expert: str, label: str) -> Limits | None:
         """None if no promise was ever asked of this expert."""
         for record in self.working:
-            if record.label in (None, label) and record.threshold is not None:
+            is_measured = record.experts is None or expert in record.experts
+            if is_measured and record.label in (None, label) and record.threshold is not None:
                 if record.measure == "anomaly":
                     return Limits(most_anomaly=record.threshold)
                 return Limits(least_score=record.threshold)
         return NEVER if any(record.task in (None, expert) for record in self._records) else None
+
+    def rivals(self, label: str | None) -> list[PromiseRecord]:
+        """Those that cover some of the answers that a promise of this class, or of all, would."""
+        return [record for record in self.asked if label is None or record.label in (None, label)]
 
     def are_stale(self, expert: str) -> bool:
         return any(self._is_stale(each) for each in self.asked if each.task in (None, expert))

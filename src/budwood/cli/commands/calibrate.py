@@ -26,6 +26,7 @@ def calibrate(
         Option(metavar="CLASS", help="Promise it of this class's answers. Default: all."),
     ] = None,
     task: options.TaskToAsk = None,
+    labels: options.Labels = None,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
@@ -49,6 +50,7 @@ def calibrate(
         columns = Columns(path_column, label_column, separator, images, encoding)
         calibration = model.calibrate(
             data,
+            labels,
             precision=precision,
             confidence=confidence,
             label=label,
@@ -70,10 +72,13 @@ def promised(promise: Promise) -> str:
 
 
 def _describe(calibration: Calibration) -> Iterator[str]:
-    yield f"Promised that {promised(calibration)}. Saved revision {calibration.revision}."
+    saved = f" Saved revision {calibration.revision}." * calibration.saved
     if calibration.threshold is None:
-        yield "On this data, that leaves no such answer to accept: each goes to a person."
+        yield f"No promise: the data does not show that {promised(calibration)}.{saved}"
+        if calibration.saved:
+            yield "No such answer is accepted: each goes to a person."
     else:
+        yield f"Promised that {promised(calibration)}.{saved}"
         limit = "a score of at least" if calibration.measure == "score" else "an anomaly of at most"
         label = "" if calibration.label is None else f" '{calibration.label}'"
         yield (

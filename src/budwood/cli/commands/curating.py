@@ -66,6 +66,7 @@ def audit(
             metavar="NAME", help="The expert to judge by. Default: the one that holds the labels."
         ),
     ] = None,
+    labels: options.Labels = None,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
@@ -87,13 +88,16 @@ def audit(
     with showing_progress() as progress:
         model = Model(folder, backbone=backbone, device=device, progress=progress)
         columns = Columns(path_column, label_column, separator, images, encoding)
-        found = model.audit(data, task=task, split=split, columns=columns)
+        found = model.audit(data, labels, task=task, split=split, columns=columns)
     unreadable = _show(found, lambda each: f"{each.path}: {each.reason}", as_json)
     kinds = Counter(each.kind for each in found if isinstance(each, Suspect))
-    warn(
-        f"Found {counted(kinds['label'], 'doubtful label')}, {counted(kinds['leak'], 'leak')} "
-        f"and {counted(kinds['duplicate'], 'near-duplicate')}."
-    )
+    copies = f"{counted(kinds['leak'], 'leak')} and {counted(kinds['duplicate'], 'near-duplicate')}"
+    doubts = counted(kinds["label"], "doubtful label")
+    if not found.judged:
+        warn(f"No label could be judged. Found {copies}.")
+    else:
+        among = f" among the {found.judged:,} that could be judged" if found.unjudged else ""
+        warn(f"Found {doubts}{among}, {copies}.")
     fail_on(unreadable)
 
 

@@ -23,8 +23,10 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Also write the results as one .html page.")
     ] = None,
     unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
+    max_anomaly: options.MaxAnomaly = None,
     fast: options.Fast = False,
     skip_bad: options.SkipBad = False,
+    labels: options.Labels = None,
     split: options.Split = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
@@ -48,9 +50,11 @@ def evaluate(
         model = Model(folder, backbone=backbone, device=device, progress=progress)
         evaluation = model.evaluate(
             data,
+            labels,
             task=task,
             fast=fast,
             unknown_rate=unknown_rate,
+            max_anomaly=max_anomaly,
             skip_bad=skip_bad,
             report=report,
             split=split,
@@ -58,13 +62,18 @@ def evaluate(
         )
     if report is not None:
         warn(f"Wrote the report to {report}.")
-    show(evaluation, _describe(evaluation), as_json=as_json)
+    # With good parts alone, every answer is that class, and its accuracy says nothing.
+    compares = not evaluation.screening or len(model.info().classes) > 1
+    show(evaluation, _describe(evaluation, compares), as_json=as_json)
 
 
-def _describe(evaluation: Evaluation) -> Iterator[str]:
+def _describe(evaluation: Evaluation, compares: bool) -> Iterator[str]:
+    if parts := evaluation.screening:
+        yield f"Defects passed as good: {parts.defects_passed:,} of {parts.defects:,}"
+        yield f"Good parts stopped: {parts.good_stopped:,} of {parts.good:,}"
     if evaluation.accuracy is None:
         yield "Accuracy is unavailable: none of these classes has been learned."
-    else:
+    elif compares:
         split = f" of the {evaluation.split} split" if evaluation.split else ""
         yield f"Accuracy: {evaluation.accuracy:.1%} on {counted(evaluation.images, 'image')}{split}"
         yield (
@@ -73,14 +82,14 @@ def _describe(evaluation: Evaluation) -> Iterator[str]:
         )
         if evaluation.accuracy < 1:
             yield f"Right among the surest answers: {', '.join(_surest(evaluation.curve))}"
-        if evaluation.accepted is not None:
-            right = evaluation.accepted_precision
-            of_which = "" if right is None else f", of which {right:.1%} are right"
-            yield f"Accepted: {evaluation.accepted:.1%}{of_which}"
         if evaluation.unknown is not None:
             yield f"Marked unknown: {evaluation.unknown:.1%}"
         yield from _weakest_first(evaluation)
-    if unlearned := evaluation.unlearned:
+    if evaluation.accepted is not None:
+        right = evaluation.accepted_precision
+        of_which = "" if right is None else f", of which {right:.1%} are right"
+        yield f"Accepted: {evaluation.accepted:.1%}{of_which}"
+    if compares and (unlearned := evaluation.unlearned):
         images = counted(sum(unlearned.values()), "image")
         yield f"Left out {images} of classes never learned: {listed(unlearned, quote='')}"
         if evaluation.unlearned_unknown is not None:

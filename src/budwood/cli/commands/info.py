@@ -40,7 +40,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
         kept = counted(sum(expert.kept for expert in model.experts), "picture")
         yield f"Keeps {kept}, at most {model.keep:,} a class"
     for promise in model.promises:
-        yield f"Promise{' (stale)' * promise.stale}: {promised(promise)}"
+        state = " (not met)" if promise.threshold is None else " (stale)" * promise.stale
+        yield f"Promise{state}: {promised(promise)}"
     if verified:
         yield "Every stored file matches its hash."
     if model.experts:

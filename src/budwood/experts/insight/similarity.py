@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from budwood.backbones.linear import linear
 from budwood.experts.memory.rows import Rows
-from budwood.experts.views import CONTENT, Features
+from budwood.experts.views import CONTENT, VIEWS, Features
 
 ROWS_AT_ONCE = 512
 # Near-duplicates are nearer than this share of the usual squared distance to a tenth neighbour.
@@ -20,6 +19,11 @@ def content_views(views: Iterable[str]) -> list[str]:
     return [view for view in CONTENT if view in set(views)]
 
 
+def scene_views(views: Iterable[str]) -> list[str]:
+    """Of these, the ones that show what lies where, which compression and noise move the least."""
+    return sorted(view for view in views if VIEWS[view].shows_scene and not VIEWS[view].content)
+
+
 def points(features: Features | Rows, views: Iterable[str]) -> Tensor:
     """Rows of unit length, in which each view counts the same."""
     if isinstance(features, Rows):
@@ -28,7 +32,7 @@ def points(features: Features | Rows, views: Iterable[str]) -> Tensor:
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    return (2 - 2 * linear(a, b, None)).clamp_(min=0)
+    return torch.cdist(a, b).square_()
 
 
 def nearest_distances(queries: Tensor, among: Tensor) -> Tensor:
@@ -39,14 +43,16 @@ def nearest_distances(queries: Tensor, among: Tensor) -> Tensor:
     return torch.cat([squared_distances(few, among).amin(dim=1) for few in parts])
 
 
-def duplicate_reach(images: Tensor) -> float:
-    """The squared distance within which two of these are near-duplicates.
-
-    It is relative, since one domain's different images are nearer than another's copies.
-    """
+def usual_distance(images: Tensor) -> float:
+    """Squared, to an image's tenth neighbour."""
     sample = images[:: max(1, len(images) // ROWS_AT_ONCE)]
     rank = min(NEIGHBOURS, len(images) // 2) + 1  # the first is the image itself
-    return NEAR * float(squared_distances(sample, images).kthvalue(rank).values.median())
+    return float(squared_distances(sample, images).kthvalue(rank).values.median())
+
+
+def duplicate_reach(images: Tensor) -> float:
+    """It is relative, since one domain's different images are nearer than another's copies."""
+    return NEAR * usual_distance(images)
 
 
 def twins(images: Tensor, firsts: int, reach: float) -> Iterator[tuple[int, int, float]]:

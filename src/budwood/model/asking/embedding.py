@@ -23,7 +23,7 @@ COLUMNS = ["path", "features"]
 
 def embed(opened: Opened, reading: Reading, file: Path, task: str | None) -> Embedding:
     """With no task, no adapter: then all images' features compare, whoever would label them."""
-    _require_replaceable(file)
+    atomic.require_replaceable(file)
     require_task(opened.manifest, task)
     ensemble = opened.method.stored_ensemble("embed").ensemble
     backbone = ensemble.backbone
@@ -52,13 +52,3 @@ def embed(opened: Opened, reading: Reading, file: Path, task: str | None) -> Emb
     return Embedding(
         reading.source.count - len(reading.unreadable), backbone.width, reading.unreadable
     )
-
-
-def _require_replaceable(file: Path) -> None:
-    """Parquet is also how data sets come, and this may be the very one that is being read."""
-    try:
-        is_ours = not file.is_file() or pq.read_schema(file).names == COLUMNS
-    except (OSError, pa.ArrowException):
-        is_ours = False
-    if not is_ours:
-        raise BudwoodError(f"{file} is from no earlier `embed`, so it will not be replaced.")

@@ -10,17 +10,16 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-import numpy as np
-
 
 def acceptable(
     certainties: Sequence[float], correct: Sequence[bool], precision: float, confidence: float
 ) -> float | None:
     """The lowest certainty to accept, or None if the answers support none."""
+    from scipy.special import bdtr  # the binomial distribution's lower tail
+
     ranked = sorted(zip(certainties, correct, strict=True), key=lambda answer: -answer[0])
     mistakes = accumulate(not is_right for _, is_right in ranked)
     starts = _starts(len(ranked), precision, confidence)
-    log_factorials = np.concatenate([[0], np.log(np.arange(1, len(ranked) + 1)).cumsum()])
     least, allowed = None, 0.0
     for count, wrong in enumerate(mistakes, start=1):
         if count in starts:
@@ -28,7 +27,7 @@ def acceptable(
         certainty = ranked[count - 1][0]
         splits_a_tie = count < len(ranked) and ranked[count][0] == certainty
         if allowed and not splits_a_tie:
-            if _chance_of_so_few(wrong, count, precision, log_factorials) <= allowed:
+            if bdtr(wrong, count, 1 - precision) <= allowed:
                 least = certainty
             else:
                 allowed = 0
@@ -49,13 +48,3 @@ def _starts(answers: int, precision: float, confidence: float) -> list[int]:
         if first * 2 ** (count - 1) > answers:
             return starts
         starts = [first * 2**doubling for doubling in range(count)]
-
-
-def _chance_of_so_few(
-    mistakes: int, answers: int, precision: float, log_factorials: np.ndarray
-) -> float:
-    """If only `precision` of such answers were right: the binomial distribution's lower tail."""
-    wrong = np.arange(mistakes + 1)
-    right = answers - wrong
-    ways = log_factorials[answers] - log_factorials[wrong] - log_factorials[right]
-    return float(np.exp(ways + wrong * math.log1p(-precision) + right * math.log(precision)).sum())

@@ -2,30 +2,34 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from budwood.backbones import batch_size_for
+from budwood.config import FEWEST_FOR_UNKNOWN
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
-from budwood.experts.insight import similarity
+from budwood.experts.insight import crops, similarity
 from budwood.experts.insight.label_check import held_out_logits
+from budwood.experts.inspection.normality import strays_among
+from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
 from budwood.model.asking.prediction import require_classes
-from budwood.model.methods.base import Opened, batch_of
+from budwood.model.methods.base import Opened, batch_of, pixels_of
 from budwood.model.reading import Reading, in_batches, once_each
-from budwood.results import Suspect, Unreadable
+from budwood.results import Findings, Suspect
 from budwood.wording import listed
 
 SPLITS = ("train", "val", "test")
 # A label is suspect while it is less than this many times as likely as the best other one.
 CLEAR = 2.0
 ENOUGH = 10  # images of a class, to vouch for each other
+ALTERED = "a copy, perhaps turned or cropped,"
 
 
 class Entry(NamedTuple):
@@ -33,16 +37,17 @@ class Entry(NamedTuple):
     label: str
     digest: bytes
     split: str | None
+    thumbnail: Tensor
 
 
 def audit(
     opened: Opened, reading: Reading, other_splits: Sequence[Reading], task: str | None
-) -> list[Suspect | Unreadable]:
+) -> Findings:
     require_classes(opened.manifest, task)
     ensemble = opened.method.stored_ensemble("inspect").ensemble
     entries = _entries(reading)
     if not entries:
-        return list(reading.unreadable)
+        return Findings(reading.unreadable)
     expert = _expert_for(ensemble, entries, task)
     learned = expert.seen_images()
     # An adapter that was trained on these labels would vouch for them.
@@ -55,7 +60,18 @@ def audit(
         known, _ = rows.split(learned.keys())
         rest = expert.statistics().without(known.relabelled(learned))
         statistics = rest + statistics if rest.counts else statistics
-    suspects = _wrong_labels(entries, rows, statistics, network.views)
+    places, logits = held_out_logits(rows, statistics, network.views)
+    scored = dict(zip((rows.digests[place] for place in places), logits, strict=True))
+    scored = scored if len(statistics.counts) > 1 else {}
+    good = {entry.digest: entry for entry in entries if entry.label == expert.normal}
+    good = good if len(good) >= FEWEST_FOR_UNKNOWN else {}
+    suspects = [*_strays(good, reading, expert)]
+    named = {each.path for each in suspects}
+    suspects += (s for s in _wrong_labels(entries, scored, statistics) if s.path not in named)
+    unjudged = [e.label for e in entries if e.digest not in scored and e.digest not in good]
+    for note in _notes(unjudged, rows.labels if scored else [], statistics):
+        logging.getLogger("budwood").info(note)
+    judged = len(entries) - len(unjudged)
 
     views = similarity.content_views(network.views)
     images = dict(zip(rows.digests, similarity.points(rows, views), strict=True))
@@ -65,12 +81,18 @@ def audit(
             images |= dict(zip(rows.digests, similarity.points(rows, views), strict=True))
     copies = _copies(entries, images, reading.source.split)
     suspects += sorted(copies, key=lambda copy: (copy.kind != "leak", -copy.score))
-    return [*suspects, *(bad for each in (reading, *other_splits) for bad in each.unreadable)]
+    unreadable = (bad for each in (reading, *other_splits) for bad in each.unreadable)
+    findings = Findings([*suspects, *unreadable])
+    findings.judged, findings.unjudged = judged, len(unjudged)
+    return findings
 
 
 def _entries(reading: Reading) -> list[Entry]:
     images, split = reading.images("Checking images"), reading.source.split
-    return [Entry(image.name, str(image.label), image.digest, split) for image in images]
+    return [
+        Entry(image.name, str(image.label), image.digest, split, crops.thumbnail(pixels_of(image)))
+        for image in images
+    ]
 
 
 def _expert_for(ensemble: Ensemble, entries: Sequence[Entry], task: str | None) -> Expert:
@@ -89,23 +111,36 @@ def _rows(reading: Reading, network: Network) -> Rows:
     return Rows.joined(parts)
 
 
+def _notes(unjudged: list[str], judged: list[str], statistics: Statistics) -> Iterator[str]:
+    if unjudged:
+        why = "With one image each" if len(statistics.counts) > 1 else "With no other class"
+        yield f"{why}, the labels {listed(sorted(set(unjudged)))} could not be judged."
+    if few := sorted({name for name in judged if 1 < statistics.counts[name] < ENOUGH}):
+        yield f"With under {ENOUGH} images each, even right labels of {listed(few)} may look wrong."
+
+
+def _strays(good: dict[bytes, Entry], reading: Reading, expert: Expert) -> Iterator[Suspect]:
+    """A defect hardly moves a whole image's features, so good parts are judged by their patches."""
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        images = once_each(reading.images("Looking for defects"))
+        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
+
+    labels = {digest: entry.label for digest, entry in good.items()}
+    strays = strays_among(Dataset(labels, read), expert.backbone)
+    for digest in sorted(strays, key=lambda digest: -strays[digest]):
+        path, label = good[digest][:2]
+        reason = f"far from all other '{label}' images, so it may have a defect"
+        yield Suspect(path, label, None, reason, "label", 1 - 1 / (2 * strays[digest]))
+
+
 def _wrong_labels(
-    entries: Sequence[Entry], rows: Rows, statistics: Statistics, views: Sequence[str]
+    entries: Sequence[Entry], judged: dict[bytes, Tensor], statistics: Statistics
 ) -> list[Suspect]:
-    places, logits = held_out_logits(rows, statistics, views)
-    judged = dict(zip((rows.digests[place] for place in places), logits, strict=True))
-    if alone := sorted({entry.label for entry in entries if entry.digest not in judged}):
-        logging.getLogger("budwood").info(
-            f"With one image each, the labels {listed(alone)} could not be judged."
-        )
-    if few := sorted({name for name in rows.labels if 1 < statistics.counts[name] < ENOUGH}):
-        logging.getLogger("budwood").info(
-            f"With under {ENOUGH} images each, even right labels of {listed(few)} may look wrong."
-        )
     classes, found = list(statistics.counts), []
     targets = {name: place for place, name in enumerate(classes)}
-    for path, label, digest, _ in entries:
-        if digest in judged and label in targets and len(classes) > 1:
+    for path, label, digest, *_ in entries:
+        if digest in judged and label in targets:
             own, target = judged[digest], targets[label]
             rival = int(own.index_fill(0, torch.tensor(target), -torch.inf).argmax())
             odds, scores = (own[rival] - own[target]).double(), own.softmax(dim=0)
@@ -126,12 +161,20 @@ def _copies(
     reach = max(similarity.duplicate_reach(torch.stack(list(images.values()))), 1e-5)
     points = torch.stack([images[entry.digest] for entry in entries])
     own = sum(entry.split == audited for entry in entries)
-    for later, earlier, distance in similarity.twins(points, own, reach):
+    twins = {
+        later: (earlier, 1 - distance / reach, "a near-duplicate")
+        for later, earlier, distance in similarity.twins(points, own, reach)
+    }
+    if rest := [place for place in range(own, len(entries)) if place not in twins]:
+        pictures = torch.stack([entry.thumbnail for entry in entries])
+        found = crops.originals(pictures[rest], points[rest], pictures[:own], points[:own])
+        twins |= {rest[at]: (original, sure, ALTERED) for at, original, sure in found}
+    for later, (earlier, score, what) in twins.items():
         entry, twin = entries[later], entries[earlier]
-        reason = f"{'a copy' if entry.digest == twin.digest else 'a near-duplicate'} of {twin.path}"
+        reason = f"{'a copy' if entry.digest == twin.digest else what} of {twin.path}"
         if entry.label != twin.label:
             reason += f", which is labelled '{twin.label}'"
         if is_leak := later >= own:
             reason = f"in the {entry.split} split, and {reason}, in {twin.split}"
-        kind, score = "leak" if is_leak else "duplicate", 1 - distance / reach
+        kind = "leak" if is_leak else "duplicate"
         yield Suspect(entry.path, entry.label, None, reason, kind, score, twin.path)  # type: ignore[arg-type]

@@ -1,0 +1,39 @@
+"""The images that a model was taught, and their copies, which are no evidence of how good it is."""
+
+import torch
+from torch import Tensor
+
+from budwood.data import Decoded
+from budwood.experts.insight import similarity
+from budwood.experts.memory.lessons import mark_of
+from budwood.model.methods.base import Method, pixels_of
+
+COPY = 0.02  # of the usual squared distance between neighbouring images' marks
+
+
+class Taught:
+    def __init__(self, method: Method) -> None:
+        experts = method.stored_ensemble("inspect").ensemble.experts if method.has_tasks else {}
+        lessons = {name: expert.lessons() for name, expert in experts.items() if expert.lessons}
+        self._digests = method.seen_images().union(*(each.digests for each in lessons.values()))
+        self._marks = {name: own.marks.double() for name, own in lessons.items() if len(own.marks)}
+        # Relative, since one domain's different images are nearer than another's copies.
+        self._usual = {name: similarity.usual_distance(x) for name, x in self._marks.items()}
+        self.untold = {name for name, e in experts.items() if not (e.can_learn or e.lessons)}
+
+    def __contains__(self, image: Decoded) -> bool:
+        if image.digest in self._digests:
+            return True
+        mark = marked(image)[None]
+        return any(
+            similarity.nearest_distances(mark, marks) < COPY * self._usual[name]
+            for name, marks in self._marks.items()
+        )
+
+    def reach(self, expert: str, marks: Tensor) -> float:
+        """Within which two of these marks are of one picture, even if all of them are."""
+        return COPY * max(self._usual.get(expert, 0), similarity.usual_distance(marks))
+
+
+def marked(image: Decoded) -> Tensor:
+    return mark_of(pixels_of(image)).to(torch.double)
