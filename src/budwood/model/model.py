@@ -39,6 +39,7 @@ from budwood.model.asking.explanation import explain
 from budwood.model.asking.heatmaps import write_heatmaps
 from budwood.model.asking.illustration import illustrate
 from budwood.model.asking.prediction import PredictionOptions, Predictor
+from budwood.model.asking.taught import Taught
 from budwood.model.curating import editing, suggestion, worksheet
 from budwood.model.curating.audit import SPLITS, audit
 from budwood.model.learning import lesson, watching
@@ -55,10 +56,10 @@ from budwood.results import (
     Calibration,
     Embedding,
     Evaluation,
+    Findings,
     Info,
     Prediction,
     Suggestion,
-    Suspect,
     Unreadable,
     Update,
     Withdrawal,
@@ -368,7 +369,7 @@ class Model:
         task: str | None = None,
         split: str | None = None,
         **table: Unpack[Table],
-    ) -> list[Suspect | Unreadable]:
+    ) -> Findings:
         """Likely wrong labels, then leaks between splits, near-duplicates and unreadable images."""
         columns = _columns(**table)
         source = _labelled(data, labels, "learn", split, columns)
@@ -477,9 +478,9 @@ class Model:
         preprocessing = self._repository.preprocessing(self._repository.read().manifest)
         return Reading(source, preprocessing, self._repository.progress, needs_labels)
 
-    def _taught(self) -> set[bytes]:
+    def _taught(self) -> Taught:
         repository = self._repository
-        return repository.folder.reading(lambda _: repository.read().method.seen_images())
+        return repository.folder.reading(lambda _: Taught(repository.read().method))
 
 
 def repository_of(model: Model) -> Repository:

@@ -1,11 +1,14 @@
 """From what a method did to what the user is told."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from budwood.data import Decoded
 from budwood.experts.answers import Outcome
+from budwood.experts.inspection.normality import strays
 from budwood.model.asking.prediction import unknown_notes
 from budwood.model.learning.spelling import misspelling_notes
+from budwood.model.methods.base import Method
 from budwood.model.transaction import Transaction
 from budwood.results import Update
 from budwood.store import Contents, Manifest
@@ -67,6 +70,20 @@ def report(
         kept=sum(len(each.pictures()) for each in after.contents.experts),
         saved=after is not before,
     )
+
+
+def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]]) -> Iterator[str]:
+    """`read` gives those of some images that are at hand."""
+    experts = method.stored_ensemble("normal").ensemble.experts if method.has_tasks else {}
+    for expert in experts.values():
+        if aside := set(strays(expert)):
+            names = [image.name for image in read(aside)]
+            earlier = counted(len(aside) - len(names), "earlier image")
+            parts = [listed(names)] * bool(names) + [earlier] * (len(aside) > len(names))
+            yield (
+                f"Set aside {' and '.join(parts)}: far from all other '{expert.normal}' images, so "
+                "their like stays unknown. If they are good, teach more like them."
+            )
 
 
 def _added(before: Manifest, after: Manifest, task: str | None) -> list[str]:

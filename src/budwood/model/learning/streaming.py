@@ -12,7 +12,7 @@ from budwood.data.surveying import class_notes
 from budwood.errors import DataError
 from budwood.experts.answers import Outcome
 from budwood.model.learning.bookmarks import RowReader
-from budwood.model.learning.reporting import report, summarise
+from budwood.model.learning.reporting import report, stray_notes, summarise
 from budwood.model.methods.base import Start, StreamSettings, batch_of
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
@@ -129,6 +129,7 @@ class Stream:
             limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
             method, progress = transaction.method, self.repository.progress
             self.outcome.include(method.learn_chunk(usable, self.settings, progress))
+            self.notes += stray_notes(method, lambda some: (i for i in usable if i.digest in some))
 
     def _report(self, transaction: Transaction) -> Update:
         notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
