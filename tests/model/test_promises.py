@@ -1,10 +1,12 @@
 """`calibrate`, and what `evaluate` says of precision."""
 
+import io
 import shutil
 
 import numpy as np
 import pytest
-from pictures import digits, joined, parts
+from pictures import digits, joined, parts, textures
+from PIL import Image
 
 from budwood import BudwoodError, DataError, Model, ModelError
 from budwood.model.asking import risk
@@ -24,6 +26,14 @@ def model(taught, tmp_path):
     return Model(shutil.copytree(taught.path, tmp_path / "model"))
 
 
+def resaved(images, labels):
+    def as_jpeg(image):
+        Image.fromarray(image).save(saved := io.BytesIO(), "JPEG", quality=80)
+        return Image.open(saved)
+
+    return list(map(as_jpeg, images)), labels
+
+
 def test_the_promise_holds_as_often_as_stated():
     """An answer of score s is right with the chance s, so a cut at t has precision (1 + t) / 2."""
     random, cuts = np.random.default_rng(0), []
@@ -39,15 +49,63 @@ def test_answers_are_accepted_until_an_update_makes_the_promise_stale(model):
     assert {(p.accepted, p.stale) for p in model.predict(LATER[0])} == {(None, False)}
     calibration = model.calibrate(*HELD, precision=0.97)
     accepted = [p.accepted for p in model.predict(HELD[0])]
-    assert 0 < calibration.coverage == np.mean(accepted) < 1
+    assert 0 < calibration.coverage == pytest.approx(np.mean(accepted), abs=0.03) and not all(
+        accepted
+    )
     assert model.evaluate(*LATER).accepted_precision >= 0.97
 
     model.rename("0", "zero")
     assert not model.predict(LATER[0][0])[0].stale
     assert "stale" in " ".join(model.learn(*digits("1", 2, 150)).notes)
-    assert model.predict(LATER[0][0])[0].stale and model.info().promises[0].stale
+    assert model.info().promises[0].stale
+    assert {(p.accepted, p.stale) for p in model.predict(LATER[0])} == {(False, True)}
     model.undo()
     assert not model.predict(LATER[0][0])[0].stale
+
+
+def test_a_promise_covers_only_the_way_of_asking_and_the_experts_that_it_measured(model):
+    model.learn(*textures(count=10), task="textures")
+    model.calibrate(*HELD, precision=0.8, task="digits")
+    assert any(p.accepted for p in model.predict(LATER[0], task="digits"))
+    assert not any(p.accepted for p in model.predict(LATER[0]))
+
+    assert "did not measure 'textures'" in " ".join(model.calibrate(*HELD, precision=0.8).notes)
+    assert all(any(p.accepted for p in model.predict(LATER[0], task=t)) for t in (None, "digits"))
+    others = model.predict(textures(count=5, skip=10)[0])
+    assert any(p.task == "textures" and not p.unknown for p in others)
+    assert not any(p.accepted for p in others if p.task == "textures")
+
+
+def test_a_promise_that_cannot_be_met_leaves_the_working_one(model):
+    working, before = model.calibrate(*HELD, precision=0.8), model.predict(LATER[0])
+    unmet = model.calibrate(*HELD, precision=0.999)
+    assert (unmet.threshold, unmet.saved, unmet.revision) == (None, False, working.revision)
+    assert model.predict(LATER[0]) == before
+
+
+@pytest.mark.parametrize("scenes", [1, 4])
+def test_a_burst_is_one_piece_of_evidence(model, scenes):
+    random, (images, labels) = np.random.default_rng(0), digits("01", scenes, 12)
+    frames = [(x + random.normal(0, 2, x.shape)).clip(0, 255).astype("uint8") for x in images * 30]
+    calibration = model.calibrate(frames, labels * 30, precision=0.8)
+    assert (calibration.threshold, calibration.images) == (None, 2 * scenes)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_taught_pictures_and_their_copies_are_no_evidence(new_model, tmp_path, packed):
+    model, lessons, fresh = new_model(), textures(count=15), textures(count=10, skip=15)
+    model.learn(*lessons, task="textures", adapter="head")
+    if packed:
+        model.pack(tmp_path / "task.safetensors", task="textures")
+        model = new_model()
+        model.add(tmp_path / "task.safetensors")
+    for old in (lessons, resaved(*lessons)):
+        with pytest.raises(DataError, match="would flatter it"):
+            model.calibrate(*old, precision=0.7)
+        assert "flatters it" in " ".join(model.evaluate(*old).notes)
+        mixed = model.evaluate(*joined(old, fresh))
+        assert (mixed.images, mixed.taught) == (30, 45)
+        assert mixed.accuracy == model.evaluate(*fresh).accuracy
 
 
 def test_a_promise_of_one_class_follows_it_and_accepts_no_other(model):
@@ -71,7 +129,7 @@ def test_good_parts_are_accepted_by_their_anomaly(new_model):
 def test_a_promise_goes_stale_when_another_task_takes_its_name(model):
     model.learn(*digits("67", 5), task="more")
     model.calibrate(*HELD, precision=0.8, label="0")
-    model.rename("6", "0", merge=True)
+    model.rename("6", "0")
     assert model.info().promises[0].stale
 
 

@@ -1,7 +1,6 @@
 """What an inspector remembers of the good parts, and how strange each is to the others."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -124,17 +123,17 @@ class Memory:
     def held_out(self, bank: Bank) -> dict[bytes, float]:
         """Each good example's strangeness, as a new good part's would be.
 
-        A scene that fills much of the lesson, as a video's does, is what the camera will see
-        again. Other scenes would overstate how it varies, and its own frames would understate it.
+        A scene that was filmed at length is what the camera will see again. Other scenes would
+        overstate how it varies, and its own frames would understate it.
         """
-        scene_of, common = self._scene_of(), self._common_scenes()
+        scene_of, (main, lasting) = self._scene_of(), self._recurring_scenes()
         digests = [digest for digest in self.examples if digest in scene_of]
         distances = self.distances(bank, digests, patches_of(bank.codes(digests)))
         measured, allowed = looking.strangest(distances, bank.spot_size), UNMEASURED * self._unit()
-        return {
-            digest: allowed if scene_of[digest] in common else strangeness
-            for digest, strangeness in zip(digests, measured.tolist(), strict=True)
-        }
+        scenes = torch.tensor([scene_of[digest] for digest in digests])
+        measured[torch.isin(scenes, lasting) & (measured > allowed)] = allowed
+        measured[torch.isin(scenes, main)] = allowed
+        return dict(zip(digests, measured.tolist(), strict=True))
 
     def set_strays_aside(self) -> dict[bytes, float]:
         """A defect among the good parts would let its like pass. Returns how far out each is."""
@@ -145,7 +144,7 @@ class Memory:
             fence = far_out(held_out, least)
             strays |= {digest: own / fence for digest, own in held_out.items() if own > fence}
         scene_of = self._scene_of()
-        scenes = {scene_of[digest] for digest in strays} - self._common_scenes()
+        scenes = {scene_of[d] for d in strays} - {*torch.cat(self._recurring_scenes()).tolist()}
         self.keep_good({digest for digest in self.good if scene_of[digest] not in scenes})
         return {digest: far for digest, far in strays.items() if scene_of[digest] in scenes}
 
@@ -176,10 +175,12 @@ class Memory:
     def _scene_of(self) -> dict[bytes, int]:
         return dict(zip(self.good, self.scenes.tolist(), strict=True))
 
-    def _common_scenes(self) -> set[int]:
-        sizes, images = Counter(self.scenes.tolist()), len(self.good)
-        least = max(1, images / FEWEST_FOR_UNKNOWN)
-        return {scene for scene, size in sizes.items() if size > least or size == images}
+    def _recurring_scenes(self) -> tuple[Tensor, Tensor]:
+        """Those that fill much of the lesson, and those that are far longer than a usual one."""
+        scenes, sizes = self.scenes.unique(return_counts=True)
+        is_main = (sizes > max(1, len(self.good) / FEWEST_FOR_UNKNOWN)) | (len(sizes) == 1)
+        usual = sizes.median() if len(sizes) >= FEWEST_FOR_UNKNOWN else 1
+        return scenes[is_main], scenes[sizes > TWINS * usual]
 
     def _unit(self) -> float:
         some = self.banks[0].patches[:: math.ceil(len(self.banks[0].patches) / 512)]

@@ -165,10 +165,9 @@ def _copies(
         later: (earlier, 1 - distance / reach, "a near-duplicate")
         for later, earlier, distance in similarity.twins(points, own, reach)
     }
-    if rest := [place for place in range(own, len(entries)) if place not in twins]:
-        pictures = torch.stack([entry.thumbnail for entry in entries])
-        found = crops.originals(pictures[rest], points[rest], pictures[:own], points[:own])
-        twins |= {rest[at]: (original, sure, ALTERED) for at, original, sure in found}
+    pictures = torch.stack([entry.thumbnail for entry in entries])
+    found = crops.originals(pictures[own:], points[own:], pictures[:own], points[:own])
+    twins |= {own + at: (original, sure, ALTERED) for at, original, sure in found}
     for later, (earlier, score, what) in twins.items():
         entry, twin = entries[later], entries[earlier]
         reason = f"{'a copy' if entry.digest == twin.digest else what} of {twin.path}"
