@@ -23,7 +23,7 @@ def test_suggestions_become_a_manifest_to_fill_in(budwood, model, digits, write_
     with sheet.open("w", newline="") as file:
         filled = zip(rows, names, strict=True)
         csv.writer(file).writerows([header, *([r[0], n.split("-")[0], *r[2:]] for r, n in filled)])
-    assert "may hold labels" in budwood(*arguments, code=1).err
+    assert "will not be replaced" in budwood(*arguments, code=1).err
     update = budwood("learn", model, sheet, "--json").record
     assert (update["images"], update["classes_added"]) == (6, ["brick"])
 
@@ -55,6 +55,13 @@ def test_an_audit_finds_a_wrong_label_that_was_learned_then_a_leak_and_a_copy(
 def test_an_audit_says_which_classes_are_too_small(budwood, model, write_pictures, tmp_path):
     data = write_pictures(tmp_path / "data", ["zero", "brick"], range(40, 43))
     assert "right labels of 'brick' may look wrong" in budwood("audit", model, data).err
+
+
+def test_an_audit_that_could_judge_nothing_says_so(budwood, quickly, write_pictures, tmp_path):
+    data = write_pictures(tmp_path / "data", ["zero"], range(6))
+    budwood("learn", tmp_path / "model", data, *quickly)
+    said = budwood("audit", tmp_path / "model", data).err
+    assert "No label could be judged" in said and "doubtful" not in said
 
 
 def test_embed_writes_features_and_replaces_no_data_set(budwood, model, digits, tmp_path):

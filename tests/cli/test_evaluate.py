@@ -75,6 +75,15 @@ def test_report_is_self_contained_and_names_stay_text(budwood, model, mislabelle
     }
 
 
+def test_a_report_replaces_only_an_earlier_report(budwood, model, digits, tmp_path):
+    file = tmp_path / "index.html"
+    for _ in range(2):
+        budwood("evaluate", model, digits, "--report", file)
+    file.write_text("<h1>Our home page</h1>")
+    assert "not be replaced" in budwood("evaluate", model, digits, "--report", file, code=1).err
+    assert file.read_text() == "<h1>Our home page</h1>"
+
+
 def test_every_class_and_mix_up_leads_to_pictures_and_a_selection_says_so(
     budwood, model, mislabelled, tmp_path, write_pictures, monkeypatch
 ):

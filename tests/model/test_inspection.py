@@ -85,7 +85,7 @@ def test_a_defect_among_the_good_parts_is_named_and_lets_no_other_pass(new_model
 
 
 def test_a_part_that_lacks_a_piece_is_unknown_and_the_heat_lies_there(new_model):
-    model = new_model("resnet")
+    model = new_model()
     model.learn(plates(20), ["good"] * 20, normal="good")
     assert unknown(model, plates(20, 1)) <= 0.2
     assert unknown(Model(model.path), plates(5, 2, studs=3)) == 1
@@ -101,10 +101,20 @@ def test_three_good_parts_mark_what_is_past_their_threshold(new_model):
 
 
 def test_the_frames_of_one_scene_do_not_set_the_threshold(new_model):
-    scene, model = GOOD[0].astype(float), new_model()
+    scene, model = textures(["gravel"], 1)[0][0].astype(float), new_model()
     model.learn(frames(scene, 30), ["empty"] * 30, normal="empty")
     assert unknown(model, frames(scene, 10, gain=0.97, seed=1)) == 0
-    assert unknown(model, frames(HOLES[0].astype(float), 5)) == 1
+    scene[8:16, 16:24] = 0
+    assert unknown(model, frames(scene, 5)) == 1
+
+
+def test_a_second_scene_that_was_filmed_briefly_is_no_stray_and_blinds_nothing(new_model):
+    day, dusk = (tile.astype(float) for tile in textures(["gravel", "brick"], 1)[0])
+    model = new_model()
+    model.learn([*frames(day, 60), *frames(dusk, 8)], ["empty"] * 68, normal="empty")
+    assert unknown(model, [*frames(day, 3, seed=1), *frames(dusk, 3, seed=1)]) == 0
+    day[8:16, 16:24] = 0
+    assert unknown(model, frames(day, 5)) == 1
 
 
 def test_bursts_of_good_parts_raise_no_more_alarms_than_single_frames(new_model):

@@ -42,6 +42,12 @@ class Bank:
     def codes(self, digests: Collection[bytes]) -> Tensor:
         return torch.stack([self.examples[digest] for digest in digests])
 
+    def likes(self, example: bytes, others: Collection[bytes], reach: float) -> int:
+        """How many others share its strangest patches. The coreset keeps too few to tell."""
+        cosines = patches_of(self.examples[example]) @ patches_of(self.codes(others)).mT
+        strangeness = looking.chord(cosines.amax(dim=2))[:, : self.spot_size].mean(dim=1)
+        return int((strangeness < reach).sum()) - 1
+
 
 class Memory:
     """A bank of patches and, but for a model of format 2, a bank of regions."""
@@ -142,7 +148,8 @@ class Memory:
         for bank, least in zip(banks, (FAR_OUT, STRAY_BY_REGIONS), strict=False):
             held_out = self.held_out(bank)
             fence = far_out(held_out, least)
-            strays |= {digest: own / fence for digest, own in held_out.items() if own > fence}
+            far = [digest for digest, strangeness in held_out.items() if strangeness > fence]
+            strays |= {d: held_out[d] / fence for d in far if bank.likes(d, far, fence) <= TWINS}
         scene_of = self._scene_of()
         scenes = {scene_of[d] for d in strays} - {*torch.cat(self._recurring_scenes()).tolist()}
         self.keep_good({digest for digest in self.good if scene_of[digest] not in scenes})

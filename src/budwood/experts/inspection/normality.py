@@ -153,7 +153,9 @@ def _patches(
 
 def _fit(memory: Memory, labels: Mapping[bytes, str], classes: list[str], normal: str) -> Inspector:
     (bank, *regions), absorbed = memory.banks, set(memory.good)
-    held_out = torch.tensor([*memory.held_out(bank).values()])
+    measured = memory.held_out(bank)
+    held_out = torch.tensor([*measured.values()])
+    held_out = held_out[held_out <= far_out(measured)]  # A rare kind must not blind it to defects.
     usual, deviation = held_out.mean(), held_out.std(correction=0).clamp(min=LEAST_DEVIATION)
     knots = knots_around((held_out - usual) / deviation)
     threshold = usual + deviation * float(np.quantile(knots.numpy(), 1 - DEFAULT_UNKNOWN_RATE))
