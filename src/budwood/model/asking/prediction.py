@@ -152,7 +152,9 @@ class Predictor(BasePredictor):
         from budwood.backbones import fast_precision
         from budwood.model.methods.base import batch_of
 
-        with fast_precision(self.device) if self.options.fast else nullcontext():
+        backbone = self.opened.method.backbone  # which may have stayed on the CPU
+        device = backbone.device if backbone else self.device
+        with fast_precision(device) if self.options.fast else nullcontext():
             return self.opened.method.answer(batch_of(images), self.options.task)
 
 

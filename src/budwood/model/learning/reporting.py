@@ -74,7 +74,7 @@ def report(
 
 def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]]) -> Iterator[str]:
     """`read` gives those of some images that are at hand."""
-    experts = method.stored_ensemble("normal").ensemble.experts if method.has_tasks else {}
+    experts = method.stored_ensemble("inspect").ensemble.experts if method.has_tasks else {}
     for expert in experts.values():
         if aside := set(strays(expert)):
             names = [image.name for image in read(aside)]
