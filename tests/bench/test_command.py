@@ -85,7 +85,7 @@ def test_every_row_of_the_mask_rkr_tables_runs_and_forgets_nothing(bench, resnet
 def test_the_table_says_once_what_all_rows_share(bench):
     lines = bench("split-mnist", "--methods", "finetune,er", "--per-class", 2).out.splitlines()
     assert lines[1].split()[:3] == ["Method", "Needs", "Accuracy"]
-    assert "Networks: none. Features: pixels. Protocol: CoPE." in lines
+    assert lines[2] == "Networks: none. Features: pixels. Protocol: CoPE."
     assert "Protocol: CoPE." in Path("bench-results/split-mnist.html").read_text(encoding="utf-8")
 
 

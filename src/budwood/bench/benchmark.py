@@ -158,16 +158,14 @@ def _open(name: str, selection: Selection, columns: Columns) -> tuple[Split, Spl
     """The training split, and any test split, which validation leaves unopened."""
     path, columns = locate(name, columns)
 
+    is_unique = [Path(each).name for each in selection.data].count(Path(name).name) == 1
+
     def with_domains(samples: Source, split: str | None) -> Split:
         if column := selection.domain_column:
-            by_domain = replace(columns, label=column)
-            return Split(
-                samples, open_labelled(path, purpose="learn", split=split, columns=by_domain)
-            )
-        is_unique = [Path(each).name for each in selection.data].count(Path(name).name) == 1
-        return Split(
-            samples, (Path(name).name if is_unique else name) if selection.by_domain else None
-        )
+            other = replace(columns, label=column)
+            return Split(samples, open_labelled(path, purpose="learn", split=split, columns=other))
+        domain = Path(name).name if is_unique else name
+        return Split(samples, domain if selection.by_domain else None)
 
     train = with_domains(open_labelled(path, purpose="learn", columns=columns), None)
     preferred = ORIGINALS[name].test_split if name in ORIGINALS else "test"

@@ -63,7 +63,7 @@ def plots(results: Sequence[Result]) -> dict[str, Image.Image]:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         for title, draw, shown in wanted:
             if shown:
-                figure, file = Figure((7, 4.6), dpi=150, layout="constrained"), io.BytesIO()
+                figure, file = Figure((7, 5.2), dpi=150, layout="constrained"), io.BytesIO()
                 draw(figure.subplots(), shown)
                 figure.savefig(file, format="png")
                 pictures[title] = Image.open(file)
@@ -106,6 +106,8 @@ def _against(setting: str, figure: str, axes: Axes, results: Sequence[Result]) -
     values = [_swept(result)[setting] for result in results]
     scale = "log" if 0 < 30 * min(values) < max(values) else "linear"
     axes.set(xlabel=setting, ylabel=figure.capitalize(), xscale=scale)
+    axes.set_xticks(values, [f"{value:g}" for value in values])
+    axes.minorticks_off()
     _finish(axes, lines, in_percent=figure == "accuracy")
 
 
@@ -122,4 +124,4 @@ def _finish(axes: Axes, labels: Iterable[str], *, in_percent: bool = True) -> No
     if in_percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     names = [label.rpartition(".py:")[2] for label in labels]
-    axes.figure.legend(axes.lines, names, loc="outside right upper")
+    axes.figure.legend(axes.lines, names, loc="outside lower center", ncols=2)

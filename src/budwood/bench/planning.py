@@ -34,9 +34,8 @@ WORDING = {
     "base": "data for the base",
     "first_task": "classes in the first task",
 }
-EXPERTS_EXTRAS = (
-    "it also routes by the first blocks' mean and spread, and augments one image in four"
-)
+OF_A_VIT = {"class-token": "class token", "all": "class tokens and mean patch"}
+EXPERTS_EXTRAS = "it also routes by the first blocks' statistics, and augments one image in four"
 
 
 @dataclass(frozen=True)
@@ -102,11 +101,10 @@ def plan(request: Request, inputs: Inputs) -> list[Row]:
     if request.domain_column and not suite.protocol.by_domain:
         raise BudwoodError(f"{request.suite} has no domains. Use the suite own-domains.")
     settings, outlines = Settings(request.settings), []
-    for name in dict.fromkeys(
-        request.methods or suite.profiles[request.profile].methods or suite.methods
-    ):
+    names = request.methods or suite.profiles[request.profile].methods or suite.methods
+    for name in dict.fromkeys(names):
         plain = Outline(name, request)
-        sweep = settings.sweep(name, plain.kind, plain.protocol)
+        sweep = settings.sweep(name, plain.kind, plain.needs, plain.protocol)
         outlines += [Outline(name, request, chosen) for chosen in sweep]
     settings.require_all_used()
     return [outline.row(inputs) for outline in outlines]
@@ -152,10 +150,8 @@ class Outline:
     def row(self, inputs: Inputs) -> Row:
         data = inputs.data(self.protocol)
         protocol = self._fitted_to(data)
-        lost_classes = any(each.unread for each in data)
-        differences = list(
-            self._departures(replace(protocol, classes=protocol.classes if lost_classes else None))
-        )
+        limit = protocol.classes if any(each.unread for each in data) else None
+        differences = list(self._departures(replace(protocol, classes=limit)))
         protocols = [self._boosted(protocol, data, seed) for seed in range(self.seeds)]
         if boosts := getattr(protocols[0], "score_boosts", ()):
             factors = " to ".join(dict.fromkeys(f"{b:.3g}" for b in (min(boosts), max(boosts))))
@@ -181,10 +177,7 @@ class Outline:
         request = self.request
         alike = "tasks", "first_task", "image_size", "features", "domain_column", "validation"
         chosen = {name: getattr(request, name) for name in alike}
-        chosen |= {
-            "train_per_class": request.per_class,
-            "data": tuple(map(_absolute, request.data)),
-        }
+        chosen.update(train_per_class=request.per_class, data=tuple(map(_absolute, request.data)))
         if request.class_order is not None:
             chosen["class_order"] = class_order(request.class_order)
         elif request.profile != "paper" or request.data:
@@ -192,29 +185,26 @@ class Outline:
         if isinstance(self.source, NamedTasks):
             chosen["epochs"] = request.epochs
             if request.base is not None and issubclass(self.kind, MaskRKR):
-                chosen["base"] = (
-                    request.base if request.base in ORIGINALS else _absolute(request.base)
-                )
+                is_known = request.base in ORIGINALS
+                chosen["base"] = request.base if is_known else _absolute(request.base)
         return {name: value for name, value in chosen.items() if value}
 
     def _fitted_to(self, data: Sequence[DataSet]) -> BaseProtocol:
         """With as many tasks as the data allows, and no more memory than the suite does."""
         protocol, first = self.protocol, self.protocol.first_task or 0
         groups = min(len(each.order(protocol.class_order, 0)) for each in data)
-        most, noun = bool(first) + groups - first, "domain" if protocol.by_domain else "class"
+        most = bool(first) + groups - first
+        available = counted(groups, "domain" if protocol.by_domain else "class")
         if self.request.tasks is None:
             roomy = most if protocol.by_domain else bool(first) + (groups - first) // 2
             protocol = replace(protocol, tasks=min(protocol.tasks or most, roomy))
         if protocol.by_domain and groups < 2:
             raise DataError("There is one domain. Give --data for each, or name a --domain-column.")
-        if not bool(first) < protocol.tasks <= most:
-            tasks = f"a first task of {first} and " if first else ""
-            tasks += (
-                counted(max(1, protocol.tasks - 1), "later task")
-                if first
-                else f"{protocol.tasks} tasks"
-            )
-            raise DataError(f"{counted(groups, noun)} cannot make {tasks}.")
+        if first and not 1 < protocol.tasks <= most:
+            later = counted(max(1, protocol.tasks - 1), "later task")
+            raise DataError(f"{available} cannot make a first task of {first} and {later}.")
+        if protocol.tasks > most:
+            raise DataError(f"{available} cannot make {protocol.tasks} tasks.")
         if self.suite.memory_fits_one_task and "memory_size" not in self.settings:
             largest = max(len(task.train) for each in data for task in each.split(protocol, 0))
             protocol = _limited(protocol, {"memory_size": largest})
@@ -241,30 +231,27 @@ class Outline:
             return "random patches" if self.kind is StreamingExperts else "pixels"
         if issubclass(self.kind, EveryView):
             return "all of both networks, and colour"
-        if not isinstance(inputs.backbone(self.protocol), ViT):
-            return "pooled output"
-        return (
-            "class token"
-            if self.protocol.features == "class-token"
-            else "class tokens and mean patch"
-        )
+        is_vit = isinstance(inputs.backbone(self.protocol), ViT)
+        return OF_A_VIT[self.protocol.features] if is_vit else "pooled output"
 
     def _departures(self, protocol: BaseProtocol) -> Iterator[str]:
-        # The suites for a user's data leave these open.
-        unsaid = () if self.source.data else ("data", "tasks", "domain_column", "class_order")
+        unsaid = ["name", "validation"]
+        if not self.source.data:  # The suites for a user's data leave these open.
+            unsaid += ["data", "tasks", "domain_column", "class_order"]
+        if self.name not in self.suite.published:  # The row's label has these.
+            unsaid += self.settings
         for name in (field.name for field in fields(protocol)):
             ours, theirs = getattr(protocol, name), getattr(self.source, name)
-            if ours != theirs and name not in ("name", "validation", *unsaid):
+            if ours != theirs and name not in unsaid:
                 contrast = "" if theirs is None else f" (not {_shown(theirs)})"
-                shown = (
-                    "your own"
-                    if name == "class_order" and isinstance(ours, tuple)
-                    else _shown(ours)
-                )
+                is_own = name == "class_order" and isinstance(ours, tuple)
+                shown = "your own" if is_own else _shown(ours)
                 yield f"{WORDING.get(name, name.replace('_', ' '))}: {shown}{contrast}"
         defaults = signature(self.kind).parameters
         for name, value in self.method.options.items():
-            if value != self.source_options.get(name, defaults[name].default):
+            if name not in unsaid and value != self.source_options.get(
+                name, defaults[name].default
+            ):
                 yield from spelled({name: value})
         if issubclass(self.kind, MaskRKR) and self.request.base is None:
             yield "task 1 is plain RKR and trains the base, not ImageNet as in the paper's text"

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
+from budwood.baselines.base import Needs
 from budwood.bench.protocols import BY_NAME, SHUFFLED, BaseProtocol, Order
 from budwood.errors import BudwoodError
 from budwood.wording import cause, listed
@@ -27,11 +28,9 @@ GIVEN_BY_THE_RUNNER = ("backbone", "generator", "base", "seed")
 def keywords(kind: type) -> dict[str, Any]:
     """A method's own settings, each with its annotation."""
     return {
-        name: each.annotation
-        if not isinstance(each.annotation, str) and each.annotation is not each.empty
-        else Any
-        for name, each in list(signature(kind).parameters.items())
-        if name not in GIVEN_BY_THE_RUNNER and each.default is not each.empty
+        name: Any if isinstance(p.annotation, str) or p.annotation is p.empty else p.annotation
+        for name, p in signature(kind).parameters.items()
+        if name not in GIVEN_BY_THE_RUNNER and p.default is not p.empty
     }
 
 
@@ -48,9 +47,13 @@ class Settings:
                 raise BudwoodError(f"Write a setting as NAME=VALUE or NAME=A,B, not '{text}'.")
             self.values.setdefault(name, []).extend(parts)
 
-    def sweep(self, method: str, kind: type, protocol: BaseProtocol) -> Iterator[dict[str, Any]]:
+    def sweep(
+        self, method: str, kind: type, needs: Needs, protocol: BaseProtocol
+    ) -> Iterator[dict[str, Any]]:
         """Every combination of the values that are for this method."""
         types = {n: t for n, t in OF_PROTOCOL.items() if hasattr(protocol, n)} | keywords(kind)
+        if not needs.stored_images:
+            types.pop("memory_size", None)
         self.choices |= dict.fromkeys(types)
         grid = {}
         for key in sorted(self.values, key=lambda key: "." in key):  # A method's own comes last.

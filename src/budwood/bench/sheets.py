@@ -13,7 +13,7 @@ LEFT_OUT = ("Needs", "Paper's gain", "Paper's params", "Experts", "Stored", "Tim
 ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"${sign}$" for sign in "<>|"},
-    **{"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "[": "{[}", "]": "{]}", "*": "{*}"},
+    **{"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"},
     **{"±": r"$\pm$", "λ": r"$\lambda$"},
 }
 
@@ -42,17 +42,19 @@ def _latex_table(report: Report) -> Iterator[str]:
 
     def line(cells: Sequence[Cell]) -> str:
         texts = [_cell(cells[place], is_figure=place >= table.text_columns) for place in kept]
-        return "    " + " & ".join(texts) + r" \\"
+        # LaTeX would take a [ or * that starts a row for part of the line break before it.
+        return "    " + re.sub(r"^(?=[\[*])", "{}", " & ".join(texts)) + r" \\"
 
     notes = [f"[{number}] {note}." for number, note in enumerate(table.notes, start=1)]
-    caption = [f"{report.title}, in percent.", table.common, *notes]
+    caption = [f"{report.title}, in percent.", *notes]
     alignment = "".join("l" if place < table.text_columns else "r" for place in kept)
     yield from ("", f"% budwood bench {printable(report.experiment)}", r"\begin{table}")
     yield from (r"  \centering\small", rf"  \caption{{{_escaped(' '.join(caption))}}}")
     yield from (rf"  \begin{{tabular}}{{{alignment}}}", r"    \toprule")
     yield line([Cell(column.name, False) for column in table.columns])
     for block in table.blocks:
-        yield from (r"    \midrule", *map(line, block))
+        heading = rf"    \multicolumn{{{len(kept)}}}{{l}}{{\emph{{{_escaped(block.heading)}}}}} \\"
+        yield from (r"    \midrule", heading, *map(line, block.rows))
     yield from (r"    \bottomrule", r"  \end{tabular}", r"\end{table}")
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from budwood.bench.summary import Result
 from budwood.wording import sized
 
+IN_THE_HEADING = ("pretraining", "only_features")
+
 
 class Column(NamedTuple):
     name: str
@@ -20,6 +22,11 @@ class Cell(NamedTuple):
     is_best: bool
 
 
+class Block(NamedTuple):
+    heading: str  # what its rows were given
+    rows: list[list[Cell]]
+
+
 def _metric(name: str, field: str, meaning: str, sign: int = 1) -> Column:
     def text(result: Result) -> str:
         return _percent(getattr(result, field), result.deviations.get(field))
@@ -29,13 +36,8 @@ def _metric(name: str, field: str, meaning: str, sign: int = 1) -> Column:
 
 
 # fmt: off
-GIVEN = (
-    Column("Networks", "The pretrained networks that the method was given.",
-           lambda r: " + ".join(r.networks) or "none"),
-    Column("Features", "What it read from them, or from the images.", lambda r: r.features),
-    Column("Needs", "What else it asked for.", lambda r: needs_in_words(r.needs)),
-    Column("Protocol", "Whose tasks, memory and learning rate.", lambda r: r.protocol["name"]),
-)
+NEEDS = Column("Needs", "What it asked for beyond labelled images and those features.",
+               lambda r: needs_in_words([need for need in r.needs if need not in IN_THE_HEADING]))
 METRICS = (
     _metric("Accuracy", "accuracy", "The mean over tasks at the end, ± its deviation over seeds."),
     _metric("Average", "average_accuracy", "Average incremental accuracy: the mean, over the ends "
@@ -95,15 +97,24 @@ class Table:
             lambda r: "".join(f"[{n}]" for n, rows in enumerate(shared, 1) if id(r) in rows),
         )
 
-        alike = [column for column in GIVEN if len(set(map(column.text, results))) == 1]
-        self.common = " ".join(f"{each.name}: {each.text(results[0])}." for each in alike)
-        self.text_columns = 1 + len(GIVEN) - len(alike)
-        every = METHOD, *GIVEN, *METRICS, differs, *FIGURES
-        self.columns = [c for c in every if c not in alike and any(map(c.text, results))]
+        hidden = [NEEDS] * (len(set(map(NEEDS.text, results))) == 1)
+        self.text_columns = 2 - len(hidden)
+        every = METHOD, NEEDS, *METRICS, differs, *FIGURES
+        self.columns = [c for c in every if c not in hidden and any(map(c.text, results))]
         self.blocks = [
-            [[Cell(c.text(r), _is_best(c, r, block)) for c in self.columns] for r in block]
+            Block(
+                _heading(block[0], hidden),
+                [[Cell(c.text(r), _is_best(c, r, block)) for c in self.columns] for r in block],
+            )
             for block in blocks.values()
         ]
+
+
+def _heading(result: Result, hidden: Sequence[Column]) -> str:
+    given = {"Networks": " + ".join(result.networks) or "none", "Features": result.features}
+    given |= {column.name: column.text(result) for column in hidden}
+    given["Protocol"] = result.protocol["name"]
+    return " ".join(f"{name}: {text}." for name, text in given.items())
 
 
 def needs_in_words(needs: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -14,7 +15,6 @@ from budwood.extras import require_extra
 from budwood.wording import counted
 
 if TYPE_CHECKING:
-    from budwood.bench.listing import Listing
     from budwood.bench.summary import Report
 
 
@@ -175,25 +175,26 @@ def _describe_report(report: "Report", stem: Path) -> Iterator[str]:
 
     results = Table(report.results)
     yield f"{report.title} ({report.experiment})"
-    rows = [[c.text + "*" * c.is_best for c in row] for block in results.blocks for row in block]
-    if rows:
-        header = [column.name for column in results.columns]
-        yield from table(header, rows, text_columns=results.text_columns)
-    if any(cell.is_best for block in results.blocks for row in block for cell in row):
+    rows = [row for block in results.blocks for row in block.rows]
+    texts = [[cell.text + "*" * cell.is_best for cell in row] for row in rows]
+    header = [column.name for column in results.columns]
+    lines = iter(table(header, texts, text_columns=results.text_columns))
+    yield next(lines)
+    for block in results.blocks:
+        yield from (block.heading, *islice(lines, len(block.rows)))
+    if any(cell.is_best for row in rows for cell in row):
         yield "* The best of the rows that had the same networks, features, images and tasks."
-    if results.common:
-        yield results.common
     if results.notes:
         yield "A marked row departs from the full protocol, so it reproduces no published figure."
     yield from (f"  [{number}] {note}" for number, note in enumerate(results.notes, start=1))
     yield f"See {stem}.html, which explains the columns, and the .tex, .csv and .json beside it."
 
 
-def _describe_listing(listing: "Listing") -> Iterator[str]:
+def _describe_listing(listing: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
     from budwood.bench.table import needs_in_words
 
-    suites = [(suite.name, suite.title) for suite in listing.suites]
+    suites = [(suite["name"], suite["title"]) for suite in listing["suites"]]
     yield from table(("Suite", "Experiment"), suites, text_columns=2)
     yield ""
-    methods = [(each.name, each.runs_in, needs_in_words(each.needs)) for each in listing.methods]
+    methods = [(m["name"], m["runs_in"], needs_in_words(m["needs"])) for m in listing["methods"]]
     yield from table(("Method", "Runs in", "Needs"), methods, text_columns=3)
