@@ -641,8 +641,11 @@ def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):
 
 
 def test_the_download_is_named_for_its_revision(visit, monkeypatch):
-    # test_teaching.py runs the real export.
-    monkeypatch.setattr("budwood.serve.exporting._run", lambda words, _: Path(words[-1]).mkdir())
+    def write_labels(command, progress):  # test_teaching.py runs the real export.
+        Path(command[-1]).mkdir()
+        Path(command[-1], "labels.json").write_text('{"revision": 2}')
+
+    monkeypatch.setattr("budwood.serve.exporting._run", write_labels)
     page = visit(teach=True)
     with page.expect_download() as download:
         press(page, "Download as ONNX")

@@ -2,6 +2,7 @@ import base64
 import io
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 from budwood import Model
 from budwood.data import limits
+from budwood.model.asking.compiling import CompiledPredictor
 from budwood.model.methods.experts import ExpertsMethod
 from budwood.serve.answering import Batcher
 
@@ -69,6 +71,32 @@ def test_an_answer_is_the_record_of_predict(serve, folder, unseen):
         files = {"file": ("picture.png", picture)}
         assert_same(client.post("/predict", files=files, params=options), expected)
     assert client.get("/info").json() == asdict(model.info())
+
+
+def test_the_engine_takes_over_from_torch_and_follows_a_lesson(
+    serve, folder, taught, unseen, tmp_path, monkeypatch, eventually
+):
+    shutil.rmtree(folder)
+    model = Model(folder, backbone=taught.with_name("vit"), image_size=32)
+    model.learn(unseen["brick"] + unseen["grass"], ["brick"] * 12 + ["grass"] * 12, adapter="head")
+    monkeypatch.setenv("BUDWOOD_CACHE", str(tmp_path / "cache"))
+    compiled, answers = [], CompiledPredictor._answers
+
+    def noted(self, images):
+        compiled.append(self.options.fast)
+        return answers(self, images)
+
+    monkeypatch.setattr(CompiledPredictor, "_answers", noted)
+    client, picture = serve(), unseen["gravel"][0]
+    [expected] = model.predict(picture)
+    assert_same(client.predict(picture), expected)
+    assert not compiled
+    eventually(lambda: assert_same(client.predict(picture), expected) or compiled or time.sleep(1))
+    model.learn(unseen["gravel"][1:], ["gravel"] * 11, task=expected.task)
+    assert_same(client.predict(picture), model.predict(picture)[0])
+    quick = serve(fast=True).predict(picture)
+    assert compiled == [False, False, True]
+    assert_same(quick, model.predict(picture, fast=True)[0])
 
 
 def test_every_kind_of_image_is_read_as_predict_reads_it(serve, folder):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from budwood.data import Decoded
 from budwood.errors import BudwoodError
-from budwood.model.asking.prediction import Predictor
+from budwood.model.asking.prediction import BasePredictor, Predictor
 from budwood.model.methods.base import Opened
 from budwood.model.repository import Repository
 from budwood.results import Prediction, Unreadable
@@ -53,7 +53,8 @@ class Question:
 class Batcher:
     """Runs the network on one thread. Whatever arrives while it is busy makes the next batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, quickest: Callable[[Predictor], BasePredictor]) -> None:
+        self._quickest = quickest
         self._waiting: list[Question] = []
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="budwood-predict")
@@ -72,7 +73,8 @@ class Batcher:
         if not (batch := [q for q in self._take() if q.answer.set_running_or_notify_cancel()]):
             return
         try:
-            answered = list(batch[0].predictor.predict(question.image for question in batch))
+            predictor = self._quickest(batch[0].predictor)
+            answered = list(predictor.predict(question.image for question in batch))
         except Exception as error:
             for question in batch:
                 question.answer.set_exception(error)

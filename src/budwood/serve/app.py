@@ -10,6 +10,8 @@ from fastapi import FastAPI
 
 from budwood.backbones import choose_device
 from budwood.model import Model, repository_of
+from budwood.model.asking.compiling import Compiler
+from budwood.serve.answering import Batcher
 from budwood.serve.authorisation import QUESTIONS, Authorisation
 from budwood.serve.changing import changing_routes
 from budwood.serve.exporting import Exporter
@@ -40,7 +42,7 @@ def create_app(
     open_model = partial(Model, folder, backbone=backbone, image_size=image_size, device=device)
     jobs = Jobs(open_model) if settings.teach else None
     repository = repository_of(jobs.model if jobs else open_model())
-    exporter = Exporter(repository)
+    exporter, compiler = Exporter(repository), Compiler(repository, serving=True)
     if jobs:
         repository.method_type().require("teach")
         repository.check()
@@ -53,6 +55,7 @@ def create_app(
         if jobs:
             jobs.stop()
         exporter.clear()
+        compiler.close()
 
     app = FastAPI(
         title="budwood",
@@ -66,7 +69,7 @@ def create_app(
     describe_fields(app)
     questions = Places(settings.queue, settings.upload_bytes)
     lessons = Places(LESSONS_ARRIVING, settings.lesson_bytes)
-    app.include_router(reading_routes(repository, settings, questions))
+    app.include_router(reading_routes(repository, settings, questions, Batcher(compiler.quickest)))
     app.include_router(folder_routes(settings))
     if jobs:
         app.include_router(changing_routes(jobs, exporter))

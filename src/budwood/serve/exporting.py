@@ -1,5 +1,6 @@
 """The model's export as one zip, which is made again once the model has changed."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -32,12 +33,13 @@ class Exporter:
             model, folder = self._repository.folder, Path(self._scratch.name, NAME)
             given = {"--task": task, "--backbone": self._repository.backbones.name}
             options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-            manifest = model.current()
+            checksum = model.current().checksum  # If a writer comes between, it is made again.
             _run([*COMMAND, *options, "--", str(model.path), str(folder)], progress)
-            name = f"{folder}-revision-{manifest.revision}"
+            revision = json.loads((folder / "labels.json").read_bytes())["revision"]
+            name = f"{folder}-revision-{revision}"
             archive = Path(shutil.make_archive(name, "zip", folder.parent, NAME))
             shutil.rmtree(folder)
-            self._made = archive, task, manifest.checksum
+            self._made = archive, task, checksum
             return archive
 
     def current(self) -> Path | None:

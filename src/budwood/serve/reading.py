@@ -66,8 +66,10 @@ class Health:
     lesson_bytes: int
 
 
-def reading_routes(repository: Repository, settings: Settings, places: Places) -> APIRouter:
-    router, follower, batcher = APIRouter(route_class=FormRoute), Follower(repository), Batcher()
+def reading_routes(
+    repository: Repository, settings: Settings, places: Places, batcher: Batcher
+) -> APIRouter:
+    router, follower = APIRouter(route_class=FormRoute), Follower(repository)
     # A thread for each place, so that none waits behind a vast image. They share one pixel budget.
     decoders = ThreadPoolExecutor(places.count, thread_name_prefix="budwood-decode")
 
@@ -76,7 +78,9 @@ def reading_routes(repository: Repository, settings: Settings, places: Places) -
             raise ModelError("The model is empty: it has no classes. Teach it some first.")
         given = query.model_dump(exclude_none=True)
         given |= form.model_dump(exclude_none=True, exclude={"file"})
-        predictor = Predictor(opened, repository.device, PredictionOptions(**given))
+        predictor = Predictor(
+            opened, repository.device, PredictionOptions(fast=settings.fast, **given)
+        )
         sample = Sample(form.file.filename or "", None, form.file.file.read)
         return predictor, decode_one(sample, repository.preprocessing(opened.manifest))
 

@@ -17,6 +17,7 @@ class Settings:
     teach: bool = False
     token: str | None = field(default=None, repr=False)
     allowed_hosts: tuple[str, ...] = ()
+    fast: bool = False
 
     def __post_init__(self) -> None:
         if self.token is not None and not re.fullmatch("[!-~]+", self.token):

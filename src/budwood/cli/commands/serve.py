@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from budwood.cli import options
-from budwood.cli.computing import use_threads
+from budwood.cli.computing import use_threads, warn_if_fast
 from budwood.cli.output import show
 from budwood.extras import require_extra
 
@@ -45,6 +45,7 @@ def serve(
         ),
     ] = None,
     image_size: options.ImageSize = None,
+    fast: options.Fast = False,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -58,7 +59,9 @@ def serve(
 
     from budwood.serve import Settings, address_of, create_app, listen, server_for
 
-    settings = Settings(host, max_upload * MEGABYTE, queue, teach, token, tuple(allow_host or ()))
+    names = tuple(allow_host or ())
+    settings = Settings(host, max_upload * MEGABYTE, queue, teach, token, names, fast)
+    warn_if_fast(fast)
     use_threads(threads)
     app = create_app(folder, settings, device, backbone, image_size)
     with listen(host, port) as listener:
