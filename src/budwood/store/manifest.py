@@ -138,10 +138,6 @@ class PromiseRecord(Record, frozen=True):
     fingerprint: str  # of the experts as they were then
     experts: list[str] | None = None  # those whose answers were measured; None for all
 
-    def overlaps(self, other: Self) -> bool:
-        pairs = (self.task, other.task), (self.label, other.label)
-        return all(a is None or b is None or a == b for a, b in pairs)
-
 
 class Manifest(Record, frozen=True):
     """Each revision takes over the last one's fields, until a transaction amends them."""
