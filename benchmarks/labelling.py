@@ -71,7 +71,7 @@ def by_margin(expert, taught, pool, count, random):
 def by_suggest(expert, taught, pool, count, random):
     scores, levels, _ = answers(expert, pool)
     doubts = map(selection.doubt, (scores[:, 0] - scores[:, 1]).tolist(), levels.tolist())
-    points = (similarity.points(each, similarity.CONTENT_VIEWS) for each in (pool, taught))
+    points = (similarity.points(each, views.CONTENT) for each in (pool, taught))
     return selection.herd(next(points), torch.tensor(list(doubts)), next(points), count)
 
 

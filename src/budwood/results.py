@@ -161,7 +161,7 @@ class Calibration(Promise):
     images: int  # that counted as evidence or, for one class, those of them answered with it
     unreadable: list[Unreadable]
     notes: list[str]
-    saved: bool = True  # False if it could not be met, and an earlier promise stays
+    saved: bool = True  # False if nothing changed, as when an unmet promise leaves a working one
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from budwood import BackboneError, DataError, Model, ModelError, Unreadable
 from budwood.data import decode, open_unlabelled
-from budwood.experts.inspection import memory
+from budwood.experts import policy
 from budwood.model import repository_of
 from budwood.model.asking.explanation import explain
 from budwood.model.asking.prediction import PredictionOptions, Predictor
@@ -165,7 +165,7 @@ def test_a_named_defect_becomes_a_class_and_a_new_kind_is_still_flagged(model):
 
 
 def test_it_goes_on_learning_in_bounded_memory(model, monkeypatch):
-    monkeypatch.setattr(memory, "BANK", 700)
+    monkeypatch.setattr(policy, "BANK", 700)
     model.stream(*parts(30, 40))
     size = model.info().experts[0].inference_bytes
     model.learn(*parts(30, 70))

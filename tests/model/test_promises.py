@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 from budwood import BudwoodError, DataError, Model, ModelError
 from budwood.model.asking import risk
+from budwood.store.task_file import TaskFile
 
 TAUGHT, HELD, LATER = digits("0138", 12), digits("0138", 60, 12), digits("0138", 40, 80)
 
@@ -67,7 +69,8 @@ def test_a_promise_covers_only_the_way_of_asking_and_the_experts_that_it_measure
     model.learn(*textures(count=10), task="textures")
     model.calibrate(*HELD, precision=0.8, task="digits")
     assert any(p.accepted for p in model.predict(LATER[0], task="digits"))
-    assert not any(p.accepted for p in model.predict(LATER[0]))
+    for options in ({}, {"task": "digits", "fast": True}, {"task": "digits", "unknown_rate": 1}):
+        assert not any(p.accepted for p in model.predict(LATER[0], **options))
 
     assert "did not measure 'textures'" in " ".join(model.calibrate(*HELD, precision=0.8).notes)
     assert all(any(p.accepted for p in model.predict(LATER[0], task=t)) for t in (None, "digits"))
@@ -114,6 +117,17 @@ def test_a_promise_of_one_class_follows_it_and_accepts_no_other(model):
     assert {p.label for p in model.predict(LATER[0]) if p.accepted} == {"zero"}
     model.forget("zero")
     assert model.info().promises == []
+
+
+def test_a_task_whose_file_does_not_list_its_lessons_is_not_calibrated(taught, new_model, tmp_path):
+    taught.pack(file := tmp_path / "task.safetensors", task="digits")
+    packed = TaskFile.read(file)
+    parts = {name: part for name, part in packed.parts.items() if "lessons" not in name}
+    file.write_bytes(replace(packed, parts=parts).to_bytes())
+    (model := new_model()).add(file)
+    with pytest.raises(ModelError, match="Pack it again"):
+        model.calibrate(*TAUGHT, precision=0.7)
+    assert "flatters it" in " ".join(model.evaluate(*TAUGHT).notes)
 
 
 def test_good_parts_are_accepted_by_their_anomaly(new_model):

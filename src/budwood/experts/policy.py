@@ -1,4 +1,4 @@
-"""The user's training options, and every threshold for heads, growth and training."""
+"""The user's training options, and every threshold that decides a result."""
 
 from dataclasses import dataclass
 
@@ -41,6 +41,38 @@ EPOCHS, FEWEST_STEPS, MOST_STEPS = 6, 40, 320
 BATCH = 32
 POOL_BYTES, POOL_IMAGES = 400_000_000, 2560  # of the shared blocks' output, cached at a time
 HIGHEST_RANK = 1024
+
+# Good parts
+BANK = 4096  # good patches, and as many regions
+REGIONS_ACROSS = 8
+SPOT_SHARE = 0.01  # of an image's patches: the strangest, which it is judged by
+GOOD_EXAMPLES, OTHER_EXAMPLES = 256, 512  # images, from which the threshold and the defects come
+EXAMPLE_SHARE = 1 / 8  # of an example's patches: enough to hold its strangest under a later bank
+TWINS = 5  # A good part is judged without the scenes most like it, which may share its flaw.
+# Shares of the usual distance between two good patches, which sets the scale of any backbone.
+SAME_SCENE = 0.2  # within which every region of a near-duplicate lies
+UNMEASURED = 0.5  # what is allowed where near-duplicates are all that there is to measure
+# Times the median strangeness, at least. A part that only lies askew has strange regions.
+FAR_OUT, STRAY_BY_REGIONS = 1.5, 2
+LEAST_DEVIATION = 0.01  # of strangeness
+SUSPECT = 0.75  # deviations of strangeness: below, a part is likelier to be good; above, less so
+SUSPICION = 2  # logits, for each deviation
+MOST_TRUST = 2  # deviations, so that whole images can still tell what patches miss, such as colour
+
+# Copies. The first two are shares of the usual squared distance to a tenth neighbour.
+NEIGHBOURS = 10
+COPY = 0.02  # between marks, for a picture that was saved again
+NEAR_DUPLICATE = 0.25  # between features
+BURST = 0.25  # of the mean squared distance between a class's images, in the views of a scene
+ORIGINALS_TRIED = 5  # for a turned or cropped copy
+# Its misfit is at most these shares of its own variance and of the usual candidate's misfit.
+MISFIT, MISFIT_OF_RIVALS = 0.1, 0.125
+
+# Labels
+CLEAR_ODDS = 2  # A label is suspect while it is less than this many times as likely as its rival.
+LABEL_REACH = 0.2  # of the median squared distance: how far what a label teaches is taken to go
+DOUBT_POWER = 10  # of the unknown level, as doubt: 0.6 at 0.95, and 0.1 at 0.8
+SMALLEST_NEW_CLASS = 3  # unknown images that are alike
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from budwood.wording import STALE
 class Promises:
     """As they bear on the answers of one `task`, or on routed ones. Iterating gives them all.
 
-    A promise covers only what was measured: the same experts, unchanged, and asked in the same way.
+    A promise covers only what was measured: the same experts, unchanged, asked in the same way,
+    and at full precision.
     """
 
-    def __init__(self, manifest: Manifest, task: str | None = None) -> None:
-        self._records = manifest.promises
+    def __init__(self, manifest: Manifest, task: str | None = None, fast: bool = False) -> None:
+        self._records, self._fast = manifest.promises, fast
         tasks = {record.task for record in self._records}
         self._fingerprints = {task: fingerprint(manifest, task) for task in tasks}
         is_alone = len(manifest.contents.experts) == 1  # so that naming it changes no answer
@@ -31,7 +32,7 @@ class Promises:
     def working(self) -> list[PromiseRecord]:
         """Those that can accept an answer, the latest first."""
         met = (record for record in reversed(self.asked) if record.threshold is not None)
-        return [record for record in met if not self._is_stale(record)]
+        return [record for record in met if not (self._fast or self._is_stale(record))]
 
     def limits(self, expert: str, label: str) -> Limits | None:
         """None if no promise was ever asked of this expert."""
@@ -53,7 +54,9 @@ class Promises:
     def notes(self) -> Iterator[str]:
         if any(map(self._is_stale, self.asked)):
             yield STALE
-        if self._records and not self.asked:
+        if self._records and self._fast:
+            yield "No answer is accepted, as the promise was measured without --fast or --int8."
+        elif self._records and not self.asked:
             ways = dict.fromkeys(
                 f"--task {r.task}" if r.task else "no --task" for r in self._records
             )

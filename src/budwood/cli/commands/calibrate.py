@@ -75,8 +75,6 @@ def _describe(calibration: Calibration) -> Iterator[str]:
     saved = f" Saved revision {calibration.revision}." * calibration.saved
     if calibration.threshold is None:
         yield f"No promise: the data does not show that {promised(calibration)}.{saved}"
-        if calibration.saved:
-            yield "No such answer is accepted: each goes to a person."
     else:
         yield f"Promised that {promised(calibration)}.{saved}"
         limit = "a score of at least" if calibration.measure == "score" else "an anomaly of at most"

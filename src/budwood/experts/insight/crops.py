@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.insight.similarity import squared_distances
 from budwood.experts.views.grids import on_grid
 
 SIDE, CELLS = 40, 8  # of a thumbnail, and of the grid on which two are compared
 STEP, MOST_CUT = 2, 14  # of a thumbnail's pixels: a crop may lose about a third of each side
-CANDIDATES = 5
-# A copy's misfit is at most these shares of its own variance and of the usual candidate's misfit.
-UNEXPLAINED, OF_RIVALS = 0.1, 0.125
 
 
 def thumbnail(pixels: Tensor) -> Tensor:
@@ -26,7 +24,7 @@ def originals(
     upright = torch.cat([on_grid(few.float(), CELLS).flatten(1) for few in among.split(1024)])
     for place, (picture, point) in enumerate(zip(pictures, points, strict=True)):
         distances = squared_distances(point[None], their_points)[0]
-        alike = distances.topk(min(CANDIDATES, len(among)), largest=False).indices.tolist()
+        alike = distances.argsort()[: policy.ORIGINALS_TRIED].tolist()
         turns, crops = _turns(picture), _crops(picture)
         candidates = list({*alike, int(torch.cdist(turns, upright).amin(dim=0).argmin())})
         misfits = [
@@ -35,7 +33,7 @@ def originals(
         ]
         best, usual = min(misfits), sorted(misfits)[len(misfits) // 2]
         variance = float(turns[0].view(3, -1).var(dim=1).mean())
-        if best < (most := min(UNEXPLAINED * variance, OF_RIVALS * usual)):
+        if best < (most := min(policy.MISFIT * variance, policy.MISFIT_OF_RIVALS * usual)):
             yield place, candidates[misfits.index(best)], 1 - best / most
 
 

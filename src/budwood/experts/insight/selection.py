@@ -6,18 +6,16 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.heads.grouping import average_linkage
 from budwood.experts.insight.similarity import duplicate_reach, nearest_distances, squared_distances
 
-BANDWIDTH = 0.2  # of the median squared distance: how far what a label teaches is taken to reach
-STRANGE = 10  # the power of the unknown level that counts as doubt: 0.6 at 0.95, and 0.1 at 0.8
-SMALLEST_GROUP = 3
 TAUGHT_SAMPLE = 1024
 
 
 def doubt(margin: float, unknown_level: float) -> float:
     """From 0 to 1. `margin` is the best score less the second."""
-    return max(1 - margin, unknown_level**STRANGE, 1e-6)
+    return max(1 - margin, unknown_level**policy.DOUBT_POWER, 1e-6)
 
 
 def herd(pool: Tensor, doubts: Tensor, taught: Tensor, count: int) -> list[int]:
@@ -27,7 +25,7 @@ def herd(pool: Tensor, doubts: Tensor, taught: Tensor, count: int) -> list[int]:
     """
     distances, from_taught = squared_distances(pool, pool), nearest_distances(pool, taught)
     is_twin = distances < duplicate_reach(pool)
-    bandwidth = BANDWIDTH * distances.median().clamp(min=1e-6)
+    bandwidth = policy.LABEL_REACH * distances.median().clamp(min=1e-6)
     nearness, covered = distances.div_(-bandwidth).exp_(), (-from_taught / bandwidth).exp()
     is_open = torch.ones(len(pool), dtype=torch.bool)
 
@@ -44,7 +42,7 @@ def herd(pool: Tensor, doubts: Tensor, taught: Tensor, count: int) -> list[int]:
 
 def possible_classes(unknown: Tensor, taught: Tensor, targets: Tensor) -> list[list[int]]:
     """Groups whose images are about as near to each other as those of one taught class are."""
-    if len(unknown) < SMALLEST_GROUP:
+    if len(unknown) < policy.SMALLEST_NEW_CLASS:
         return []
     step = max(1, len(taught) // TAUGHT_SAMPLE)
     among_taught = squared_distances(taught[::step], taught[::step])
@@ -53,4 +51,4 @@ def possible_classes(unknown: Tensor, taught: Tensor, targets: Tensor) -> list[l
     within = among_taught[is_alike] if is_alike.any() else distances
     reach = (within.mean() + within.std()).clamp(min=1e-6)
     groups = average_linkage(distances / reach, len(unknown))
-    return sorted((g for g in groups if len(g) >= SMALLEST_GROUP), key=len, reverse=True)
+    return sorted((g for g in groups if len(g) >= policy.SMALLEST_NEW_CLASS), key=len, reverse=True)

@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.memory.rows import Rows
 from budwood.experts.views import CONTENT, VIEWS, Features
 
 ROWS_AT_ONCE = 512
-# Near-duplicates are nearer than this share of the usual squared distance to a tenth neighbour.
-NEAR, NEIGHBOURS = 0.25, 10
 
 
 def content_views(views: Iterable[str]) -> list[str]:
@@ -46,13 +45,13 @@ def nearest_distances(queries: Tensor, among: Tensor) -> Tensor:
 def usual_distance(images: Tensor) -> float:
     """Squared, to an image's tenth neighbour."""
     sample = images[:: max(1, len(images) // ROWS_AT_ONCE)]
-    rank = min(NEIGHBOURS, len(images) // 2) + 1  # the first is the image itself
+    rank = min(policy.NEIGHBOURS, len(images) // 2) + 1  # the first is the image itself
     return float(squared_distances(sample, images).kthvalue(rank).values.median())
 
 
 def duplicate_reach(images: Tensor) -> float:
     """It is relative, since one domain's different images are nearer than another's copies."""
-    return NEAR * usual_distance(images)
+    return policy.NEAR_DUPLICATE * usual_distance(images)
 
 
 def twins(images: Tensor, firsts: int, reach: float) -> Iterator[tuple[int, int, float]]:

@@ -16,16 +16,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.unknown import conformal_levels
 from budwood.experts.views import FINAL
 from budwood.experts.views.grids import on_grid
 
-SPOT_SHARE = 0.01  # of an image's patches: the strangest, which it is judged by
-SUSPECT = 0.75  # deviations of strangeness: below, a part is likelier to be good; above, less so
-SUSPICION = 2  # logits, for each deviation
-MOST_TRUST = 2  # deviations, so that whole images can still tell what patches miss, such as colour
-REGIONS_ACROSS = 8
 IMAGES_AT_ONCE = 8
 
 
@@ -76,7 +72,8 @@ class Inspector:
 
         spots = self.head.logits({FINAL: spot_features(patches, distances)})
         is_normal = torch.arange(probabilities.shape[1]) == self.normal
-        suspicion = SUSPICION * (standard - SUSPECT).clamp(min=-MOST_TRUST)[:, None] * is_normal
+        excess = (standard - policy.SUSPECT).clamp(min=-policy.MOST_TRUST)
+        suspicion = policy.SUSPICION * excess[:, None] * is_normal
         logits = ((probabilities + 1e-12).log() + spots) / 2 - suspicion * bool(len(self.knots))
 
         # Defects vary more than good parts do. So a spot is measured from the taught defects, and
@@ -106,7 +103,7 @@ class Inspector:
 def regions_of(patches: Tensor) -> Tensor:
     """Mean patches on a coarse grid. Each place flips its own signs, so it matches only itself."""
     side = math.isqrt(patches.shape[1])
-    grid = on_grid(patches.mT.unflatten(2, (side, side)), min(REGIONS_ACROSS, side))
+    grid = on_grid(patches.mT.unflatten(2, (side, side)), min(policy.REGIONS_ACROSS, side))
     regions = F.normalize(grid.flatten(2).mT, dim=2)
     # From a hash, since a random number generator may change between releases.
     bits = np.frombuffer(hashlib.shake_256(b"regions").digest(regions[0].numel()), np.uint8) & 1
@@ -129,7 +126,7 @@ def chord(cosines: Tensor) -> Tensor:
 
 
 def spot_size(positions: int) -> int:
-    return max(1, round(SPOT_SHARE * positions))
+    return max(1, round(policy.SPOT_SHARE * positions))
 
 
 def strangest(distances: Tensor, size: int | None = None) -> Tensor:

@@ -9,19 +9,12 @@ from torch import Tensor
 
 from budwood.config import FEWEST_FOR_UNKNOWN
 from budwood.errors import ModelError
+from budwood.experts import policy
 from budwood.experts.expert import Expert
 from budwood.experts.inspection import inspector as looking
 from budwood.experts.inspection.inspector import Examples, codes_of, patches_of
 
-BANK = 4096  # good patches, and as many regions
 SKETCH = 64  # random directions, along which they are chosen
-EXAMPLE_SHARE = 1 / 8  # of an example's patches: enough to hold its strangest under a later bank
-TWINS = 5  # A good part is judged without the scenes most like it, which may share its flaw.
-# Shares of the usual distance between two good patches, which sets the scale of any backbone.
-SAME_SCENE = 0.2  # within which every region of a near-duplicate lies
-UNMEASURED = 0.5  # what is allowed where near-duplicates are all that there is to measure
-# Times the median strangeness, at least. A part that only lies askew has strange regions.
-FAR_OUT, STRAY_BY_REGIONS = 1.5, 2
 
 
 @dataclass
@@ -99,7 +92,7 @@ class Memory:
 
     def add_examples(self, digests: list[bytes], patches: Tensor) -> None:
         for bank, own in zip(self.banks, self._looks(patches), strict=True):
-            size = math.ceil(EXAMPLE_SHARE * own.shape[1])
+            size = math.ceil(policy.EXAMPLE_SHARE * own.shape[1])
             strange = looking.spot(own, self.distances(bank, digests, own), size)
             bank.examples.update(zip(digests, codes_of(strange), strict=True))
 
@@ -110,7 +103,7 @@ class Memory:
     def distances(self, bank: Bank, digests: list[bytes], patches: Tensor) -> Tensor:
         """From each patch to the bank, which a good image's scene and its likes are left out of."""
         scenes, columns = self.scenes[bank.owners].unique(return_inverse=True)
-        own_scenes, twins = self._scene_of(), min(TWINS, len(scenes) // 10)
+        own_scenes, twins = self._scene_of(), min(policy.TWINS, len(scenes) // 10)
 
         def cosines(digest: bytes, own: Tensor) -> Tensor:
             found = own @ bank.patches.T
@@ -135,7 +128,8 @@ class Memory:
         scene_of, (main, lasting) = self._scene_of(), self._recurring_scenes()
         digests = [digest for digest in self.examples if digest in scene_of]
         distances = self.distances(bank, digests, patches_of(bank.codes(digests)))
-        measured, allowed = looking.strangest(distances, bank.spot_size), UNMEASURED * self._unit()
+        measured = looking.strangest(distances, bank.spot_size)
+        allowed = policy.UNMEASURED * self._unit()
         scenes = torch.tensor([scene_of[digest] for digest in digests])
         measured[torch.isin(scenes, lasting) & (measured > allowed)] = allowed
         measured[torch.isin(scenes, main)] = allowed
@@ -145,11 +139,12 @@ class Memory:
         """A defect among the good parts would let its like pass. Returns how far out each is."""
         strays: dict[bytes, float] = {}
         banks = self.banks if len(self.good) >= FEWEST_FOR_UNKNOWN else []
-        for bank, least in zip(banks, (FAR_OUT, STRAY_BY_REGIONS), strict=False):
+        for bank, least in zip(banks, (policy.FAR_OUT, policy.STRAY_BY_REGIONS), strict=False):
             held_out = self.held_out(bank)
             fence = far_out(held_out, least)
             far = [digest for digest, strangeness in held_out.items() if strangeness > fence]
-            strays |= {d: held_out[d] / fence for d in far if bank.likes(d, far, fence) <= TWINS}
+            lone = [digest for digest in far if bank.likes(digest, far, fence) <= policy.TWINS]
+            strays |= {digest: held_out[digest] / fence for digest in lone}
         scene_of = self._scene_of()
         scenes = {scene_of[d] for d in strays} - {*torch.cat(self._recurring_scenes()).tolist()}
         self.keep_good({digest for digest in self.good if scene_of[digest] not in scenes})
@@ -170,7 +165,7 @@ class Memory:
 
     def _join_scenes(self, bank: Bank, regions: Tensor, first: int) -> None:
         """An image that shows nothing new joins the scene that most of its regions are nearest."""
-        reach, (images, each) = SAME_SCENE * self._unit(), regions.shape[:2]
+        reach, (images, each) = policy.SAME_SCENE * self._unit(), regions.shape[:2]
         seen = torch.cat([bank.patches, regions.flatten(0, 1)])
         owners = torch.cat([bank.owners, torch.arange(images).repeat_interleave(each) + first])
         for place, own in enumerate(regions):
@@ -187,14 +182,14 @@ class Memory:
         scenes, sizes = self.scenes.unique(return_counts=True)
         is_main = (sizes > max(1, len(self.good) / FEWEST_FOR_UNKNOWN)) | (len(sizes) == 1)
         usual = sizes.median() if len(sizes) >= FEWEST_FOR_UNKNOWN else 1
-        return scenes[is_main], scenes[sizes > TWINS * usual]
+        return scenes[is_main], scenes[sizes > policy.TWINS * usual]
 
     def _unit(self) -> float:
         some = self.banks[0].patches[:: math.ceil(len(self.banks[0].patches) / 512)]
         return float(looking.chord(some @ some.T).median())
 
 
-def far_out(held_out: Mapping[bytes, float], least: float = FAR_OUT) -> float:
+def far_out(held_out: Mapping[bytes, float], least: float = policy.FAR_OUT) -> float:
     """Tukey's outer fence, which a few defects cannot move, or more where parts are very alike."""
     low, median, high = torch.tensor([*held_out.values()]).quantile(torch.tensor([0.25, 0.5, 0.75]))
     return float(max(high + 3 * (high - low), least * median))
@@ -202,13 +197,13 @@ def far_out(held_out: Mapping[bytes, float], least: float = FAR_OUT) -> float:
 
 def _coreset(patches: Tensor) -> Tensor:
     """Greedy k-centre: each next patch is the farthest from those before, so rare ones stay."""
-    if len(patches) <= BANK:
+    if len(patches) <= policy.BANK:
         return torch.arange(len(patches))
     directions = torch.randn(patches.shape[1], SKETCH, generator=torch.Generator().manual_seed(0))
     points = patches @ directions
     halves = points.square().sum(dim=1) / 2
     gaps, chosen = torch.full_like(halves, math.inf), [0]
-    while len(chosen) < BANK:
+    while len(chosen) < policy.BANK:
         last = chosen[-1]
         torch.minimum(
             gaps, torch.addmv(halves + halves[last], points, points[last], alpha=-1), out=gaps

@@ -12,6 +12,7 @@ from torch import Tensor
 from budwood.backbones import Backbone, batch_size_for
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.errors import DataError
+from budwood.experts import policy
 from budwood.experts.expert import Expert, in_memory
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.solution import solve
@@ -26,8 +27,6 @@ from budwood.experts.memory.statistics import Statistics
 from budwood.experts.views import FINAL
 
 PATCHES_AT_ONCE = 16_384  # new ones, of which and the bank the next bank is chosen
-GOOD_EXAMPLES, OTHER_EXAMPLES = 256, 512  # images
-LEAST_DEVIATION = 0.01
 NO_IMAGES = Dataset.of([], [])
 
 
@@ -111,9 +110,10 @@ def _take_good(
         found = memory.set_strays_aside() if good.intersection(memory.examples) else {}
         absorbed = set(memory.good)
         # The lowest hashes are a fair sample in any order of lessons.
-        sample = [d for d in memory.examples if d in absorbed][:GOOD_EXAMPLES]
-        aside = [d for d in memory.examples if d in good and d not in absorbed][:GOOD_EXAMPLES]
-        memory.keep_examples({*others, *sample, *aside})
+        sample = [d for d in memory.examples if d in absorbed]
+        aside = [d for d in memory.examples if d in good and d not in absorbed]
+        most = policy.GOOD_EXAMPLES
+        memory.keep_examples({*others, *sample[:most], *aside[:most]})
         return found
 
     # What is left of an image that is at hand makes way for the whole of it.
@@ -131,7 +131,7 @@ def _fair_sample(labels: Mapping[bytes, str]) -> set[bytes]:
     ranks = {}
     for digest, label in sorted(labels.items()):
         ranks[digest] = earlier[label] = earlier[label] + 1
-    return set(sorted(ranks, key=ranks.__getitem__)[:OTHER_EXAMPLES])
+    return set(sorted(ranks, key=ranks.__getitem__)[: policy.OTHER_EXAMPLES])
 
 
 @torch.no_grad()
@@ -156,7 +156,7 @@ def _fit(memory: Memory, labels: Mapping[bytes, str], classes: list[str], normal
     measured = memory.held_out(bank)
     held_out = torch.tensor([*measured.values()])
     held_out = held_out[held_out <= far_out(measured)]  # A rare kind must not blind it to defects.
-    usual, deviation = held_out.mean(), held_out.std(correction=0).clamp(min=LEAST_DEVIATION)
+    usual, deviation = held_out.mean(), held_out.std(correction=0).clamp(min=policy.LEAST_DEVIATION)
     knots = knots_around((held_out - usual) / deviation)
     threshold = usual + deviation * float(np.quantile(knots.numpy(), 1 - DEFAULT_UNKNOWN_RATE))
 

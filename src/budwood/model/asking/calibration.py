@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from budwood.errors import BudwoodError, DataError, ModelError
+from budwood.experts import policy
 from budwood.experts.acceptance import is_familiar
 from budwood.experts.insight import similarity
 from budwood.model.asking import risk
@@ -21,8 +22,6 @@ from budwood.store import Manifest
 from budwood.store.manifest import PromiseRecord
 from budwood.store.promises import Promises, fingerprint
 from budwood.wording import counted, listed, percent
-
-BURST = 0.25  # of the mean squared distance between a class's images, in the views of a scene
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def calibrate(
             raise ModelError("The model changed while it was being calibrated. Run this again.")
         earlier = Promises(transaction.basis, task)
         rivals = earlier.rivals(terms.label)
-        if stays := least is None and any(each in earlier.working for each in rivals):
+        if least is None and any(each in earlier.working for each in rivals):
             notes.append("The earlier promise stays as it was.")
         else:
             if any(each.label != terms.label for each in rivals):
@@ -109,7 +108,7 @@ def calibrate(
             images=len(covered),
             unreadable=reading.unreadable,
             notes=notes,
-            saved=not stays,
+            saved=transaction.saved is not transaction.basis,
         )
 
 
@@ -144,7 +143,7 @@ def _one_of_each_burst(sightings: Sequence[Sighting], taught: Taught) -> Iterato
         twins = [*similarity.twins(marks, len(own), taught.reach(own[0].prediction.task, marks))]
         if points := [each.point for each in own if each.point is not None]:
             scenes = torch.stack(points).float()
-            reach = BURST * 2 * float(scenes.var(dim=0, correction=0).sum())
+            reach = policy.BURST * 2 * float(scenes.var(dim=0, correction=0).sum())
             twins += similarity.twins(scenes, len(own), reach)
         repeats = {later for later, _, _ in twins}
         yield from (each for place, each in enumerate(own) if place not in repeats)

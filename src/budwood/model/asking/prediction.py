@@ -94,7 +94,7 @@ class BasePredictor(ABC):
 
     @cached_property
     def promises(self) -> Promises:
-        return Promises(self.manifest, self.options.task)
+        return Promises(self.manifest, self.options.task, self.options.fast)
 
     @cached_property
     def normals(self) -> dict[str, str]:
@@ -115,7 +115,7 @@ class BasePredictor(ABC):
             unknown = (answer.anomaly or 0) > self.options.max_anomaly
         limits = self.promises.limits(answer.expert, top[0].label)
         signs = top[0].score, answer.anomaly or 0, answer.unknown_level
-        accepted = None if limits is None else limits.admit(*signs)
+        accepted = None if limits is None else limits.admit(*signs) and not unknown
         return Prediction(
             image.name,
             top[0].label,

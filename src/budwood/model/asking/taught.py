@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from budwood.data import Decoded
+from budwood.experts import policy
 from budwood.experts.insight import similarity
 from budwood.experts.memory.lessons import mark_of
 from budwood.model.methods.base import Method, pixels_of
-
-COPY = 0.02  # of the usual squared distance between neighbouring images' marks
 
 
 class Taught:
@@ -25,14 +24,18 @@ class Taught:
         if image.digest in self._digests:
             return True
         mark = marked(image)[None]
-        return any(
-            similarity.nearest_distances(mark, marks) < COPY * self._usual[name]
-            for name, marks in self._marks.items()
-        )
+        return any(_is_copy(mark, marks, self._usual[name]) for name, marks in self._marks.items())
 
     def reach(self, expert: str, marks: Tensor) -> float:
         """Within which two of these marks are of one picture, even if all of them are."""
-        return COPY * max(self._usual.get(expert, 0), similarity.usual_distance(marks))
+        return policy.COPY * max(self._usual.get(expert, 0), similarity.usual_distance(marks))
+
+
+def _is_copy(mark: Tensor, marks: Tensor, usual: float) -> bool:
+    """Where different images crowd together, as dark ones do, a copy must be nearer still."""
+    distances = similarity.squared_distances(mark, marks)[0]
+    crowded = distances.kthvalue(min(len(marks), policy.NEIGHBOURS + 1)).values
+    return bool(distances.min() < policy.COPY * min(usual, 2 * float(crowded)))
 
 
 def marked(image: Decoded) -> Tensor:

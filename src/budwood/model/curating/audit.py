@@ -10,6 +10,7 @@ from torch import Tensor
 
 from budwood.backbones import batch_size_for
 from budwood.config import FEWEST_FOR_UNKNOWN
+from budwood.experts import policy
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
 from budwood.experts.insight import crops, similarity
@@ -26,8 +27,6 @@ from budwood.results import Findings, Suspect
 from budwood.wording import listed
 
 SPLITS = ("train", "val", "test")
-# A label is suspect while it is less than this many times as likely as the best other one.
-CLEAR = 2.0
 ENOUGH = 10  # images of a class, to vouch for each other
 ALTERED = "a copy, perhaps turned or cropped,"
 
@@ -144,7 +143,7 @@ def _wrong_labels(
             own, target = judged[digest], targets[label]
             rival = int(own.index_fill(0, torch.tensor(target), -torch.inf).argmax())
             odds, scores = (own[rival] - own[target]).double(), own.softmax(dim=0)
-            if odds.exp() > 1 / CLEAR:
+            if odds.exp() > 1 / policy.CLEAR_ODDS:
                 reason = (
                     f"the other images give '{classes[rival]}' {scores[rival]:.0%}, "
                     f"and '{label}' {scores[target]:.0%}"
