@@ -47,7 +47,7 @@ def rows(name, split):
 
 
 def expert_of(taught):
-    solution = solve(Statistics.of(taught), network().views)
+    solution = solve(Statistics.of(taught), network().views, network().backbone.meaning)
     return revising.fit("", network(), solution, tunable=False, tried=0, index={}, pictures={})
 
 
@@ -113,7 +113,7 @@ def with_wrong_labels(right, seed):
 
 def ranked_by_audit(noisy):
     statistics = Statistics.of(noisy)
-    places, logits = held_out_logits(noisy, statistics, network().views)
+    places, logits = held_out_logits(noisy, statistics, network().views, network().backbone.meaning)
     targets = noisy[places].targets(statistics.counts)[:, None]
     odds = logits.scatter(1, targets, -torch.inf).amax(dim=1) - logits.gather(1, targets)[:, 0]
     yield np.array(places)[odds.argsort(descending=True)]

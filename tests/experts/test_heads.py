@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 from pictures import digits
+from scipy.stats import binomtest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from budwood.experts import policy
 from budwood.experts.heads.discriminant import Discriminant
 from budwood.experts.heads.grouping import groups_by_class
 from budwood.experts.heads.solution import solve
-from budwood.experts.heads.stacking import view_weights
+from budwood.experts.heads.stacking import stacking_weights
+from budwood.experts.heads.validation import Validation
 from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.memory.sums import Sums
@@ -57,7 +59,7 @@ def accuracy(solution, x, labels):
 def test_with_many_images_the_discriminant_is_scikit_learns():
     (x, labels), (asked, _) = rows("0123", 150), rows("0123", 20, skip=150)
     ours = Discriminant(Sums.of(x, labels))
-    best = ((asked - ours.centre) @ ours.weights() + ours.bias()).argmax(dim=1)
+    best = ((asked - ours.centre) @ ours.weights() - ours.means.square().sum(dim=1) / 2).argmax(1)
     theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.016).fit(x.numpy(), labels)
     assert [str(int(place)) for place in best] == list(theirs.predict(asked.numpy()))
 
@@ -74,17 +76,28 @@ def test_held_out_outputs_are_those_of_a_head_solved_without_the_group():
         weights = torch.linalg.solve(rest.scatter + ridge, means.T)
         x = data[group].features["final"].values() - discriminant.centre
         both = torch.stack([x, x + data[group].changes["final"].values()])
-        expected = both @ weights - (means.T * weights).sum(dim=0) / 2
-        torch.testing.assert_close(found.outputs[:, group], expected, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(found.products[:, group], both @ weights, atol=1e-3, rtol=1e-3)
+        squares = (means.T * weights).sum(dim=0).expand(len(group), -1)
+        torch.testing.assert_close(found.mean_lengths[group], squares, atol=1e-3, rtol=1e-3)
 
 
-def test_scores_mean_what_they_say():
-    solution = solve(Statistics.of(as_rows(*rows("0123456789", 8))), ["final"])
-    x, labels = rows("0123456789", 60, skip=8)
-    scores = solution.head.logits({"final": x}).softmax(dim=1).amax(dim=1)
-    assert abs(scores.mean() - accuracy(solution, x, labels)) < 0.15
-    low, high = solution.validation.interval
-    assert low < solution.validation.accuracy < high
+def test_scores_mean_what_they_say_and_the_interval_does_not_flatter():
+    (x, labels), gaps = rows("0123456789", 60, skip=105), []
+    for skip in range(0, 100, 20):
+        solution = solve(Statistics.of(as_rows(*rows("0123456789", 20, skip))), ["final"])
+        truth, (low, high) = accuracy(solution, x, labels), solution.validation.interval
+        gaps.append(solution.head.logits({"final": x}).softmax(dim=1).amax(dim=1).mean() - truth)
+        assert truth - 0.3 < low < truth
+        assert high > truth - 0.1
+    assert abs(np.mean(gaps)) < 0.05
+
+
+def test_the_interval_is_wilsons_and_counts_a_group_as_one_image():
+    targets, digests = torch.arange(40) % 2, [bytes([row]) for row in range(40)]
+    answers = torch.eye(2)[torch.where(torch.arange(40) < 8, 1 - targets, targets)]
+    pairs = [digests[row : row + 2] for row in range(0, 40, 2)]
+    interval = Validation("ab", digests, pairs, targets, answers).interval
+    assert interval == pytest.approx(binomtest(16, 20).proportion_ci(method="wilson"), abs=1e-3)
 
 
 def test_near_duplicates_are_held_out_together():
@@ -109,23 +122,35 @@ def test_a_scene_is_one_group_if_either_view_shows_it(telling, blind):
     assert all((row + 12) % 24 in group for group in groups["a"] + groups["b"] for row in group)
 
 
-def test_a_view_that_says_nothing_gets_little_weight():
+@pytest.mark.parametrize(("sturdy_lead", "is_needed"), [(1, True), (8, False)])
+def test_a_fragile_reading_gets_weight_only_for_mending_mistakes(sturdy_lead, is_needed):
     generator, targets = torch.Generator().manual_seed(0), torch.arange(300) % 3
-    noise = torch.randn(2, 300, 3, generator=generator)
-    useful, useless = view_weights(
-        noise + torch.stack([2 * torch.eye(3)[targets], 0 * noise[0]]), targets, 300
-    )
-    assert useful == pytest.approx(2, abs=0.4)  # the ratio of the means' gap to the variance
-    assert useless < 0.3
+    leads = torch.tensor([sturdy_lead, 3, 0])[:, None, None] * torch.eye(3)[targets]
+    logits = (leads + torch.randn(3, 300, 3, generator=generator)) / 8
+    _, useful, useless = stacking_weights(list(logits), targets, 300)
+    assert (useful > 5) if is_needed else (useful == 0)
+    assert useless < 1
 
 
-def test_rare_classes_are_not_outshone(monkeypatch):
+def test_rare_classes_are_not_outshone():
     (many, common), (few, rare) = rows("02468", 100), rows("13579", 2)
     statistics = Statistics.of(as_rows(torch.cat([many, few]), common + rare))
     asked = rows("13579", 60, skip=2)
-    recall = accuracy(solve(statistics, ["final"]), *asked)
-    monkeypatch.setattr(policy, "RARE_CLASS_ALLOWANCE", 0)
-    assert recall > accuracy(solve(statistics, ["final"]), *asked) + 0.05
+    plain = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1, priors=[0.1] * 10)
+    plain.fit(torch.cat([many, few]).numpy(), common + rare)
+    assert accuracy(solve(statistics, ["final"]), *asked) > plain.score(*asked) + 0.05
+
+
+def test_a_distant_class_leaves_the_others_their_scores():
+    (x, labels), (asked, _) = rows("389", 20), rows("389", 30, skip=20)
+    distant = rows("0", 20)[0].flip(1) - 1
+
+    def sureness(features, names):
+        head = solve(Statistics.of(as_rows(features, names)), ["final"]).head
+        return head.logits({"final": asked}).softmax(dim=1).amax(dim=1).mean()
+
+    beside = sureness(torch.cat([x, distant]), labels + ["far"] * 20)
+    assert float(beside) == pytest.approx(float(sureness(x, labels)), abs=0.03)
 
 
 @pytest.mark.parametrize("later", [0, 100])
@@ -136,14 +161,14 @@ def test_folding_lets_no_near_duplicate_vouch_for_another(monkeypatch, later):
     order = torch.randperm(400, generator=generator)
     x, labels = (scenes.repeat(4, 1) + 0.05 * noise)[order], ["ht"[row % 2] for row in order]
     whole = as_rows(x, labels)
-    unfolded = solve(Statistics.of(whole), ["final"], 120).validation.accuracy
-    monkeypatch.setattr(policy, "MOST_ROWS", 290)
     monkeypatch.setattr(policy, "VALIDATED", 120)
+    unfolded = solve(Statistics.of(whole), ["final"]).validation.accuracy
+    monkeypatch.setattr(policy, "MOST_ROWS", 290)
     statistics = Statistics.of(whole[range(400 - later)])
     if later:
         statistics += Statistics.of(whole[range(400 - later, 400)])
     assert statistics.folded
-    assert solve(statistics, ["final"], 120).validation.accuracy < unfolded + 0.15 < 0.85
+    assert solve(statistics, ["final"]).validation.accuracy < unfolded + 0.15 < 0.85
 
 
 def test_folding_rows_changes_no_sums_and_what_is_taken_out_leaves_none(monkeypatch):
@@ -166,8 +191,8 @@ def test_a_small_density_keeps_its_images_beside_a_broad_one(few):
         return Density.fit(Sums.of(x, [""] * len(x)))
 
     def route(x):
-        both = Density.stacked([density("123456789", 100), density("0", few)])
-        return both.negative_log_likelihood(x[:, None]).argmin(dim=1)
+        both = density("123456789", 100), density("0", few)
+        return torch.stack([each.negative_log_likelihood(x) for each in both]).argmin(dim=0)
 
     assert route(rows("0", few)[0]).all()
     assert route(rows("1247", 20, skip=100)[0]).float().mean() < 0.05

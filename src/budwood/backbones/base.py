@@ -24,6 +24,7 @@ class Backbone(nn.Module, ABC):
     runs_on_mps = False
     configuration: str | None = None  # a hash of the settings that the fingerprint leaves out
     commit: str | None = None  # on the Hub
+    meaning = slice(None)  # the features that say what an image is, and least of how it was taken
 
     def __init__(self, *, name: str, fingerprint: str, image_size: int, width: int) -> None:
         super().__init__()

@@ -38,6 +38,7 @@ class ViT(Pretrained):
         self.norm = network.norm
         self.prefix_tokens = network.num_prefix_tokens
         self.width = network.num_features * (1 + min(READ_BLOCKS, len(self.later_blocks)))
+        self.meaning = slice(-2 * network.num_features, -network.num_features)  # the last token
 
     def positions(self, hidden: Tensor) -> Tensor:
         return hidden[:, self.prefix_tokens :]

@@ -11,6 +11,7 @@ from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.errors import ModelError
 from budwood.experts.heads.head import Head
+from budwood.experts.heads.settings import Settings
 from budwood.experts.heads.unknown import UnknownDetector, hesitation
 from budwood.experts.inspection.inspector import Examples, Inspector
 from budwood.experts.memory.lessons import Lessons
@@ -54,6 +55,7 @@ class Expert:
     base: Packed | None = None
     weights: Packed | None = None  # the adapter's
     head: Head
+    settings: Settings | None = None  # None until its first lesson in format 3
     density: Density
     detector: UnknownDetector
     normal: str | None = None  # the class of good parts
@@ -78,7 +80,9 @@ class Expert:
         logits = self.logits(features)
         remoteness = self.detector.classes[FINAL].remoteness(features[FINAL])
         doubt = remoteness + HESITATION * hesitation(logits)
-        return Verdict(logits.softmax(dim=1), self.detector.levels(features, logits), doubt)
+        meaning = features[FINAL][:, self.backbone.meaning]
+        scores = self.settings.weighed(logits, meaning) if self.settings else logits.softmax(dim=1)
+        return Verdict(scores, self.detector.levels(features, logits), doubt)
 
     @property
     def can_learn(self) -> bool:

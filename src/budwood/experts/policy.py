@@ -13,9 +13,12 @@ LARGEST_GROUP = 32  # of near-duplicates, which are held out together
 AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
 # The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.
 PRIOR, LEAST_RIDGE = 0.15, 1e-3
-# The share of the noise in a mean of few images that is made up for. The whole of it would cost the
-# common classes more than it gives the rare ones.
-RARE_CLASS_ALLOWANCE = 0.85
+# What a unit of weight costs a reading, in nats: over the groups, and over their square root.
+STURDY_PRICE, FRAGILE_PRICE = 0.25, 0.1
+UNTESTED_WEIGHT = 5.0  # of the sturdy reading, where no image can be held out
+SETTINGS_PRICE = 0.5  # likewise, of the fragile views' whole say between two settings
+SETTINGS_LEAD = 0.5  # of the sturdy head's lead between them: the rest may be the setting's doing
+SETTINGS_GAP = 1.8  # times the widest gap within a side, from which two sides are two settings
 
 MOST_DROPPED = 0.5  # of what an expert knows, by one lesson that is not forced
 
@@ -26,6 +29,7 @@ SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups
 FEWEST_TO_GROW = 20
 COMPARED = 64  # images of a lesson, by which its nearest expert is found
 NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
+KIN = 0.4  # of what two lots' classes have in common within each: that much is one domain
 ESTRANGED = 0.25  # the most that a class may be, to join a named task without that name
 CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
 

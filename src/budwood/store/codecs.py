@@ -14,6 +14,7 @@ from torch import Tensor
 from budwood.config import DIGEST_BYTES
 from budwood.errors import ModelError
 from budwood.experts.heads.head import Head
+from budwood.experts.heads.settings import Settings
 from budwood.experts.heads.unknown import ClassMeans, UnknownDetector
 from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
 from budwood.experts.memory.lessons import Lessons
@@ -69,6 +70,15 @@ def _decode_head(tensors: Tensors, _: Classes) -> Head:
     parts = ({v: own[name].float() for v, own in views} for name in ("centre", "weights", "unit"))
     centres, weights, units = parts
     return Head(centres, weights, units, tensors["bias"])
+
+
+def _encode_settings(settings: Settings, classes: Classes) -> Tensors:
+    sides = {"apart": settings.apart, "trust": settings.trust}
+    return {**_encode_head(settings.sturdy, classes), **sides}
+
+
+def _decode_settings(tensors: Tensors, classes: Classes) -> Settings:
+    return Settings(tensors["apart"], _decode_head(tensors, classes), tensors["trust"])
 
 
 def _encode_density(density: Density, _: Classes) -> Tensors:
@@ -234,6 +244,7 @@ def _upper(width: int) -> Tensor:
 # By the path of each role in roles.py.
 CODECS = {
     "inference/heads": Codec("head", _encode_head, _decode_head),
+    "inference/settings": Codec("settings", _encode_settings, _decode_settings),
     "inference/detector": Codec("detector", _encode_detector, _decode_detector),
     "inference/descriptor": Codec("density", _encode_density, _decode_density),
     "inference/adapter": Codec("weights", _as_they_are, _as_they_are),

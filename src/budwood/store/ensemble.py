@@ -17,6 +17,7 @@ from budwood.errors import BackboneError, ModelError
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
 from budwood.experts.format_one import NormalDetector
+from budwood.experts.heads.settings import MEANING
 from budwood.experts.memory.lessons import MARK_WIDTH
 from budwood.experts.views import CONTENT, FINAL, ROUTING, VIEWS, frozen_features, needs_companion
 from budwood.store import roles
@@ -208,7 +209,8 @@ def _role(path: str, among: Sequence[Role]) -> Role:
 
 @torch.no_grad()
 def _check(role: Role, expert: Expert | ExpertFields, backbone: Backbone, tensors: Tensors) -> None:
-    sizes = _sizes.setdefault(backbone, {FINAL: backbone.width, "mark": MARK_WIDTH})
+    widths = {FINAL: backbone.width, MEANING: len(range(backbone.width)[backbone.meaning])}
+    sizes = _sizes.setdefault(backbone, {**widths, "mark": MARK_WIDTH})
     if not sizes.keys() >= {*expert.views, ROUTING}:
         hidden = backbone.shared(pixels := probe(backbone))
         features = frozen_features(backbone, pixels, hidden, expert.views)

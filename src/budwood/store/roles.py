@@ -126,6 +126,11 @@ _ADAPTER = {
     "floats": Spec(F32, ("floats",), required=False),
     "rank": Spec(I32, (1,), 1, required=False),
 }
+_SETTINGS = {
+    **_head({"meaning": False}),
+    "apart": Spec(F32, ("classes",), 0, 2),
+    "trust": Spec(F32, (), 0, 2),
+}
 _RIDGE_HEAD = {
     "weights": Spec(F16, ("final", "classes")),
     "bias": Spec(F32, ("classes",)),
@@ -211,6 +216,7 @@ FORMAT_ONE = (  # They have no codecs: `upgrading` reads them.
 ROLES = (
     *FORMAT_ONE,
     Role("inference", "heads", _head, when=_is_current),
+    Role("inference", "settings", _SETTINGS, when=_is_current, optional=True),
     Role("inference", "detector", _detector, when=_is_current),
     Role("inference", "descriptor", _DENSITY),
     Role("inference", "adapter", _ADAPTER, when=lambda expert: expert.adapter != "head"),

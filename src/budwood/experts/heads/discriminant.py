@@ -14,26 +14,26 @@ from budwood.experts.memory.sums import Sums
 
 
 class HeldOut(NamedTuple):
-    """Some images, each under the discriminant that its group is left out of.
+    """Some images, each under the discriminant that its group is left out of, all whitened.
 
-    The first axis of `outputs` and `distances` is the image as it is, then as augmented.
+    The first axis of `products` and `lengths` is the image as it is, then as augmented.
     """
 
-    outputs: Tensor  # (2, images, classes)
-    distances: Tensor  # (2, images): squared Mahalanobis, to the mean of its class
-    left: Tensor  # (images,): how many images that mean is of
+    products: Tensor  # (2, images, classes): of the image and each class's mean
+    lengths: Tensor  # (2, images): the image's, squared
+    mean_lengths: Tensor  # (images, classes): each class mean's, squared
 
 
 class Discriminant:
-    """Output c is (x - ½μ_c)·P·μ_c, where P inverts the scatter plus a ridge."""
+    """Images and class means, less a centre, whitened by the scatter plus a ridge."""
 
     def __init__(self, sums: Sums) -> None:
         self.counts, known = sums.counts.clamp(min=1), sums.counts > 0
-        self.centre = sums.means[known].sum(dim=0) / max(1, int(known.sum()))
+        self.centre = _robust_centre(sums.means[known])
         means = (sums.means - self.centre) * known[:, None]
         width, rows = len(self.centre), max(1, sums.rows)
         # The classes' own spread stands in where single or equal images show no variation.
-        variation = sums.scatter.trace() / rows + 1e-3 * means.square().sum(dim=1).mean()
+        variation = sums.scatter.trace() / rows + 1e-3 * means.square().sum(dim=1).median()
         floor = 1e-8 * self.centre.square().sum() + 1e-12
         ridge = (variation + floor) * max(policy.PRIOR, policy.LEAST_RIDGE * rows / width)
         scatter = sums.scatter.clone()
@@ -47,9 +47,6 @@ class Discriminant:
         """(width, classes), for features less `centre`."""
         return torch.linalg.solve_triangular(self.factor.T, self.means.T, upper=True)
 
-    def bias(self) -> Tensor:
-        return -self.means.square().sum(dim=1) / 2
-
     def held_out(
         self, rows: Rows, view: str, targets: Tensor, groups: Sequence[Sequence[int]]
     ) -> HeldOut:
@@ -61,18 +58,18 @@ class Discriminant:
         result = HeldOut(
             torch.empty(2, len(rows), len(self.means)),
             torch.empty(2, len(rows)),
-            torch.empty(len(rows)),
+            torch.empty(len(rows), len(self.means)),
         )
         by_size = defaultdict(list)
         for group in groups:
             by_size[len(group)].append(group)
         for members in map(torch.tensor, by_size.values()):
-            outputs, distances, left = self._leave_out(
+            products, lengths, mean_lengths = self._leave_out(
                 points[members], changes[members], have[members].float(), targets[members[:, 0]]
             )
-            result.outputs[:, members] = outputs.unflatten(1, (2, -1)).transpose(0, 1)
-            result.distances[:, members] = distances.unflatten(1, (2, -1)).transpose(0, 1)
-            result.left[members] = left[:, None]
+            result.products[:, members] = products.unflatten(1, (2, -1)).transpose(0, 1)
+            result.lengths[:, members] = lengths.unflatten(1, (2, -1)).transpose(0, 1)
+            result.mean_lengths[members] = mean_lengths
         return result
 
     def _leave_out(
@@ -89,17 +86,26 @@ class Discriminant:
         a_inverse = torch.eye(u.shape[1]) - ones @ ones.mT / counts[:, None, None]
         middle = torch.linalg.pinv((a_inverse - u @ u.mT).double(), hermitian=True).float()
 
-        def squared_length(vectors: Tensor) -> Tensor:
-            along = vectors @ u.mT
-            return vectors.square().sum(dim=2) + (along @ middle * along).sum(dim=2)
+        def product(a: Tensor, b: Tensor) -> Tensor:
+            return (a * b).sum(dim=2) + (a @ u.mT @ middle * (b @ u.mT)).sum(dim=2)
 
         queries, means_along = torch.cat([points, points + changes], dim=1), u @ self.means.T
-        stretched = middle @ means_along
-        outputs = queries @ self.means.T + self.bias() + queries @ u.mT @ stretched
-        outputs -= (means_along * stretched).sum(dim=1, keepdim=True) / 2
-        distances = squared_length(queries - own_means).clamp(min=0)
-        outputs[torch.arange(len(targets)), :, targets] = (squared_length(queries) - distances) / 2
-        return outputs, distances, left
+        stretched, own = middle @ means_along, torch.arange(len(targets))
+        products = queries @ self.means.T + queries @ u.mT @ stretched
+        mean_lengths = self.means.square().sum(dim=1) + (means_along * stretched).sum(1, True)
+        products[own, :, targets] = product(queries, own_means)
+        mean_lengths[own, :, targets] = product(own_means, own_means)
+        return products, product(queries, queries).clamp(min=0), mean_lengths
 
     def _whitened(self, rows: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, rows.T, upper=False).T.contiguous()
+
+
+def _robust_centre(means: Tensor) -> Tensor:
+    """Their mean, in which a class counts the less the further it lies beyond the usual one."""
+    weights = torch.ones(len(means))
+    for _ in range(10):
+        centre = weights @ means / weights.sum().clamp(min=1e-30)
+        distances = (means - centre).square().sum(dim=1) + 1e-20
+        weights = (distances.median() / distances).clamp(max=1)
+    return centre

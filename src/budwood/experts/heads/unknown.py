@@ -37,6 +37,11 @@ class ClassMeans:
         squares = x.square().sum(dim=1, keepdim=True) + means.square().sum(dim=1)
         return (squares - 2 * x @ means.T) / len(centre)
 
+    def held_out(self, features: Tensor, targets: Tensor, own_means: Tensor) -> Tensor:
+        """`distances`, where that to an image's own class is to the mean that is given for it."""
+        to_own = ((features - own_means) / self.deviations).square().mean(dim=1, keepdim=True)
+        return self.distances(features).scatter_(1, targets[:, None], to_own)
+
     def remoteness(self, features: Tensor) -> Tensor:
         """By the angle to the nearest mean, which means the same in every expert."""
         return remoteness((F.normalize(features) @ F.normalize(self.means).T).amax(dim=1))

@@ -22,12 +22,12 @@ class Validation:
     digests: Sequence[bytes]
     groups: Sequence[Sequence[bytes]]  # with the near-duplicates that could not be judged
     targets: Tensor
-    logits: Tensor
+    probabilities: Tensor
 
     @cached_property
     def per_class(self) -> dict[str, float]:
         correct = defaultdict(list)
-        predicted = self.logits.argmax(dim=1).tolist()
+        predicted = self.probabilities.argmax(dim=1).tolist()
         for target, best in sorted(zip(self.targets.tolist(), predicted, strict=True)):
             correct[self.classes[target]].append(target == best)
         return {name: fmean(each) for name, each in correct.items() if len(self.classes) > 1}
@@ -50,7 +50,7 @@ class Validation:
     @cached_property
     def losses(self) -> dict[bytes, float]:
         """Brier scores, which tell more than accuracy does, but which no one image can sway."""
-        errors = self.logits.softmax(dim=1) - F.one_hot(self.targets, len(self.classes))
+        errors = self.probabilities - F.one_hot(self.targets, len(self.classes))
         return dict(zip(self.digests, errors.square().sum(dim=1).tolist(), strict=True))
 
     def gains_over(self, rival: "Validation") -> dict[str, list[float]]:
@@ -68,7 +68,9 @@ class Validation:
         places = [place for place, digest in enumerate(self.digests) if digest in wanted]
         groups = [group for group in self.groups if wanted.intersection(group)]
         own = [self.digests[place] for place in places]
-        return Validation(self.classes, own, groups, self.targets[places], self.logits[places])
+        return Validation(
+            self.classes, own, groups, self.targets[places], self.probabilities[places]
+        )
 
 
 def is_gain(differences: Mapping[str, Sequence[float]]) -> bool:

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from budwood.experts.heads import readings
 from budwood.experts.heads.grouping import groups_by_class
-from budwood.experts.heads.solution import view_head
-from budwood.experts.heads.stacking import view_weights
+from budwood.experts.heads.readings import HeldOutImages
+from budwood.experts.heads.solution import stacked
 from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
+from budwood.experts.views import FINAL
 
 
 def held_out_logits(
-    rows: Rows, statistics: Statistics, views: Sequence[str]
+    rows: Rows, statistics: Statistics, views: Sequence[str], meaning: slice
 ) -> tuple[list[int], Tensor]:
     """The places of the rows whose class has another image, and their logits.
 
@@ -30,8 +32,8 @@ def held_out_logits(
     together = [group for own in groups_by_class(rows, statistics.counts).values() for group in own]
     sums = {view: statistics.sums(view) for view in views}
     for groups in (alone, together):
-        heads = (view_head(sums[view], rows, view, targets, groups, as_they_are) for view in views)
-        stacked = torch.stack([head.held_out[0] for head in heads])
-        weights = view_weights(stacked, targets, len(groups))
-        logits += torch.einsum("v,vnc->nc", weights, stacked) / 2
+        images = HeldOutImages(rows, targets, groups, as_they_are)
+        opinions = [readings.sturdy(sums[FINAL], images, meaning)]
+        opinions += [each for view in views for each in readings.fragile(sums[view], images, view)]
+        logits += stacked(opinions, targets, len(groups))[1] / 2
     return places, logits

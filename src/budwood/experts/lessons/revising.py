@@ -53,6 +53,7 @@ def fit(
         base=network.base if network.adapter == "mask-rkr" else None,
         weights=network.weights,
         head=solution.head,
+        settings=solution.settings,
         density=Density.fit(statistics.sums(ROUTING)),
         detector=solution.detector,
         rows=_paged(statistics.rows),
@@ -99,6 +100,7 @@ def narrowed(expert: Expert, classes: list[str]) -> Expert:
         inspector=inspector and inspector.narrowed(places),
         classes={name: expert.classes[name] for name in classes},
         head=expert.head.narrowed(places),
+        settings=expert.settings and expert.settings.narrowed(places),
         detector=expert.detector.narrowed(places),
     )
 
@@ -146,7 +148,7 @@ def refitted(
             f"No image of {listed(unseen)} is left that has been run under the adapter of "
             f"'{expert.name}', so its answers will suffer until you teach it one, or --refit."
         )
-    solution = solve(statistics, expert.network.views)
+    solution = solve(statistics, expert.views, expert.backbone.meaning)
     solved = fit(
         expert.name,
         expert.network,

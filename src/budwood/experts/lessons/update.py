@@ -8,6 +8,7 @@ from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extractor
 from budwood.experts.memory.pictures import kept_pictures
+from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import PLAIN, Network
 from budwood.experts.policy import TUNABLE, TrainingOptions
 from budwood.experts.training.trainer import Trainer
@@ -58,7 +59,10 @@ class ExpertUpdate:
     def _added(self) -> Solution:
         before = self.expert.statistics() if self.expert else None
         statistics = self.extractor.statistics(self.dataset, self.network)
-        return solve(before + statistics if before else statistics, self.network.views)
+        return self._solved(before + statistics if before else statistics)
+
+    def _solved(self, statistics: Statistics) -> Solution:
+        return solve(statistics, self.network.views, self.network.backbone.meaning)
 
     def _has_room_to_gain(self, current: Solution) -> bool:
         images, accuracy = sum(current.statistics.counts.values()), current.validation.accuracy
@@ -92,4 +96,4 @@ class ExpertUpdate:
     def _trained(self, trainer: Trainer, current: Solution) -> tuple[Network, Solution]:
         self.tried = sum(current.statistics.counts.values())
         network, statistics = trainer.train(current, self.extractor)
-        return network, solve(statistics, network.views)
+        return network, self._solved(statistics)

@@ -1,11 +1,9 @@
 """What an expert's images look like: the density of their routing features."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.experts.memory.sums import Sums, eigh
@@ -42,18 +40,6 @@ class Density:
         relative = (variances[width - rank :] / noise).clamp(min=1)
         rounded = axes.T[width - rank :].half().contiguous().float()
         return cls(mean, scale * noise.sqrt(), rounded, relative, torch.tensor(images))
-
-    @classmethod
-    def stacked(cls, densities: Sequence[Self]) -> Self:
-        """For routing features shaped (images, 1, width). Axes of variance 1 make up the ranks."""
-        rank = max(1, *(len(each.axes) for each in densities))
-        return cls(
-            torch.stack([each.mean for each in densities]),
-            torch.stack([each.scale for each in densities]),
-            torch.stack([F.pad(each.axes, (0, 0, 0, rank - len(each.axes))) for each in densities]),
-            torch.stack([F.pad(d.variances, (0, rank - len(d.axes)), value=1) for d in densities]),
-            torch.stack([each.images for each in densities]),
-        )
 
     def distances(self, routing: Tensor) -> Tensor:
         """Squared Mahalanobis distance per dimension: about 1 for the expert's own images."""

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import torch
 
-from budwood.backbones import batch_size_for
+from budwood.backbones import Backbone, batch_size_for
+from budwood.backbones.companion import has_companion
 from budwood.experts import policy
 from budwood.experts.expert import Expert
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extractor
 from budwood.experts.network import Network
-from budwood.experts.routing.novelty import Novelty, estrangement, novelty
+from budwood.experts.routing.novelty import Novelty, are_kin, estrangement, novelty
 from budwood.experts.routing.router import Router
 from budwood.experts.views import CNN, frozen_features
 from budwood.wording import listed
@@ -40,7 +41,8 @@ def place(
         return Placement(
             host, "Too few images or classes to tell a new domain, so the nearest one."
         )
-    found = novelty(extractor.statistics(dataset, host.network).rows, host.statistics().rows)
+    rows = extractor.statistics(dataset, host.network).rows
+    found = novelty(rows, host.statistics().rows, _meaning(host.backbone))
     measure = f"novelty {found.amount:.2f} against '{host.name}'"
     if found.is_new_domain:
         return Placement(None, f"A new domain: {measure}.")
@@ -61,8 +63,15 @@ def may_join(dataset: Dataset, expert: Expert, extractor: Extractor) -> set[str]
     if re.fullmatch(r"expert-\d+", expert.name):
         return set(dataset.counts)
     rows = extractor.statistics(dataset, expert.network).rows
-    found = estrangement(rows, expert.statistics().rows)
-    return {label for label, amount in found.items() if amount < policy.ESTRANGED}
+    known = expert.statistics().rows
+    if are_kin(rows, known, _meaning(expert.backbone)):
+        return set(dataset.counts)
+    return {name for name, amount in estrangement(rows, known).items() if amount < policy.ESTRANGED}
+
+
+def _meaning(backbone: Backbone) -> slice | None:
+    """Only of the default backbone is it known that unrelated things lie at right angles."""
+    return backbone.meaning if has_companion(backbone) else None
 
 
 @torch.no_grad()
@@ -85,7 +94,8 @@ def domains(dataset: Dataset, plain: Callable[[], Network], extractor: Extractor
         return [dataset]
 
     def between(a: Dataset, b: Dataset) -> Novelty:
-        return novelty(*(extractor.statistics(each, plain()).rows for each in (a, b)))
+        first, second = (extractor.statistics(each, plain()).rows for each in (a, b))
+        return novelty(first, second, _meaning(plain().backbone))
 
     groups: list[Dataset] = []
     latest = 0

@@ -52,7 +52,7 @@ class Lot(NamedTuple):
         return Lot(features, self.targets, means)
 
 
-def novelty(a: Rows, b: Rows) -> Novelty:
+def novelty(a: Rows, b: Rows, meaning: slice | None = None) -> Novelty:
     """For rows under one network. Both ways, since a broad domain finds a narrow one ordinary."""
     a, b = sorted((_sample(a), _sample(b)), key=lambda rows: len(set(rows.labels)))
     if not a or len(set(b.labels)) == 1:
@@ -62,11 +62,26 @@ def novelty(a: Rows, b: Rows) -> Novelty:
     found = _measured(lots, policy.NOVEL_ALONE if len(set(a.labels)) == 1 else policy.NOVEL)
     if not found.is_new_domain:
         return found
+    if are_kin(a, b, meaning):
+        return Novelty(found.amount, False, is_camera=True)
     for view, (first, second) in lots.items():
         camera = _camera_directions(a, b, view)
         lots[view] = first.without(camera), second.without(camera)
     remains = _measured(lots, policy.NOVEL_PAST_CAMERA).is_new_domain
     return Novelty(found.amount, remains, is_camera=not remains)
+
+
+def are_kin(a: Rows, b: Rows, meaning: slice | None) -> bool:
+    """Whether the two lots' classes have nearly as much in common as those within each lot do.
+
+    A real camera changes far more than augmentation shows, but little of what things are. It
+    takes several classes a side, and `meaning` features that set unrelated things at right angles.
+    """
+    if meaning is None or not a or not b:
+        return False
+    first, second = (F.normalize(Lot.of(_sample(rows), FINAL).means[:, meaning]) for rows in (a, b))
+    within = torch.stack([(x @ x.T).fill_diagonal_(torch.nan).nanmean() for x in (first, second)])
+    return bool((first @ second.T).mean() > policy.KIN * within.mean())
 
 
 def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:

@@ -59,7 +59,7 @@ def audit(
         known, _ = rows.split(learned.keys())
         rest = expert.statistics().without(known.relabelled(learned))
         statistics = rest + statistics if rest.counts else statistics
-    places, logits = held_out_logits(rows, statistics, network.views)
+    places, logits = held_out_logits(rows, statistics, network.views, network.backbone.meaning)
     scored = dict(zip((rows.digests[place] for place in places), logits, strict=True))
     scored = scored if len(statistics.counts) > 1 else {}
     good = {entry.digest: entry for entry in entries if entry.label == expert.normal}

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from torch import Tensor
 
+from budwood.engine.cache import remove_learned_copies
 from budwood.errors import ModelError
 from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import revising
@@ -79,6 +80,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
 
     with repository.transaction() as transaction:
         transaction.purges, found = True, set[bytes]()
+        remove_learned_copies()
         ensemble = transaction.method.stored_ensemble("mend").ensemble
         for name in [name for name in ensemble.experts if task in (None, name)]:
             seen = ensemble.experts[name].seen_images()
@@ -102,6 +104,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
 def forget(repository: Repository, label: str | None, task: str | None) -> int:
     with repository.transaction() as transaction:
         transaction.purges = True
+        remove_learned_copies()
         if (label or task) and transaction.forget_undone(label, task):
             return transaction.saved.revision
         if label is not None:

@@ -131,7 +131,7 @@ def _try_out(guest: Manifest, backbone: Backbone) -> None:
         statistics = expert.statistics()
         if not statistics.is_consistent():
             raise ModelError("its sums do not count the images that its header does")
-        head = solve(statistics, expert.network.views).head
+        head = solve(statistics, expert.views, backbone.meaning).head
         density = Density.fit(statistics.sums(ROUTING))
         results += [head.logits(features), density.negative_log_likelihood(features[ROUTING])]
     if not all(result.isfinite().all() for result in results):
