@@ -5,7 +5,7 @@ import pytest
 from pictures import digits, scores
 
 from budwood import Model, ModelError
-from budwood.store.folder import KEPT_REVISIONS
+from budwood.store.revisions import KEPT_REVISIONS
 
 PROBES = digits("012", 3, skip=100)[0]
 
