@@ -10,7 +10,6 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from budwood import atomic
 from budwood.config import DEFAULT_UNKNOWN_RATE
@@ -18,6 +17,11 @@ from budwood.data import pixels_code
 from budwood.engine.graph import Graph, Values, declared_only
 from budwood.engine.int8 import halve
 from budwood.engine.linking import Bound, Linker, Placing
+from budwood.engine.protos import (
+    ModelProto,
+    TensorProto,
+    declared,
+)
 from budwood.errors import BudwoodError
 from budwood.experts.acceptance import NEVER, Limits
 from budwood.wording import cause
@@ -31,13 +35,13 @@ WEIGHTS, GRAPH, LABELS, EXAMPLE = FILES = (
 )
 MOST_BYTES_INSIDE = 1_900_000_000  # protobuf stops at 2 GB
 OUTPUTS = {
-    "task": TensorProto.INT64,
-    "label": TensorProto.INT64,
-    "scores": TensorProto.FLOAT,
-    "unknown": TensorProto.BOOL,
-    "unknown_level": TensorProto.FLOAT,
-    "anomaly": TensorProto.FLOAT,
-    "accepted": TensorProto.BOOL,
+    "task": np.int64,
+    "label": np.int64,
+    "scores": np.float32,
+    "unknown": np.bool_,
+    "unknown_level": np.float32,
+    "anomaly": np.float32,
+    "accepted": np.bool_,
 }
 
 TaskLimits = Sequence[Sequence[Limits | None]]  # by task and class; None if not calibrated
@@ -86,13 +90,13 @@ def _for_batches(graph: Graph, linker: Linker, limits: TaskLimits, int8: bool) -
     results = graph.repeat(graph.add("Gather", graph.add("Shape", "pixels"), 0), one_image)
     if int8:
         halve(graph)
-    declare, classes = helper.make_tensor_value_info, max(map(len, limits))
+    classes = max(map(len, limits))
     outputs = {
-        results[name]: declare(name, kind, ["images", classes] if name == "scores" else ["images"])
+        results[name]: declared(name, kind, ["images", classes] if name == "scores" else ["images"])
         for name, kind in OUTPUTS.items()
         if name in results
     }
-    pixels = declare("pixels", TensorProto.UINT8, ["images", linker.size, linker.size, 3])
+    pixels = declared("pixels", np.uint8, ["images", linker.size, linker.size, 3])
     return graph.model([pixels], outputs)
 
 
@@ -114,18 +118,16 @@ def _accepted(graph: Graph, linker: Linker, limits: TaskLimits, found: Values) -
 
 def _save(model: ModelProto, graph: Graph, folder: Path) -> None:
     large = [(each, graph.constants[each.name]) for each in declared_only(model)]
+    for tensor, _ in large:
+        tensor.ClearField("external_data")
     if sum(array.nbytes for _, array in large) <= MOST_BYTES_INSIDE:
         for tensor, array in large:
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+            tensor.data_location, tensor.raw_data = TensorProto.DEFAULT, array.tobytes()
     else:
-        with (folder / WEIGHTS).open("wb") as file:  # onnx would hide it from other accounts.
+        with (folder / WEIGHTS).open("wb") as file:
             for tensor, array in large:
-                place = {
-                    "location": WEIGHTS,
-                    "offset": file.tell(),
-                    "length": file.write(array.data),
-                }
-                del tensor.external_data[:]
+                place = {"location": WEIGHTS, "offset": file.tell(), "length": array.nbytes}
+                file.write(array.data)
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
     (folder / GRAPH).write_bytes(model.SerializeToString())

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from budwood.engine.cache import Array, Arrays
+from budwood.engine.protos import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    declared,
+    node_of,
+    type_of,
+)
 
 OPSET = 20
 IR_VERSION = 9  # the oldest that has this opset, so that older runtimes load it
@@ -35,7 +44,7 @@ class Graph:
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """A node of one output. An input is a value's name, or else a constant."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, [output := self.name()], **attributes))
+        self.nodes.append(node_of(operator, names, [output := self.name()], **attributes))
         return output
 
     def place_of_greatest(self, vector: str) -> str:
@@ -67,8 +76,8 @@ class Graph:
 
     def repeat(self, times: str, step: Callable[[str], Values]) -> Values:
         """Runs the step for each index, and stacks its outputs."""
-        index = helper.make_tensor_value_info(self.name(), TensorProto.INT64, [])
-        goes_on = helper.make_tensor_value_info(self.name(), TensorProto.BOOL, [])
+        index = declared(self.name(), np.int64, [])
+        goes_on = declared(self.name(), bool, [])
         body, names = self._body(lambda: {"": goes_on.name, **step(index.name)}, index, goes_on)
         return self._control("Loop", [times, self.constant(True)], names[1:], body=body)
 
@@ -76,21 +85,18 @@ class Graph:
         self, inputs: Sequence[ValueInfoProto], outputs: Mapping[str, ValueInfoProto]
     ) -> ModelProto:
         """`outputs` are by value. The large constants are `declared_only`."""
-        naming = [helper.make_node("Identity", [v], [own.name]) for v, own in outputs.items()]
+        naming = [node_of("Identity", [v], [own.name]) for v, own in outputs.items()]
         nodes = needed([*self.nodes, *naming], [each.name for each in outputs.values()])
-        model = helper.make_model(
-            helper.make_graph(nodes, "budwood", inputs, list(outputs.values())),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="budwood",
-        )
+        graph = GraphProto(name="budwood", node=nodes, input=inputs, output=outputs.values())
+        model = ModelProto(graph=graph, ir_version=IR_VERSION, producer_name="budwood")
+        model.opset_import.add(domain="", version=OPSET)
         for name in sorted(self.constants.keys() & read_by(nodes)):
-            array, tensor = self.constants[name], model.graph.initializer.add(name=name)
+            array = self.constants[name]
+            tensor = model.graph.initializer.add(name=name, dims=array.shape)
+            tensor.data_type = type_of(array.dtype)
             if array.nbytes <= MOST_BYTES_OF_SHAPE:
-                tensor.CopyFrom(numpy_helper.from_array(array, name))
+                tensor.raw_data = array.tobytes()
             else:
-                tensor.dims[:] = array.shape
-                tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
                 tensor.data_location = TensorProto.EXTERNAL
                 tensor.external_data.add(key="location", value="memory")
         return model
@@ -122,11 +128,11 @@ class Graph:
         own = [self.add("Identity", value) for value in values.values()]
         nodes, self.nodes = needed(self.nodes, own), outer
         outputs = [ValueInfoProto(name=name) for name in own]
-        return helper.make_graph(nodes, self.name(), inputs, outputs), list(values)
+        return GraphProto(name=self.name(), node=nodes, input=inputs, output=outputs), list(values)
 
     def _control(self, operator: str, inputs: list[str], names: list[str], **bodies: Any) -> Values:
         values = {name: self.name() for name in names}
-        self.nodes.append(helper.make_node(operator, inputs, list(values.values()), **bodies))
+        self.nodes.append(node_of(operator, inputs, list(values.values()), **bodies))
         return values
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Collection
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
 
 from budwood.engine.cache import Array
 from budwood.engine.graph import Graph
+from budwood.engine.protos import (
+    NodeProto,
+    TensorProto,
+    node_of,
+)
 
 # On an x86 CPU without VNNI, two products of full bytes overflow the 16 bits that sum them.
 PRODUCT_LEVELS = 63
@@ -27,7 +31,7 @@ def quantise(graph: Graph, start: int, weights: Collection[str]) -> None:
             levels, steps = _rounded(large[node.input[1]], STORED_LEVELS, axis=(1, 2, 3))
             node.input[1] = graph.add("Mul", graph.add("Cast", levels, to=TensorProto.FLOAT), steps)
         if node.op_type in ("MatMul", "Gemm") and node.input[1] in matrices:
-            settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+            settings = {each.name: each.f or each.i for each in node.attribute}
             matrix = matrices[node.input[1]]
             matrix = matrix.T if settings.pop("transB", 0) else matrix
             if settings.items() <= {"alpha": 1, "beta": 1, "transA": 0}.items():
@@ -55,10 +59,10 @@ def _integer_product(graph: Graph, node: NodeProto, matrix: Array) -> NodeProto:
     """An input's scale is measured as it comes, and the graph takes one image at a time."""
     levels, steps = _rounded(matrix, PRODUCT_LEVELS, axis=0)
     x, x_step, x_zero = outputs = [graph.name() for _ in range(3)]
-    graph.nodes.append(helper.make_node("DynamicQuantizeLinear", node.input[:1], outputs))
+    graph.nodes.append(node_of("DynamicQuantizeLinear", node.input[:1], outputs))
     sums = graph.add("Cast", graph.add("MatMulInteger", x, levels, x_zero), to=TensorProto.FLOAT)
     product, bias = graph.add("Mul", sums, graph.add("Mul", x_step, steps[0])), node.input[2:]
-    return helper.make_node("Add" if bias else "Identity", [product, *bias], node.output)
+    return node_of("Add" if bias else "Identity", [product, *bias], node.output)
 
 
 def _rounded(weight: Array, most: int, axis: int | tuple[int, ...]) -> tuple[Array, Array]:

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto
 
 from budwood.engine.cache import Arrays
 from budwood.engine.graph import Graph, Values
 from budwood.engine.int8 import quantise
 from budwood.engine.pieces import HIDDEN, IMAGE, INSPECTOR, PIXELS, SIGN, Piece, Pieces, Shapes
+from budwood.engine.protos import (
+    NodeProto,
+)
 from budwood.experts.routing.table import CANDIDATES, tabulate
 from budwood.store import ExpertRecord, Manifest
 from budwood.store.arrays import arrays_of, shared_arrays

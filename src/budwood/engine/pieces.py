@@ -9,10 +9,13 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from onnx import GraphProto, NodeProto
 
 from budwood.engine.cache import Arrays, Cache
 from budwood.engine.graph import Graph, read_by
+from budwood.engine.protos import (
+    GraphProto,
+    NodeProto,
+)
 from budwood.errors import BudwoodError
 
 if TYPE_CHECKING:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from budwood.engine.cache import Array
 from budwood.engine.graph import Graph
 from budwood.engine.linking import Linker
+from budwood.engine.protos import (
+    declared,
+)
 from budwood.experts.answers import Answer
 
 
@@ -18,10 +20,8 @@ class Engine:
 
     def __init__(self, linker: Linker, int8: bool) -> None:
         self._classes = {expert.name: list(expert.classes) for expert in linker.experts}
-        inputs = (
-            helper.make_tensor_value_info("image", TensorProto.UINT8, [linker.size] * 2 + [3]),
-            helper.make_tensor_value_info("asked", TensorProto.INT64, []),
-        )
+        image = declared("image", np.uint8, [linker.size, linker.size, 3])
+        inputs = image, declared("asked", np.int64, [])
         graph = Graph()
         self._run = graph.session(inputs, linker.answer(graph, "image", "asked", int8))
 
