@@ -14,12 +14,14 @@ import numpy as np
 import torch
 from onnx import helper
 from onnxscript import ir
+from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 
 from budwood.engine.cache import Arrays
 from budwood.engine.graph import OPSET, name_of, needed, read_by
 from budwood.engine.pieces import IMAGE, PIXELS, Piece, Shapes
 
+SIZES_ONLY = 16  # values: work on shapes is half of a trace's nodes, and is done at once
 SIZED_FREELY = ("budwood.experts.", "budwood.store.")  # the code that learned tensors go through
 
 Tensors = Mapping[str, Tensor]
@@ -36,9 +38,10 @@ def trace(step: Step, networks: nn.Module, given: Shapes, learned: Arrays, any_s
     sizes = dict.fromkeys(given), {name: free * x.ndim for name, x in learned.items()}
     with torch.no_grad(), _tracing():
         program = torch.export.export(_Module(step), inputs, dynamic_shapes=sizes, strict=False)
-        # The optimiser would fold an adapter into the weights, and so copy them.
+        # The whole optimiser would rewrite weights, which the pieces could then no longer share.
         converted = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
-    assert converted is not None
+        assert converted is not None
+        fold_constants(converted.model, input_size_limit=SIZES_ONLY, should_fold=_may_fold)
     graph, constants, weights = converted.model.graph, {}, set()
     for value, name in zip(graph.inputs, [*given, *learned], strict=True):
         value.name = name
@@ -46,7 +49,6 @@ def trace(step: Step, networks: nn.Module, given: Shapes, learned: Arrays, any_s
     initializers = dict(graph.initializers)
     graph.initializers.clear()
     for place, node in enumerate(graph):
-        _settle_cast(node)
         for number, output in enumerate(node.outputs):
             output.name = f"n{place}.{number}"
         if node.op_type == "Constant":
@@ -95,12 +97,8 @@ def _bounds(size: Any) -> list[float]:
     return [float(allowed.lower), float(allowed.upper)]
 
 
-def _settle_cast(node: ir.Node) -> None:
-    """ONNX Runtime prints a warning for each CastLike of constants, as it cannot fold one."""
-    if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype is not None:
-        node.op_type = "Cast"
-        node.attributes.add(ir.AttrInt64("to", like.dtype))
-        node.resize_inputs(1)
+def _may_fold(node: ir.Node) -> bool | None:
+    return False if node.op_type == "Transpose" else None  # It would be folded at any size.
 
 
 @contextmanager
