@@ -192,14 +192,18 @@ def photos(folder):
 
 def start_up(folder):
     """Seconds from starting a process to its end."""
-    (path,), (_, model) = as_files(1, folder), default_model(folder)
+    (path,), (taught, model) = as_files(1, folder), default_model(folder)
     rivals = {
         "import torch": partial(python, "-c", "import torch"),
         "--help": partial(python, "-m", "budwood", "--help"),
         "info": partial(python, "-m", "budwood", "info", model),
         "predict": partial(python, "-m", "budwood", "predict", model, path),
     }
-    return {name: round(taken, 3) for name, taken in race(rivals).items()}
+    times = race(rivals)
+    taught.learn([path], ["new"], task=taught.info().experts[0].name, adapter="head")
+    times["predict after a lesson"] = seconds(rivals["predict"])
+    taught.undo()
+    return {name: round(taken, 3) for name, taken in times.items()}
 
 
 def python(*arguments):

@@ -254,5 +254,7 @@ def test_an_export_gives_the_anomaly_and_accepts_only_what_was_measured(tmp_path
     model.calibrate(*digits("012", 20, skip=20), precision=0.7)
     assert {("task-0", True), ("task-0", False)} <= verdicts()
     check_in_openvino(out, probes)
+    model.export(out, int8=True)  # which the promise did not measure
+    assert not run(out, probes)[1][-1].any()
     model.learn(*digits("0", 1, skip=60), task="task-0")
     assert verdicts() == {("parts", False), ("task-0", False)}

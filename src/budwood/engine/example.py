@@ -3,7 +3,7 @@
 pip install onnxruntime numpy pillow
 python example.py IMAGE...
 
-HEIC also needs pillow-heif. Float, signed and 16-bit colour images need tifffile and imagecodecs.
+HEIC also needs pillow-heif. Images of more than 8 bits may need tifffile and imagecodecs.
 """
 
 import json

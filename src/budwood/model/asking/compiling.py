@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -101,17 +101,16 @@ class Compiler:
             self._tracer.wait()
 
     def _engine(self, manifest: Manifest, int8: bool) -> "Engine | None":
-        def repository() -> "Repository":
-            if not self._serving:
-                return self._repository
+        def traced_apart() -> "Repository":
             if self._traced is manifest:
-                raise RuntimeError("its pieces could not be cached")
+                raise RuntimeError("Its trace could not be cached.")
             moved = filter(None, [self._repository.backbones.name])
-            command = [sys.executable, "-P", "-m", __name__, self._repository.folder.path, *moved]
+            command = [sys.executable, "-P", "-m", __name__, str(self._repository.folder.path)]
             self._traced = manifest
-            self._tracer = subprocess.Popen(command, stderr=subprocess.DEVNULL)  # type: ignore[arg-type]
-            raise ModelError("It is being traced.")
+            self._tracer = subprocess.Popen([*command, *moved], stderr=subprocess.DEVNULL)
+            raise ModelError("It is being traced.")  # and is asked for again when that ends
 
+        repository = traced_apart if self._serving else partial(self._repository.twin, "cpu")
         return _engine(manifest, manifest.contents.experts, int8, repository)
 
 
@@ -156,13 +155,14 @@ def link(
     repository: "Callable[[], Repository]",
     held: Cache | None,
 ) -> "Linker":
-    """The repository is asked for only if something must be traced."""
+    """The repository is asked for only to trace, which may leave its backbone unfit for use."""
     from budwood.engine.linking import Linker
     from budwood.engine.pieces import Pieces
 
+    @cache
     def backbone() -> "Backbone":
-        repository().progress("Tracing to ONNX, which is needed once", 0, None)
-        found = repository().restore(manifest).backbone
+        (own := repository()).progress("Tracing to ONNX, which is needed once", 0, None)
+        found = own.restore(manifest).backbone
         assert found is not None
         return found
 

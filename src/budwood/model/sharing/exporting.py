@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,10 +27,9 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
     from budwood.engine.export import write
 
     repository.method_type().require("export")
-    on_cpu = repository if repository.device.type == "cpu" else repository.twin("cpu")
-    manifest = on_cpu.folder.reading(lambda _: on_cpu.read().manifest.portable())
+    manifest = repository.folder.reading(lambda _: repository.read().manifest.portable())
     require_classes(manifest, task)
-    experts, promises = asked_experts(manifest, task), Promises(manifest, task)
+    experts, promises = asked_experts(manifest, task), Promises(manifest, task, fast=int8)
     limits = [[promises.limits(each.name, label) for label in each.classes] for each in experts]
     assert manifest.backbone is not None
     backbone = Path(manifest.backbone.name)
@@ -56,8 +56,9 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
         log.info(f"The export holds the network {COMPANION}. Its licence is {COMPANION_LICENCE}.")
 
     def linked() -> "Linker":
+        twin = partial(repository.twin, "cpu")
         with suppress(OSError):  # An export needs no cache.
-            return link(manifest, experts, lambda: on_cpu, cache_for(manifest))
-        return link(manifest, experts, lambda: on_cpu, None)
+            return link(manifest, experts, twin, cache_for(manifest))
+        return link(manifest, experts, twin, None)
 
     write(folder, linked, limits, labels, int8)
