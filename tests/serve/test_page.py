@@ -391,6 +391,23 @@ def test_an_experts_name_is_for_one_lesson_and_a_class_needs_a_name(visit, folde
     assert classes_of(folder)["stones"] == ["gravel"]
 
 
+def test_strangers_join_a_named_tasks_class_only_when_it_is_picked(
+    visit, folder, unseen, monkeypatch
+):
+    monkeypatch.setattr("budwood.experts.policy.ESTRANGED", -np.inf)  # The backbone is random.
+    page = visit(teach=True)
+    fill_tray(page, "0", unseen["brick"][:6])
+    press(page, "Teach 6 pictures")
+    expect(page.locator(".notice")).to_contain_text("so they made a separate class")
+    press(page.locator("#messages"), "Undo")
+    expect_trays(page, ("0", 6))
+    press(page.locator("#experts"), "0")
+    press(page, "Add pictures to it")
+    press(page, "Teach 6 pictures")
+    expect(page.locator("#summary")).to_contain_text("revision 3")
+    assert classes_of(folder) == {"digits": ["0", "1", "2"], "textures": ["brick", "grass"]}
+
+
 def test_a_correction_that_does_not_turn_the_answer_says_what_would(visit, folder, unseen):
     frames = np.stack([Image.open(io.BytesIO(unseen["gravel"][0]))] * 11)
     frames[range(11), 0, range(11)] ^= 1  # As from a still camera: each differs by one pixel.
@@ -565,12 +582,15 @@ def test_the_inbox_is_labelled_by_keys(visit, folder, unseen):
     expect(page.locator("#messages")).to_contain_text("join them with “Merge”")
     expect(page.locator("#inbox-count")).to_have_text("1")
 
-    press(page.locator("#messages"), "Undo")
+    assert [classes for classes in classes_of(folder).values() if "brick" in classes][1:] == []
+    for revision in range(Model(folder).info().revision - 1, 1, -1):  # one for each task
+        press(page, "Undo the latest")
+        expect(page.locator("#summary")).to_contain_text(f"revision {revision}")
     expect(page.locator("#inbox-count")).to_have_text("4")
-    assert picks_of(page) == list(given)
+    assert sorted(back := picks_of(page)) == sorted(given)
     press(page.locator("#inbox"), "Clear")
     press(page, "Bring back")
-    assert picks_of(page) == list(given)
+    assert picks_of(page) == back
 
 
 def test_digits_work_after_a_drop_and_keep_their_classes(visit, folder, unseen, tmp_path):
@@ -601,8 +621,15 @@ def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder,
     press(page, "Check their labels")
     press(page.locator(".marked"), "Move to “0”")
     expect(page.locator(".tray").last.get_by_label("Class")).to_have_value("0")
+    page.get_by_text("Options").click()
+    page.get_by_label("Expert").fill("digits")
     press(page, "Teach 4 pictures")
     expect(page.locator("#revisions li").first).to_contain_text("learned 4 images")
+
+    fill_tray(page, "new", unseen["gravel"][:1])
+    press(page, "Check their labels")
+    expect(page.locator(".news p")).to_have_text(re.compile("^1 label could not be judged"))
+    press(page, "Clear all")
 
     fill_tray(page, "", unseen["1"][2:4])  # Withdrawing needs no name.
     press(page, "Withdraw them")

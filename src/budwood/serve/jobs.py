@@ -10,7 +10,15 @@ from starlette.exceptions import HTTPException
 
 from budwood.errors import BudwoodError, LossError
 from budwood.model import Model, repository_of
-from budwood.results import Calibration, Suggestion, Suspect, Unreadable, Update, Withdrawal
+from budwood.results import (
+    Calibration,
+    Findings,
+    Suggestion,
+    Suspect,
+    Unreadable,
+    Update,
+    Withdrawal,
+)
 from budwood.wording import cause
 
 SECONDS_TO_STOP = 10
@@ -42,6 +50,8 @@ class Job:
     withdrawal: Withdrawal | None = None
     suggestions: list[Suggestion | Unreadable] | None = None
     suspects: list[Suspect | Unreadable] | None = None
+    judged: int | None = None
+    unjudged: int | None = None
     calibration: Calibration | None = None
     conflicts: list[str] | None = None
     needs_force: bool = False
@@ -110,6 +120,8 @@ class Jobs:
         if saved := folder.committed:
             self._amend(revision=saved.revision, checksum=saved.checksum)
         fields = {RESULTS[kind]: result} if kind in RESULTS else {}
+        if isinstance(result, Findings):
+            fields |= {"judged": result.judged, "unjudged": result.unjudged}
         self._amend(state="done", stage="Done", done=0, total=None, **fields)
 
     def _report(self, stage: str, done: int, total: int | None) -> None:

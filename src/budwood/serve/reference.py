@@ -64,6 +64,8 @@ FIELDS = {
     "withdrawal": "The result of `/withdraw`.",
     "suggestions": "The result of `/suggest`.",
     "suspects": "The result of `/audit`.",
+    "judged": "The images whose labels `/audit` could judge.",
+    "unjudged": "Those that it could not, for lack of others to compare them with.",
     "calibration": "The result of `/calibrate`.",
 }
 DESCRIBED = ("Prediction", "Explained", "Health", "Job")  # The rest are the commands' JSON.

@@ -5,7 +5,7 @@ import { editClass } from "./classes.js";
 import { $, button, classField, counted, enlarger, fill, make, named, nameIn, quoted } from "./dom.js";
 import { addToInbox } from "./inbox.js";
 import { offerBack } from "./messages.js";
-import { expertsWith, onModelChange, server } from "./server.js";
+import { expertsWith, onModelChange, server, taskOf } from "./server.js";
 import { teach } from "./teaching.js";
 import { showView } from "./views.js";
 
@@ -51,6 +51,7 @@ async function work() {
 
 class Card {
   #turn = 0;
+  #answeredBy = null;
   #taught = null; // the class that the user gave it, and the revision that took it in
   #heatmap = make("figure", { className: "heatmap" });
   #body = make("div", { className: "body" }, make("p", { className: "muted" }, "Looking…"));
@@ -75,6 +76,7 @@ class Card {
     const answer = await ask(this.file, { why: $("#why").checked });
     if (turn !== this.#turn) return; // A newer one is coming.
     this.element.ariaBusy = "false";
+    this.#answeredBy = answer.task;
     const { heatmap, shows, nearest } = answer;
     const title = `Heat map of what ${shows === "anomaly" ? "is unlike the good parts" : "spoke for the label"}`;
     fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: title, title }));
@@ -98,7 +100,7 @@ class Card {
       event.preventDefault();
       const name = nameIn(label);
       if (!name) return;
-      const options = { task: task.value || null };
+      const options = { task: task.value || taskOf(name, [this.#answeredBy]) };
       details.open = false;
       summary.focus();
       details.open = !(await this.#relabel(name, options));

@@ -95,7 +95,7 @@ export function editClass(label, task) {
   };
   $("#extend").onclick = () => {
     dialog.close();
-    extend(label);
+    extend(label, task);
   };
   dialog.showModal();
   field.select();

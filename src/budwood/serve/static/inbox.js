@@ -5,7 +5,7 @@ import { $, button, counted, fill, make, named, nameIn, percent, thumbnail, with
 import { followRenames } from "./history.js";
 import { inTurn } from "./jobs.js";
 import { offerBack, tell, warn } from "./messages.js";
-import { onModelChange, server } from "./server.js";
+import { onModelChange, server, taskOf } from "./server.js";
 import { partsOf, performOn, teach } from "./teaching.js";
 import { openView } from "./views.js";
 
@@ -199,6 +199,7 @@ const home = {
 
 $("#teach-picks").onclick = async () => {
   const sent = labelled();
+  for (const pick of sent) pick.task = taskOf(pick.label) ?? taskOf(pick.label, [pick.answer?.task]);
   home.letGo(sent);
   (picks.length ? panel : $("#fill-inbox")).focus();
   const isDone = await teach(sent, {}, home);

@@ -6,7 +6,7 @@ import { chooseFolder, fromFolders, givenAlone, readFolders } from "./files.js";
 import { followRenames } from "./history.js";
 import { announce, inTurn } from "./jobs.js";
 import { inform, offerBack, tell, warn } from "./messages.js";
-import { expertsWith, keptPictures, onModelChange, server } from "./server.js";
+import { expertsWith, keptPictures, onModelChange, server, taskOf } from "./server.js";
 import { labelsOf, partsOf, performOn, teach } from "./teaching.js";
 import { Tray } from "./tray.js";
 import { showView } from "./views.js";
@@ -49,9 +49,9 @@ export function placeNear(found, point) {
   else place(found, trays.includes(lastUsed) ? lastUsed : (trays.find(isBlank) ?? trays.at(-1)));
 }
 
-export function extend(name) {
+export function extend(name, expert) {
   showView("teach");
-  trayFor(name).choose.focus();
+  Object.assign(trayFor(name), { expert }).choose.focus();
 }
 
 function trayFor(name) {
@@ -120,7 +120,8 @@ async function withPictures(work, { needsNames = true } = {}) {
   const filled = trays.filter((tray) => tray.ready.length);
   if (!filled.length) return warn("Add some pictures to a class first.");
   if (needsNames && !filled.every((tray) => nameIn(tray.field))) return;
-  const lend = ({ ready, label, good }) => ready.map((each) => Object.assign(each, { label, isGood: good.checked, isSent: true }));
+  const lend = ({ ready, label, good, expert }) =>
+    ready.map((each) => Object.assign(each, { label, task: taskOf(label, [expert]), isGood: good.checked, isSent: true }));
   const pictures = filled.flatMap(lend);
   for (const tray of filled) tray.draw();
   await work(pictures, filled);
@@ -161,14 +162,18 @@ function isMeant(filled, task) {
 const audit = (pictures) =>
   inTurn("Checking labels", async () => {
     for (const picture of pictures) picture.doubt = null;
+    let [judged, unjudged] = [0, 0];
     for (const part of partsOf(pictures)) {
-      const { suspects, named } = await performOn(part, "audit", labelsOf(part));
+      const { suspects, named, ...job } = await performOn(part, "audit", labelsOf(part));
+      [judged, unjudged] = [judged + job.judged, unjudged + job.unjudged];
       for (const { path, reason, suggested } of suspects.filter(({ error }) => !error).reverse()) {
         Object.assign(named.get(path), { doubt: reason, suggested });
       }
     }
     const count = pictures.filter(({ doubt }) => doubt).length;
-    tell(count ? `Marked ${counted(count, "picture")} for a second look.` : "No label looks wrong.");
+    const found = count ? `Marked ${counted(count, "picture")} for a second look.` : judged && "No label looks wrong.";
+    const rest = `${counted(unjudged, "label")} could not be judged: that takes two classes with two pictures each, or five good parts.`;
+    tell([found, (unjudged || !judged) && rest].filter(Boolean).join(" "));
   });
 
 const withdraw = (pictures) =>

@@ -13,6 +13,13 @@ export const onModelChange = (listener) => listeners.push(listener);
 export const keptPictures = () => server.model.experts.reduce((sum, { kept }) => sum + kept, 0);
 export const expertsWith = (label) => server.model.experts.filter(({ classes }) => classes.includes(label));
 
+// A task that the user named takes in unusual pictures only when told to. To pick one of its classes
+// is to tell it. The model's own experts, such as "expert-1", need no telling.
+export function taskOf(label, experts = server.model.experts.map(({ name }) => name)) {
+  const [holder, other] = expertsWith(label).filter(({ name }) => experts.includes(name));
+  return holder && !other && !/^expert-\d+$/.test(holder.name) ? holder.name : null;
+}
+
 // One at a time, so that a late answer cannot bring back an old revision.
 let refreshed = Promise.resolve();
 export const refresh = () => (refreshed = refreshed.then(read));

@@ -1,7 +1,7 @@
-// Sends labelled pictures, each a `file` and a `label`, in as many requests as they need.
+// Sends labelled pictures, each a `file`, a `label` and perhaps a `task`, in as many requests as they need.
 
 import { inParts } from "./api.js";
-import { counted } from "./dom.js";
+import { counted, listed, quoted } from "./dom.js";
 import { followRenames, onUndo } from "./history.js";
 import { announce, inTurn, outcome, perform } from "./jobs.js";
 import { inform, inPageWords } from "./messages.js";
@@ -45,24 +45,34 @@ export const labelsOf = (pictures) => ({ label: pictures.map(({ label }) => labe
 
 // Each picture that is learned gets `isDone`, even if a later part fails.
 // `home` is where they came from: it takes them back if their lesson is undone.
-export function teach(pictures, { refit, ...options }, home) {
+export function teach(pictures, { refit, task, ...options }, home) {
   queued.add(pictures);
   const work = async () => {
-    const jobs = [];
-    for (const part of partsOf(pictures)) {
+    const [jobs, before] = [[], server.model];
+    const byTask = Map.groupBy(pictures, (picture) => task ?? (refit ? null : picture.task) ?? null);
+    for (const [task, part] of [...byTask].flatMap(([task, own]) => partsOf(own).map((part) => [task, part]))) {
       for (const picture of part) picture.doubt = null;
       const normal = part.find(({ isGood }) => isGood)?.label;
       const once = jobs.length ? {} : { refit };
-      jobs.push(await teachPart(part, { ...labelsOf(part), normal, ...options, ...once }));
+      jobs.push(await teachPart(part, { ...labelsOf(part), task, normal, ...options, ...once }));
       const learned = part.filter(({ doubt }) => !doubt);
       for (const picture of learned) picture.isDone = true;
       if (home) onUndo(jobs.at(-1), learned, home);
     }
     const update = jobs.map(({ update }) => update).reduce(added);
-    inform([...update.notes, pictures.some(({ isRecorded }) => isRecorded) && VARY].filter(Boolean).join(" "));
+    inform([!task && parted(pictures, before), ...update.notes, pictures.some(({ isRecorded }) => isRecorded) && VARY].filter(Boolean).join(" "));
     announce(outcome(update), ...jobs);
   };
   return inTurn(`Teaching ${counted(pictures.length, "picture")}`, work).finally(() => queued.delete(pictures));
+}
+
+// Pictures that are unlike a named task's make a class of their own, even under a name that it has.
+function parted(pictures, before) {
+  const holders = (label, { experts }) => experts.filter(({ classes }) => classes.includes(label));
+  const isParted = (label) => holders(label, before).length && holders(label, server.model).length > holders(label, before).length;
+  const labels = [...new Set(pictures.map(({ label }) => label))].filter(isParted);
+  const remedy = "To add them to the old one, press Undo, and name its expert when you teach them.";
+  return labels.length && `The pictures of ${listed(labels.map(quoted))} are unlike those of the old class's expert, so they made a separate class. ${remedy}`;
 }
 
 // A lesson that would drop much of what the model knows goes on only if the user agrees.

@@ -10,6 +10,7 @@ const THUMBNAILS_SHOWN = 48;
 export class Tray {
   // Each is a `file`, and may have a `fault`, a `doubt` with a `suggested` class, or `isSent`.
   pictures = [];
+  expert = null; // if it was opened from that expert's class
   #showsAll = false;
   #tiles = new WeakMap();
   #facts = make("p", { className: "muted" });
