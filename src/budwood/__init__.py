@@ -26,6 +26,7 @@ from budwood.results import (
     Unreadable,
     Update,
     Withdrawal,
+    Worse,
 )
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ __all__ = [
     "Unreadable",
     "Update",
     "Withdrawal",
+    "Worse",
 ]
 
 # Each of these libraries would report its use, and reads its switch when it is imported.

@@ -26,6 +26,15 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Worse:
+    """A class's accuracy: on the pinned images if it has any, or else on held-out ones."""
+
+    label: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Update:
     """What `learn` or `stream` changed."""
 
@@ -45,6 +54,7 @@ class Update:
     holdout_interval: list[float] | None = None
     kept: int = 0  # pictures that the model now keeps
     saved: bool = True  # False if nothing changed
+    worse: list[Worse] = field(default_factory=list)  # the largest fall first
 
 
 @dataclass(frozen=True)
@@ -251,6 +261,9 @@ class RevisionInfo:
     summary: str
     checksum: str
     erased: int = 0  # kept pictures that it deleted for good
+    time: str | None = None  # in ISO 8601; None before format 3
+    holdout_accuracy: float | None = None  # the mean over all classes
+    pinned_accuracy: float | None = None
 
 
 @dataclass(frozen=True)

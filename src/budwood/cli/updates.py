@@ -30,9 +30,15 @@ def describe_update(update: Update) -> Iterator[str]:
         yield from _decision(decision)
     if changed:
         yield from _holdout(update)
+    yield from describe_worse(update)
     if update.saved and (update.kept or not changed):
         yield f"The model keeps {counted(update.kept, 'picture')}."
     yield from noted(update.notes)
+
+
+def describe_worse(update: Update) -> Iterator[str]:
+    if falls := [f"{w.label} ({w.before:.0%} to {w.after:.0%})" for w in update.worse]:
+        yield f"Got worse: {listed(falls, WEAKEST_SHOWN, quote='')}. `budwood undo` takes it back."
 
 
 def _decision(decision: Decision) -> Iterator[str]:

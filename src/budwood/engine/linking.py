@@ -21,7 +21,17 @@ from budwood.store.arrays import arrays_of, shared_arrays
 ANSWER = ("probabilities", "unknown_level", "anomaly")
 MOST_BYTES_GATHERED = 4_000_000  # Larger tensors take too long to copy for each image.
 # An expert's fields that have no say in what it computes from the tensors of its head.
-INCIDENTAL = {"name", "adapter", "tunable", "classes", "validated", "tried", "normal", "companion"}
+INCIDENTAL = {
+    "name",
+    "adapter",
+    "tunable",
+    "classes",
+    "validated",
+    "accuracies",
+    "tried",
+    "normal",
+    "companion",
+}
 
 
 class Bound(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
@@ -50,6 +51,7 @@ class Expert:
     views: Sequence[str]
     companion: str | None  # its fingerprint, if a view needs it
     validated: int  # held-out images
+    accuracies: Sequence[float | None]  # held out, of each class; empty in an earlier format's
     tried: int  # how many images it had when an adapter was last trained for it
     backbone: Backbone
     base: Packed | None = None
@@ -83,6 +85,11 @@ class Expert:
         meaning = features[FINAL][:, self.backbone.meaning]
         scores = self.settings.weighed(logits, meaning) if self.settings else logits.softmax(dim=1)
         return Verdict(scores, self.detector.levels(features, logits), doubt)
+
+    @property
+    def set_apart(self) -> list[str]:
+        """The classes that it has seen only in a setting of their own."""
+        return list(compress(self.classes, self.settings.apart.tolist() if self.settings else []))
 
     @property
     def can_learn(self) -> bool:

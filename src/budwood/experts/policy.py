@@ -20,6 +20,8 @@ SETTINGS_PRICE = 0.5  # likewise, of the fragile views' whole say between two se
 SETTINGS_LEAD = 0.5  # of the sturdy head's lead between them: the rest may be the setting's doing
 SETTINGS_GAP = 1.8  # times the widest gap within a side, from which two sides are two settings
 
+WORSE = 0.05  # a fall in accuracy that the user is told of
+LOOKS_LIKE = 0.9  # the score for another class, from which a label is queried
 MOST_DROPPED = 0.5  # of what an expert knows, by one lesson that is not forced
 
 # The paired test, for growth and adapters alike
@@ -32,6 +34,10 @@ NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain
 KIN = 0.4  # of what two lots' classes have in common within each: that much is one domain
 ESTRANGED = 0.25  # the most that a class may be, to join a named task without that name
 CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
+
+# Adapting to a camera without labels
+FIT_TO_GUESS = 0.85  # the sturdy head's held-out accuracy
+GUESSED_SHARES = (0.3, 0.6, 0.8)  # of the images that a class wins, in each round
 
 # When to try an adapter
 TUNABLE: AdapterName = "sign-rkr"

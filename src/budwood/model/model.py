@@ -42,7 +42,7 @@ from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.asking.taught import Taught
 from budwood.model.curating import editing, suggestion, worksheet
 from budwood.model.curating.audit import SPLITS, audit
-from budwood.model.learning import lesson, watching
+from budwood.model.learning import adapting, lesson, watching
 from budwood.model.learning.camera import CameraBuffer
 from budwood.model.learning.streaming import Stream
 from budwood.model.methods.base import StreamSettings
@@ -59,6 +59,7 @@ from budwood.results import (
     Findings,
     Info,
     Prediction,
+    RevisionInfo,
     Suggestion,
     Unreadable,
     Update,
@@ -215,6 +216,11 @@ class Model:
         """Learn and save the images that `observe` holds. After a fault, they wait on."""
         return self._camera.flush()
 
+    def adapt(self, inputs: Any, *, task: str | None = None, **table: Unpack[Table]) -> Update:
+        """Learn a new camera from unlabelled images, or say in `notes` why that would not help."""
+        reading = self._reading(_unlabelled(inputs, _columns(**table)))
+        return adapting.adapt(self._repository, reading, _task_name(task))
+
     def predict(
         self,
         inputs: Any,
@@ -288,24 +294,28 @@ class Model:
         max_anomaly: float | None = None,
         skip_bad: bool = False,
         report: str | os.PathLike[str] | None = None,
+        pin: bool = False,
+        revision: int | None = None,
         split: str | None = None,
         **table: Unpack[Table],
     ) -> Evaluation:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`.
 
-        `report` is a file, which gets the results as one HTML page.
+        `report` is a file, which gets the results as one HTML page. With `pin` the model keeps
+        these images, and scores each later revision on them. `revision` asks an earlier one.
         """
-        predictor = self._predictor(
-            PredictionOptions(_task_name(task), 1, None, fast, unknown_rate, max_anomaly)
-        )
+        options = PredictionOptions(_task_name(task), 1, None, fast, unknown_rate, max_anomaly)
+        predictor = self._predictor(options, revision)
         columns = _columns(**table)
         source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
         quickest, progress = self._compiler.quickest(predictor), self._repository.progress
         found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
         result, verdicts = evaluation.evaluate(
-            quickest, found, source.split, self._taught(), progress
+            quickest, found, source.split, self._taught(revision), progress
         )
+        if pin:
+            editing.pin(self._repository, found.read(found.labels))
         if report is not None:
             name = os.fspath(data) if isinstance(data, str | os.PathLike) else "images in memory"
             model = str(self._repository.folder.path)
@@ -396,18 +406,32 @@ class Model:
         """With `verify`, every stored file is also checked against its hash."""
         return describe(self._repository.folder.path, verify=verify)
 
+    def history(self) -> list[RevisionInfo]:
+        """The kept revisions, oldest first, each with its time and accuracy."""
+        return self.info().revisions
+
     def rename(self, old: str, new: str, *, task: str | None = None, merge: bool = False) -> int:
         """Give a class another name or, with `merge`, join it to another. Returns the revision."""
         names = stored_name(old), class_name(new), _task_name(task)
         return editing.rename(self._repository, *names, merge)
 
     def forget(
-        self, label: str | None = None, *, task: str | None = None, images: Any = None
+        self,
+        label: str | None = None,
+        *,
+        task: str | None = None,
+        images: Any = None,
+        pinned: bool = False,
     ) -> int | Withdrawal:
         """Drop a class or, given only a task, the whole task, and return the revision.
 
         Given `images`, as `predict` takes them, it withdraws those instead, and says how many.
+        With `pinned`, it drops the pinned test set.
         """
+        if pinned:
+            if any(each is not None for each in (label, task, images)):
+                raise BudwoodError("Forget the pinned images by themselves.")
+            return editing.pin(self._repository, None)
         if images is None:
             return editing.forget(self._repository, _stored_name(label), _task_name(task))
         if label is not None:
@@ -441,14 +465,20 @@ class Model:
         )
 
     def add(
-        self, file: str | os.PathLike[str], *, task: str | None = None, keep: int | None = None
+        self,
+        file: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        keep: int | None = None,
+        into: str | None = None,
     ) -> int:
         """Take in a packed task, under the name `task` if given, and return the revision.
 
         In a new or empty folder, it makes a model with the task's backbone and image size.
         The task's pictures come in only as far as the model keeps any, which `keep` sets.
+        With `into`, it joins that task, which is then as if it had been taught the images of both.
         """
-        return tasks.add(self._repository, expanded(file), _task_name(task), keep)
+        return tasks.add(self._repository, expanded(file), _task_name(task), keep, _task_name(into))
 
     def export(
         self, folder: str | os.PathLike[str], *, task: str | None = None, int8: bool = False
@@ -471,16 +501,16 @@ class Model:
         self.flush()
         return self._main_repository.for_this_thread()
 
-    def _predictor(self, options: PredictionOptions) -> Predictor:
-        return Predictor(self._repository.read(), self._repository.device, options)
+    def _predictor(self, options: PredictionOptions, revision: int | None = None) -> Predictor:
+        return Predictor(self._repository.read(revision), self._repository.device, options)
 
     def _reading(self, source: Source, *, needs_labels: bool = False) -> Reading:
         preprocessing = self._repository.preprocessing(self._repository.read().manifest)
         return Reading(source, preprocessing, self._repository.progress, needs_labels)
 
-    def _taught(self) -> Taught:
+    def _taught(self, revision: int | None = None) -> Taught:
         repository = self._repository
-        return repository.folder.reading(lambda _: Taught(repository.read().method))
+        return repository.folder.reading(lambda _: Taught(repository.read(revision).method))
 
 
 def repository_of(model: Model) -> Repository:

@@ -103,10 +103,16 @@ class Repository:
         else:
             self.method_type().check_start(self.backbones, self._image_size)
 
-    def read(self) -> Opened:
-        """The current revision. It is never changed, so any number of threads may use it."""
+    def read(self, revision: int | None = None) -> Opened:
+        """By default the current one. It is never changed, so any number of threads may use it."""
         with self._lock:
-            return self.folder.reading(self._open)
+            if revision is None:
+                return self.folder.reading(self._open)
+            current = self._current()
+            kept = {each.revision: each for each in (*self.folder.past(current.revision), current)}
+            if revision not in kept:
+                raise ModelError(f"The model keeps revisions {min(kept)} to {max(kept)} only.")
+            return Opened(kept[revision], self.restore(kept[revision]))
 
     @contextmanager
     def transaction(self, start: Start | None = None) -> Iterator[Transaction]:
@@ -120,7 +126,9 @@ class Repository:
             basis = self._current()
             if start and start.preprocessing.size != basis.image_size:
                 raise ModelError(f"Another writer made the model, at {basis.image_size} px.")
-            transaction = Transaction(self.folder, self.restore(basis, learns=True), basis)
+            transaction = Transaction(
+                self.folder, self.restore(basis, learns=True), basis, self.progress
+            )
             if start and start.preprocessing.value_range:
                 transaction.amend(value_range=start.preprocessing.value_range)
                 if basis.value_range not in (None, start.preprocessing.value_range):
@@ -162,4 +170,4 @@ class Repository:
             value_range=start.preprocessing.value_range,
             contents=Contents(),
         )
-        return Transaction(self.folder, method, basis)
+        return Transaction(self.folder, method, basis, self.progress)

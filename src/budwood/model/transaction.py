@@ -1,15 +1,19 @@
 """A method that one writer may change. However often it is saved, it makes one revision."""
 
+from datetime import UTC, datetime
 from typing import Any
 
+from budwood.model import pinning
 from budwood.model.methods.base import Method, StreamSettings
+from budwood.progress import Progress
 from budwood.store import Bookmark, Folder, Manifest
+from budwood.store.manifest import PinnedRecord
 from budwood.store.promises import with_subjects
 
 
 class Transaction:
-    def __init__(self, folder: Folder, method: Method, basis: Manifest) -> None:
-        self.folder, self.method = folder, method
+    def __init__(self, folder: Folder, method: Method, basis: Manifest, progress: Progress) -> None:
+        self.folder, self.method, self.progress = folder, method, progress
         self.basis = basis  # revision 0 before a model's first
         self.saved = basis
         self.purges = False  # whether other revisions lose the pictures that this one drops
@@ -37,12 +41,14 @@ class Transaction:
             self.folder.purge()
         return is_undone
 
-    def save(self, summary: str, bookmark: Bookmark | None = None) -> None:
-        """Commit, unless nothing has changed."""
+    def save(self, summary: str, bookmark: Bookmark | None = None, *, is_last: bool = True) -> None:
+        """Commit, unless nothing has changed. Only the last is scored on the pinned images."""
         fields = {"contents": self.method.contents(), "backbone": self.method.backbone_record}
         changed = self.saved.model_copy(update=self._amendments | fields)
         if changed.promises:
             changed = changed.model_copy(update={"promises": with_subjects(changed)})
+        if changed.pinned:
+            changed = changed.model_copy(update={"pinned": self._pinned(changed, is_last)})
         is_empty_start = not changed.contents.experts and not self.saved.revision
         was_cut_short = bool(self.saved.bookmark and self.saved.bookmark.rewind)
         is_mended = was_cut_short and bookmark is not None and not bookmark.rewind
@@ -52,9 +58,21 @@ class Transaction:
         if is_mended or changed.model_dump() != self.saved.model_dump():
             erased = len(self.basis.contents.pictures() - changed.contents.pictures()) * purges
             place = {"revision": self.basis.revision + 1, "summary": summary, "bookmark": bookmark}
+            now = datetime.now(UTC).replace(microsecond=0)
             # Validated, as it will be when it is read.
-            manifest = Manifest.model_validate(dict(changed) | place | {"erased": erased})
+            manifest = Manifest.model_validate(
+                dict(changed) | place | {"erased": erased, "time": now}
+            )
             self.folder.commit(manifest, purge=purges)
             self.saved = manifest
         elif purges:
             self.folder.purge()
+
+    def _pinned(self, changed: Manifest, is_last: bool) -> PinnedRecord:
+        assert changed.pinned is not None
+        is_same = changed.contents.model_dump() == self.saved.contents.model_dump()
+        if is_same and changed.pinned.per_class is not None:
+            return changed.pinned
+        if is_last:
+            return pinning.scored(changed, self.method, self.progress)
+        return changed.pinned.model_copy(update={"accuracy": None, "per_class": None})

@@ -1,6 +1,7 @@
 """What a model holds, read from its manifests alone."""
 
 import os
+from statistics import fmean
 
 from budwood.results import ExpertInfo, Info, RevisionInfo
 from budwood.store.manifest import ExpertRecord, Manifest
@@ -36,7 +37,16 @@ def _describe(folder: Revisions, current: Manifest, verify: bool) -> Info:
 
 
 def _describe_revision(manifest: Manifest) -> RevisionInfo:
-    return RevisionInfo(manifest.revision, manifest.summary, manifest.checksum, manifest.erased)
+    held_out = manifest.contents.accuracies().values()
+    return RevisionInfo(
+        manifest.revision,
+        manifest.summary,
+        manifest.checksum,
+        manifest.erased,
+        manifest.time.isoformat() if manifest.time else None,
+        fmean(held_out) if held_out else None,
+        manifest.pinned.accuracy if manifest.pinned else None,
+    )
 
 
 def _describe_expert(expert: ExpertRecord) -> ExpertInfo:

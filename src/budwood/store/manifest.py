@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     Field,
     FiniteFloat,
     JsonValue,
@@ -22,7 +23,7 @@ from budwood.config import LARGEST_IMAGE_SIZE, AdapterName, MethodName
 from budwood.errors import ModelError
 from budwood.results import Measure
 from budwood.store import roles
-from budwood.store.fields import ExpertFields
+from budwood.store.fields import ExpertFields, Share
 from budwood.store.records import FORMAT, Record, first_fault, require_readable
 from budwood.store.tensors import TensorFile
 from budwood.store.upgrading import upgrade_manifest
@@ -104,6 +105,15 @@ class Contents(Record, frozen=True):
         experts = (expert for expert in self.experts if task in (None, expert.name))
         return list(dict.fromkeys(name for expert in experts for name in expert.classes))
 
+    def accuracies(self) -> dict[tuple[str, str], float]:
+        """Held out, by expert and class."""
+        return {
+            (expert.name, label): accuracy
+            for expert in self.experts
+            for label, accuracy in zip(expert.classes, expert.accuracies, strict=False)
+            if accuracy is not None
+        }
+
     def pictures(self) -> set[str]:
         return {path for expert in self.experts for path in expert.pictures()}
 
@@ -139,11 +149,21 @@ class PromiseRecord(Record, frozen=True):
     experts: list[str] | None = None  # those whose answers were measured; None for all
 
 
+class PinnedRecord(Record, frozen=True):
+    """A test set, and this revision's accuracy on it."""
+
+    file: TensorFile
+    labels: list[str]
+    accuracy: Share | None = None
+    per_class: dict[str, Share] | None = None  # None until it is scored, as in mid-stream
+
+
 class Manifest(Record, frozen=True):
     """Each revision takes over the last one's fields, until a transaction amends them."""
 
     revision: PositiveInt
     summary: str
+    time: AwareDatetime | None = None  # when it was saved
     method: MethodName
     backbone: BackboneRecord | None
     image_size: int = Field(ge=1, le=LARGEST_IMAGE_SIZE)
@@ -152,6 +172,7 @@ class Manifest(Record, frozen=True):
     contents: Contents
     bookmark: Bookmark | None = None
     promises: list[PromiseRecord] = []
+    pinned: PinnedRecord | None = None
     erased: NonNegativeInt = 0  # kept pictures that this revision deleted from the one before
     _as_read: tuple[int, str] | None = PrivateAttr(default=None)  # its file's format and checksum
 
@@ -218,11 +239,13 @@ class Manifest(Record, frozen=True):
         shared = in_memory({path: files[path] for path in files if roles.role_of(path, needed)})
         update = {"experts": experts, "shared": in_group("shared", shared)}
         contents = self.contents.model_copy(update=update)
-        return self.model_copy(update={"contents": contents, "bookmark": None})
+        return self.model_copy(update={"contents": contents, "bookmark": None, "pinned": None})
 
     def files(self) -> Iterator[TensorFile]:
         for contents in self._all_contents():
             yield from contents.files()
+        if self.pinned:
+            yield self.pinned.file
 
     def to_bytes(self) -> bytes:
         fields = self.to_json()

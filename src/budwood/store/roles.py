@@ -182,6 +182,7 @@ _EXAMPLES = {
     "region_codes": Spec(I8, ("images", "region_patches", "channels"), required=False),
 }
 _FILTERS = {"filters": Spec(F32, ("filters", 3, "side", "side")), "bias": Spec(F32, ("filters",))}
+PINNED = {"png": Spec(U8, ("bytes",)), "ends": Spec(I64, ("images",), 0)}
 WATCHED = {"digests": _HELD_OUT["digests"], "labels": _HELD_OUT["digests"]}
 _DSSAE = ("dssae", "dscnne")
 

@@ -1,6 +1,7 @@
 """The commands. Each imports the library inside its function, so `--help` is quick."""
 
 from budwood.cli.commands import (
+    adapt,
     bench,
     calibrate,
     curating,
@@ -20,6 +21,7 @@ from budwood.cli.commands import (
 COMMANDS = (
     learn.learn,
     stream.stream,
+    adapt.adapt,
     predict.predict,
     evaluate.evaluate,
     calibrate.calibrate,
@@ -27,6 +29,7 @@ COMMANDS = (
     curating.audit,
     curating.embed,
     info.info,
+    info.history,
     editing.rename,
     editing.forget,
     editing.undo,

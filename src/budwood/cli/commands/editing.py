@@ -50,6 +50,7 @@ def forget(
         list[str] | None,
         Option(metavar="PATH", help="Withdraw these images instead. May be given several times."),
     ] = None,
+    pinned: Annotated[bool, Option("--pinned", help="Drop the pinned test set instead.")] = False,
     backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
@@ -59,7 +60,7 @@ def forget(
     was trained on, and the earlier revisions keep the class's features. Its kept pictures leave
     every revision, so `undo` does not bring those back.
     """
-    if label is None and task is None and not images:
+    if label is None and task is None and not (images or pinned):
         raise BadParameter("name a class, or a task with --task, or --images.", param_hint="CLASS")
 
     from budwood import Model
@@ -67,7 +68,7 @@ def forget(
 
     store = Folder(folder)
     before = store.current()
-    if images:
+    if images and not pinned:
         with showing_progress() as progress:
             model = Model(folder, backbone=backbone, progress=progress)
             withdrawal = model.forget(label, task=task, images=options.inputs(images))
@@ -75,8 +76,11 @@ def forget(
         show(withdrawal, _describe(withdrawal, store.current()), as_json=as_json)
         fail_on(withdrawal.unreadable)
         return
-    revision = Model(folder, backbone=backbone).forget(label, task=task)
+    revision = Model(folder, backbone=backbone).forget(
+        label, task=task, images=images, pinned=pinned
+    )
     what = f"the task '{task}'" if label is None else f"the class '{label}'"
+    what = "the pinned images" if pinned else what
     lines = [f"Forgot {what}. {_saved(store.current())}"]
     if revision == before.revision:
         lines = [

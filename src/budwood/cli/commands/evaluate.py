@@ -22,6 +22,12 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the results as one .html page.")
     ] = None,
+    pin: Annotated[
+        bool, Option("--pin", help="Keep these images, and score each later revision on them.")
+    ] = False,
+    revision: Annotated[
+        int | None, Option(min=1, metavar="N", help="Ask this earlier revision.")
+    ] = None,
     unknown_rate: options.UnknownRate = DEFAULT_UNKNOWN_RATE,
     max_anomaly: options.MaxAnomaly = None,
     fast: options.Fast = False,
@@ -57,11 +63,15 @@ def evaluate(
             max_anomaly=max_anomaly,
             skip_bad=skip_bad,
             report=report,
+            pin=pin,
+            revision=revision,
             split=split,
             columns=Columns(path_column, label_column, separator, images, encoding),
         )
     if report is not None:
         warn(f"Wrote the report to {report}.")
+    if pin:
+        warn("Pinned these images. `budwood history` shows how each later revision does on them.")
     # With good parts alone, every answer is that class, and its accuracy says nothing.
     compares = not evaluation.screening or len(model.info().classes) > 1
     show(evaluation, _describe(evaluation, compares), as_json=as_json)

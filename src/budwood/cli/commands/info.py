@@ -1,4 +1,7 @@
+"""`info` and `history`."""
+
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -6,8 +9,8 @@ from typer import Option
 
 from budwood.cli import options
 from budwood.cli.commands.calibrate import promised
-from budwood.cli.output import show, table
-from budwood.results import ExpertInfo, Info
+from budwood.cli.output import say, say_json, show, table
+from budwood.results import ExpertInfo, Info, RevisionInfo
 from budwood.wording import counted, listed, sized, spanned
 
 CLASSES_SHOWN = 50
@@ -25,6 +28,30 @@ def info(
 
     model = describe(folder, verify=verify)
     show(model, _describe(folder, model, verify), as_json=as_json)
+
+
+def history(folder: options.ModelFolder, as_json: options.Json = False) -> None:
+    """Show when each kept revision was saved, what it changed, and its accuracy.
+
+    `budwood evaluate --pin` keeps a test set for this.
+    """
+    from budwood.store import describe
+
+    revisions = describe(folder).revisions
+    if as_json:
+        for each in revisions:
+            say_json(each)
+    else:
+        header = "Revision", "Time", "Change", "Held out", "Pinned"
+        say(*table(header, map(_history_row, revisions), text_columns=3))
+
+
+def _history_row(each: RevisionInfo) -> list[str]:
+    time = f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M}" if each.time else "-"
+    figures = (
+        "-" if x is None else f"{x:.1%}" for x in (each.holdout_accuracy, each.pinned_accuracy)
+    )
+    return [str(each.revision), time, each.summary, *figures]
 
 
 def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:

@@ -40,6 +40,10 @@ def add(
     task: Annotated[
         str | None, Option(metavar="NAME", help="The task's name here. Default: as it was packed.")
     ] = None,
+    into: Annotated[
+        str | None,
+        Option(metavar="TASK", help="Join it to this task, as if both were taught there."),
+    ] = None,
     backbone: Annotated[
         str | None,
         Option(metavar="NAME", help="The backbone's folder, if the packer had it in one."),
@@ -55,10 +59,11 @@ def add(
 
     with showing_progress() as progress:
         model = Model(folder, backbone=backbone, progress=progress)
-        revision = model.add(file, task=task, keep=keep)
-    added = model.info().experts[-1]
+        revision = model.add(file, task=task, keep=keep, into=into)
+    experts = model.info().experts
+    added = next((each for each in experts if each.name == into), experts[-1])
     lines = [
-        f"Added the task '{added.name}'. Saved revision {revision}.",
+        f"Added {'to ' * bool(into)}the task '{added.name}'. Saved revision {revision}.",
         f"It has {counted(len(added.classes), 'class')}: {listed(added.classes, quote='')}",
     ]
     if not added.can_learn:

@@ -1,6 +1,7 @@
 """From statistics to a head and a detector, in closed form, and their validation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,7 @@ class Solution(NamedTuple):
     settings: Settings
     detector: UnknownDetector
     validation: Validation
+    sturdy_validation: Validation  # of that head alone
 
 
 def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) -> Solution:
@@ -58,18 +60,20 @@ def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) 
     apart = settings.set_apart(statistics.rows, classes)
     trust = settings.trust_in(logits, plain, targets, apart, len(images.groups))
     digests = images.rows.digests
+    validation = Validation(
+        classes,
+        [digests[place] for place in judged.nonzero()[:, 0].tolist()],
+        [[digests[place] for place in group] for group in images.groups],
+        targets,
+        settings.weighed(logits, plain, apart, trust),
+    )
     return Solution(
         statistics,
         head,
         Settings(apart, plain_head, trust),
         UnknownDetector.fit(means, signals(distances, logits)),
-        Validation(
-            classes,
-            [digests[place] for place in judged.nonzero()[:, 0].tolist()],
-            [[digests[place] for place in group] for group in images.groups],
-            targets,
-            settings.weighed(logits, plain, apart, trust),
-        ),
+        validation,
+        replace(validation, probabilities=plain.softmax(dim=1)),
     )
 
 

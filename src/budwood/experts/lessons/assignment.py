@@ -7,21 +7,19 @@ from statistics import fmean
 
 from budwood.errors import LossError, ModelError, RefusedImagesError
 from budwood.experts import policy
-from budwood.experts.answers import Outcome
 from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
-from budwood.experts.heads.validation import Validation
 from budwood.experts.inspection.normality import inspected
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extract, Extractor, extract
-from budwood.experts.lessons.update import ExpertUpdate
+from budwood.experts.lessons.outcome import Outcome
+from budwood.experts.lessons.update import ExpertUpdate, lookalikes
 from budwood.experts.memory.pictures import keeping
 from budwood.experts.network import Network
 from budwood.experts.policy import TrainingOptions
 from budwood.experts.routing import growth
 from budwood.experts.views import usual_views
-from budwood.results import Decision
 from budwood.wording import counted, listed
 
 
@@ -163,7 +161,7 @@ class EnsembleUpdate:
             return
         self.experts[name], validation = corrected
         reason = "Images that it had learned came back under other labels, and were moved."
-        self._record(name, moves, False, reason, validation)
+        self.outcome.record(self.experts[name], moves, False, reason, validation)
 
     def _look_again(self, known: Dataset, consulted: Sequence[str], unseen: Dataset) -> None:
         """Images that were learned before may give pictures to keep, and good parts' patches."""
@@ -228,21 +226,28 @@ class EnsembleUpdate:
         basis = None if afresh else earlier
         network = basis.network if basis else self._plain()
         update = ExpertUpdate(basis, network, dataset, options, self.extractor)
+        if basis:
+            rows = self.extractor.statistics(dataset, network).rows
+            self.outcome.lookalikes |= lookalikes(basis, rows)
         expert, validation = update.run(name)
         expert = keeping(expert, self.ensemble.keep, dataset)
         self.experts[name] = revising.succeeding(expert, earlier, dataset, normal)
         self.ensemble.base = self.ensemble.base or expert.base
-        self._record(name, dataset, not earlier, " ".join([why, *update.remarks]), validation)
-        self.outcome.notes[name] = _refit_advice(name, self.ensemble.keep) * update.lacks_pictures
+        self.outcome.record(
+            self.experts[name], dataset, not earlier, " ".join([why, *update.remarks]), validation
+        )
+        advice = [_refit_advice(name, self.ensemble.keep)] * update.lacks_pictures
+        if (apart := expert.set_apart) and (not basis or apart != basis.set_apart):
+            advice.append(_setting_advice(apart))
+        self.outcome.notes[name] = " ".join(advice)
 
-    def _record(
-        self, name: str, dataset: Dataset, grew: bool, reason: str, validation: Validation
-    ) -> None:
-        adapter, classes = self.experts[name].adapter, list(dataset.counts)
-        held_out = validation.accuracy, len(validation.digests), validation.interval
-        decision = Decision(name, grew, len(dataset), classes, adapter, reason, *held_out)
-        self.outcome.decisions.append(decision)
-        self.outcome.per_class[name] = validation.per_class
+
+def _setting_advice(classes: list[str]) -> str:
+    return (
+        f"The pictures of {listed(classes)} are all in a setting (light, background or camera) "
+        "that the other classes lack, so the model may take it for a sign of them. Pictures "
+        "of the others in that setting, and of these in the others', would settle it."
+    )
 
 
 def _refit_advice(name: str, keep: int) -> str:

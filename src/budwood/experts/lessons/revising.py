@@ -7,6 +7,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from budwood.backbones.companion import companion_of
+from budwood.errors import ModelError
 from budwood.experts.expert import Expert, Lazy, in_memory
 from budwood.experts.heads.solution import Solution, solve
 from budwood.experts.heads.validation import Validation
@@ -19,7 +20,7 @@ from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
 from budwood.experts.routing.density import Density
 from budwood.experts.views import ROUTING, needs_companion
-from budwood.wording import listed
+from budwood.wording import counted, listed
 
 # An update leaves full pages as they are, so that revisions share their files.
 INDEX_PAGE, ROWS_PAGE = 8192, 128
@@ -48,6 +49,7 @@ def fit(
         if needs_companion(network.views)
         else None,
         validated=len(solution.validation.digests),
+        accuracies=[solution.validation.per_class.get(label) for label in statistics.counts],
         tried=tried,
         backbone=network.backbone,
         base=network.base if network.adapter == "mask-rkr" else None,
@@ -99,6 +101,7 @@ def narrowed(expert: Expert, classes: list[str]) -> Expert:
         normal=expert.normal if inspector else None,
         inspector=inspector and inspector.narrowed(places),
         classes={name: expert.classes[name] for name in classes},
+        accuracies=[expert.accuracies[place] for place in places if expert.accuracies],
         head=expert.head.narrowed(places),
         settings=expert.settings and expert.settings.narrowed(places),
         detector=expert.detector.narrowed(places),
@@ -125,6 +128,37 @@ def merged(expert: Expert, old: str, new: str) -> Expert:
     return refitted(expert, statistics, seen)[0]
 
 
+def joined(expert: Expert, other: Expert) -> Expert:
+    """As if it had been taught the other's images too. One that both know counts once."""
+    ours, theirs, statistics = expert.seen_images(), other.seen_images(), other.statistics()
+    refusal = f"The task cannot join '{expert.name}'"
+    if (expert.network.key, expert.network.views) != (other.network.key, other.network.views):
+        raise ModelError(
+            f"{refusal}, as their features differ: one has an adapter or views that the other "
+            "lacks. Tasks that are to be joined are taught with --adapter head."
+        )
+    if expert.normal is not None or other.normal is not None:
+        raise ModelError(f"{refusal}, as good parts are learned from their pictures alone.")
+    common = ours.keys() & theirs.keys()
+    if disputed := [digest for digest in common if ours[digest] != theirs[digest]]:
+        labels = sorted({f"'{ours[digest]}' and '{theirs[digest]}'" for digest in disputed})
+        raise ModelError(
+            f"{refusal}, as the two give {counted(len(disputed), 'image')} different labels: "
+            f"{listed(labels, quote='')}. Rename or correct them first."
+        )
+    repeated, _ = statistics.rows.split(common)
+    if len(repeated) < len(common):
+        raise ModelError(f"{refusal}: both know some images, which are folded into its sums.")
+    if not (statistics := statistics.without(repeated)).counts:
+        return expert
+    both = replace(
+        expert,
+        pictures={**other.pictures, **expert.pictures},
+        lessons=in_memory(Lessons.joined([e.lessons() for e in (expert, other) if e.lessons])),
+    )
+    return refitted(both, expert.statistics() + statistics, theirs | ours)[0]
+
+
 def withdrawn(expert: Expert, images: Dataset) -> Expert | None:
     """Without these seen images; None if nothing is left. Only folded ones are read again."""
     seen, statistics = expert.seen_images(), expert.statistics()
@@ -142,13 +176,20 @@ def refitted(
 ) -> tuple[Expert, Validation]:
     """Solved again under the same adapter, after classes or images have gone or moved."""
     seen = {digest: label for digest, label in seen.items() if label in statistics.counts}
-    staying = {digest.hex() for digest in seen} if expert.pictures else set()
     if unseen := sorted(statistics.counts.keys() - statistics.final_counts().keys()):
         logging.getLogger("budwood").warning(
             f"No image of {listed(unseen)} is left that has been run under the adapter of "
             f"'{expert.name}', so its answers will suffer until you teach it one, or --refit."
         )
     solution = solve(statistics, expert.views, expert.backbone.meaning)
+    return resolved(expert, solution, seen, at_hand), solution.validation
+
+
+def resolved(
+    expert: Expert, solution: Solution, seen: Mapping[bytes, str], at_hand: Dataset
+) -> Expert:
+    """The expert of this solution, under the same adapter, which has seen just these images."""
+    staying = {digest.hex() for digest in seen} if expert.pictures else set()
     solved = fit(
         expert.name,
         expert.network,
@@ -158,7 +199,7 @@ def refitted(
         index=extended({}, seen),
         pictures={key: picture for key, picture in expert.pictures.items() if key in staying},
     )
-    return succeeding(solved, expert, at_hand), solution.validation
+    return succeeding(solved, expert, at_hand)
 
 
 def _paged(rows: Rows) -> dict[str, Lazy[Rows]]:

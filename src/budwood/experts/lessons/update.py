@@ -1,5 +1,6 @@
 """One expert takes one dataset: by addition, and by training an adapter where that pays."""
 
+from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts import policy
 from budwood.experts.expert import Expert
 from budwood.experts.heads.solution import Solution, solve
@@ -8,10 +9,24 @@ from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extractor
 from budwood.experts.memory.pictures import kept_pictures
+from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import PLAIN, Network
 from budwood.experts.policy import TUNABLE, TrainingOptions
 from budwood.experts.training.trainer import Trainer
+
+
+def lookalikes(expert: Expert, rows: Rows) -> dict[bytes, tuple[str, str]]:
+    """New images of its classes that it is sure are of another: the label, and that other."""
+    verdict = expert.answer({view: each.values() for view, each in rows.features.items()})
+    (scores, places), classes = verdict.probabilities.max(dim=1), list(expert.classes)
+    is_sure = (scores > policy.LOOKS_LIKE) & (verdict.unknown_level <= 1 - DEFAULT_UNKNOWN_RATE)
+    found = zip(rows.labelled.items(), places.tolist(), is_sure.tolist(), strict=True)
+    return {
+        digest: (label, classes[place])
+        for (digest, label), place, sure in found
+        if sure and label in expert.classes and label != classes[place]
+    }
 
 
 class ExpertUpdate:

@@ -44,3 +44,9 @@ class Lessons(NamedTuple):
         rows = [marks[digest] for digest in marked]
         stacked = torch.stack(rows) if rows else torch.empty(0, MARK_WIDTH).half()
         return cls([*marked, *sorted(set(taught) - marks.keys())], stacked)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Those of their images that have marks."""
+        marks = {digest: mark for part in parts for digest, mark in zip(*part, strict=False)}
+        return cls(list(marks), torch.stack([*marks.values(), torch.empty(MARK_WIDTH).half()])[:-1])

@@ -1,15 +1,17 @@
 """`rename` and `forget`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from torch import Tensor
 
+from budwood.data import Decoded
 from budwood.engine.cache import remove_learned_copies
 from budwood.errors import ModelError
 from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.memory.pictures import keeping
+from budwood.model import pinning
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Method, pixels_of
 from budwood.model.reading import Reading, once_each
@@ -35,6 +37,10 @@ def rename(repository: Repository, old: str, new: str, task: str | None, merge: 
             raise ModelError(
                 f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
             )
+        if pinned := transaction.basis.pinned:
+            labels = [new if label == old else label for label in pinned.labels]
+            if old not in transaction.method.contents().classes():
+                transaction.amend(pinned=pinned.model_copy(update={"labels": labels}))
         transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
         return transaction.saved.revision
 
@@ -116,6 +122,18 @@ def forget(repository: Repository, label: str | None, task: str | None) -> int:
             transaction.save(f"forgot the task '{task}'")
         else:
             raise ModelError("Name a class to forget, or a whole task with --task.")
+        return transaction.saved.revision
+
+
+def pin(repository: Repository, images: Iterable[Decoded] | None) -> int:
+    """In place of any earlier test set. None only drops that."""
+    record = None if images is None else pinning.pinned(images)
+    with repository.transaction() as transaction:
+        if not (record or transaction.basis.pinned):
+            raise ModelError("The model has no pinned images.")
+        transaction.amend(pinned=record)
+        pinned = counted(len(record.labels), "test image") if record else None
+        transaction.save(f"pinned {pinned}" if pinned else "dropped the pinned images")
         return transaction.saved.revision
 
 

@@ -13,7 +13,7 @@ from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extract, extract
 from budwood.experts.policy import TrainingOptions
 from budwood.model import sharding
-from budwood.model.learning.reporting import report, stray_notes, summarise
+from budwood.model.learning.reporting import lookalike_notes, report, stray_notes, summarise
 from budwood.model.methods.base import Start, StreamSettings, pixels_of
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
@@ -66,7 +66,10 @@ def learn(
         if normal is not None:
             _check_normal(normal, [*dataset.counts, *transaction.basis.contents.classes(task)])
         outcome = (update.refit if refit else update.learn)(dataset, task, options)
-        notes += stray_notes(transaction.method, found.read)
+        notes += [
+            *stray_notes(transaction.method, found.read),
+            *lookalike_notes(outcome, found.read),
+        ]
         transaction.save(summarise("refitted on" if refit else "learned", outcome))
         return report(transaction, task, outcome, len(found.skipped), notes)
 

@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from budwood.data import Decoded
-from budwood.experts.answers import Outcome
+from budwood.experts import policy
 from budwood.experts.inspection.normality import strays
+from budwood.experts.lessons.outcome import Outcome
 from budwood.model.asking.prediction import unknown_notes
 from budwood.model.learning.spelling import misspelling_notes
 from budwood.model.methods.base import Method
 from budwood.model.transaction import Transaction
-from budwood.results import Update
+from budwood.results import Update, Worse
 from budwood.store import Contents, Manifest
 from budwood.store.promises import Promises
-from budwood.wording import STALE, counted, listed, spanned
+from budwood.wording import SHOWN, STALE, counted, listed, spanned
 
 CLASSES_IN_A_SUMMARY = 5
 
@@ -69,6 +70,7 @@ def report(
         holdout_interval=last.holdout_interval if last else None,
         kept=sum(len(each.pictures()) for each in after.contents.experts),
         saved=after is not before,
+        worse=sorted(_worse(before, after), key=lambda each: each.after - each.before),
     )
 
 
@@ -84,6 +86,33 @@ def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]])
                 f"Set aside {' and '.join(parts)}: far from all other '{expert.normal}' images, so "
                 "their like stays unknown. If they are good, teach more like them."
             )
+
+
+def lookalike_notes(
+    outcome: Outcome, read: Callable[[set[bytes]], Iterable[Decoded]]
+) -> Iterator[str]:
+    for (label, other), count in Counter(outcome.lookalikes.values()).most_common(SHOWN):
+        digests = {digest for digest, pair in outcome.lookalikes.items() if pair == (label, other)}
+        names = listed((image.name for image in read(digests)), 3)
+        yield (
+            f"The model took {counted(count, 'image')} labelled '{label}' for '{other}'"
+            f"{f': {names}' * bool(names)}. If it was right, learn them again under that label."
+        )
+
+
+def _worse(before: Manifest, after: Manifest) -> Iterator[Worse]:
+    """One held-out image is no sign, since which are held out together changes with each lesson."""
+    old, new = ((each.pinned and each.pinned.per_class) or {} for each in (before, after))
+    pinned = [label for label in old if label in new]
+    falls = [Worse(label, old[label], new[label]) for label in pinned]
+    earlier, later = before.contents.accuracies(), after.contents.accuracies()
+    for expert in before.contents.experts:
+        for label, images in expert.classes.items():
+            if label not in pinned and (key := (expert.name, label)) in earlier and key in later:
+                judged = min(images, max(1, expert.validated // len(expert.classes)))
+                if judged * (earlier[key] - later[key]) > 1.5:
+                    falls.append(Worse(label, earlier[key], later[key]))
+    return (each for each in falls if each.before - each.after >= policy.WORSE)
 
 
 def _added(before: Manifest, after: Manifest, task: str | None) -> list[str]:

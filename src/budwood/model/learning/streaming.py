@@ -10,9 +10,9 @@ from torch import Tensor
 from budwood.data import Decoded, Preprocessing, Range, Source, chunk_length, decode, limits
 from budwood.data.surveying import class_notes
 from budwood.errors import DataError
-from budwood.experts.answers import Outcome
+from budwood.experts.lessons.outcome import Outcome
 from budwood.model.learning.bookmarks import RowReader
-from budwood.model.learning.reporting import report, stray_notes, summarise
+from budwood.model.learning.reporting import lookalike_notes, report, stray_notes, summarise
 from budwood.model.methods.base import Start, StreamSettings, batch_of
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
@@ -60,7 +60,9 @@ class Stream:
                 if fault or len(chunk) < length:
                     break
                 self._take(transaction, chunk)
-                transaction.save(summarise("streamed", self.outcome), reader.bookmark())
+                transaction.save(
+                    summarise("streamed", self.outcome), reader.bookmark(), is_last=False
+                )
                 del chunk
 
             rewind = Rewind(rows=rows, contents=transaction.method.contents()) if fault else None
@@ -135,6 +137,7 @@ class Stream:
         notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
         if (normal := self.settings.normal) not in (None, *transaction.saved.contents.classes()):
             notes.append(f"No image has had the normal class's label, '{normal}'.")
+        notes += lookalike_notes(self.outcome, lambda _: ())  # Their chunks have gone.
         return report(transaction, self.settings.task, self.outcome, self.skipped, notes)
 
 

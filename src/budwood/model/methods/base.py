@@ -13,7 +13,8 @@ from budwood.backbones import Backbone
 from budwood.config import MethodName
 from budwood.data import Decoded, Preprocessing
 from budwood.errors import ModelError
-from budwood.experts.answers import Answer, Outcome
+from budwood.experts.answers import Answer
+from budwood.experts.lessons.outcome import Outcome
 from budwood.experts.policy import check_keep, check_seed
 from budwood.model.backbones import Backbones
 from budwood.progress import Progress

@@ -13,7 +13,8 @@ from budwood.baselines.dssae.growth import ExpansionTest
 from budwood.config import DIGEST_BYTES, MethodName
 from budwood.data import Decoded
 from budwood.errors import ModelError
-from budwood.experts.answers import Answer, Outcome
+from budwood.experts.answers import Answer
+from budwood.experts.lessons.outcome import Outcome
 from budwood.model.backbones import Backbones
 from budwood.model.methods.base import Ability, Method, Start, StreamSettings, batch_of
 from budwood.progress import Progress

@@ -13,11 +13,12 @@ from budwood.backbones.patches import Patches
 from budwood.config import PATCHES
 from budwood.data import Decoded
 from budwood.errors import ModelError
-from budwood.experts.answers import Answer, Outcome
+from budwood.experts.answers import Answer
 from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.assignment import EnsembleUpdate
 from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.outcome import Outcome
 from budwood.experts.memory.pictures import keeping
 from budwood.experts.policy import TrainingOptions
 from budwood.model.backbones import Backbones, record_of

@@ -14,7 +14,9 @@ from budwood.config import PATCHES
 from budwood.data import SIXTEEN_BITS
 from budwood.errors import BackboneError, DataError, ModelError
 from budwood.experts.heads.solution import solve
+from budwood.experts.lessons import revising
 from budwood.experts.policy import check_keep
+from budwood.experts.routing import growth
 from budwood.experts.routing.density import Density
 from budwood.experts.routing.router import Router
 from budwood.experts.views import ROUTING
@@ -26,7 +28,7 @@ from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
 from budwood.store.records import first_fault
 from budwood.store.task_file import A_FOLDER, TaskFile, damaged, is_task_file
-from budwood.wording import cause, spanned
+from budwood.wording import cause, listed, spanned
 
 
 def pack(
@@ -54,13 +56,23 @@ def pack(
         raise ModelError(f"Cannot write {path}: {cause(error)}.") from error
 
 
-def add(repository: Repository, path: Path, task: str | None, keep: int | None = None) -> int:
-    """The task's pictures come in as far as the model's limit allows, which `keep` sets."""
+def add(
+    repository: Repository, path: Path, task: str | None, keep: int | None, into: str | None
+) -> int:
+    """The task's pictures come in as far as the model's limit allows, which `keep` sets.
+
+    With `into`, it joins that task, and takes no name of its own.
+    """
     check_keep(keep)
     repository.method_type().require("share")
     folder = repository.folder
     folder.require_room()
     packed = TaskFile.read(path)
+    if into is not None:
+        if task is not None:
+            raise ModelError("A task that joins another has no name. Give --task or --into.")
+        require_task(folder.current(), into)
+        task = growth.new_name([expert.name for expert in folder.current().contents.experts])
     guest = packed.as_model(task or packed.header.name)
     with _blaming(path, guest):
         for name in guest.contents.shared:
@@ -83,16 +95,25 @@ def add(repository: Repository, path: Path, task: str | None, keep: int | None =
         experts = [*host.contents.experts, *guest.contents.experts]
         shared = guest.contents.shared | host.contents.shared
         joined = host.contents.model_copy(update={"experts": experts, "shared": shared})
-        transaction = Transaction(folder, repository.restore(host.holding(joined)), host)
+        transaction = Transaction(
+            folder, repository.restore(host.holding(joined)), host, repository.progress
+        )
+        if into is not None:
+            _join(transaction, guest.contents.experts[0].name, into)
         transaction.apply(StreamSettings(keep=host.contents.keep if keep is None else keep))
         if host.preprocessing > 1:
             transaction.amend(value_range=host.value_range or guest.value_range)
-        transaction.save(guest.summary)
+        transaction.save(f"added a task into '{into}'" if into else guest.summary)
     manifest = transaction.saved
     if keep is None and packed.header.keep > manifest.contents.keep:
         logging.getLogger("budwood").info(
             f"The file has up to {packed.header.keep:,} pictures of each class, and this model "
             f"keeps {manifest.contents.keep or 'none'}. To take them all, add it with --keep."
+        )
+    if not into and (names := sorted({*host.contents.classes()} & {*guest.contents.classes()})):
+        logging.getLogger("budwood").info(
+            f"Another task has {listed(names)} too. If the two are of one domain, they do better "
+            "as one: `undo`, and add the file with --into."
         )
     if manifest.preprocessing != guest.preprocessing:
         logging.getLogger("budwood").info(
@@ -100,6 +121,14 @@ def add(repository: Repository, path: Path, task: str | None, keep: int | None =
             "differently. The model's way now holds, so the task's scores may move."
         )
     return manifest.revision
+
+
+def _join(transaction: Transaction, guest: str, into: str) -> None:
+    require_task(transaction.basis, into)
+    experts = transaction.method.stored_ensemble("share").ensemble.experts
+    if not (other := experts.pop(guest)).can_learn:
+        raise ModelError("Only a task that was packed with --with-sums can join another.")
+    experts[into] = revising.joined(experts[into], other)
 
 
 def _empty_host(repository: Repository, guest: Manifest) -> Method:

@@ -1,0 +1,58 @@
+"""`adapt`: a new camera, learned from unlabelled images."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from torch import Tensor
+
+from budwood.experts.lessons import adaptation, revising
+from budwood.experts.lessons.dataset import Dataset
+from budwood.experts.lessons.extraction import rows_of
+from budwood.experts.lessons.outcome import Outcome
+from budwood.model.asking.prediction import PredictionOptions, Predictor
+from budwood.model.learning.reporting import report
+from budwood.model.methods.base import pixels_of
+from budwood.model.reading import Reading, once_each
+from budwood.model.repository import Repository
+from budwood.results import Update
+from budwood.wording import counted
+
+
+def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
+    """Each expert sees the images that would be routed to it, and decides for itself."""
+    repository.method_type().require("learn")
+    opened, routed = repository.read(), defaultdict(list)
+    predictor = Predictor(opened, repository.device, PredictionOptions(task, 1))
+    new = once_each(reading.images("Routing images"), but=opened.method.seen_images())
+    for image, prediction, _ in predictor.answers(new):
+        routed[prediction.task].append(image.digest)
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        images = once_each(reading.images("Comparing images"))
+        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
+
+    with repository.transaction() as transaction:
+        experts, outcome = transaction.method.stored_ensemble("learn").ensemble.experts, Outcome()
+        notes = [] if routed else ["The model has learned all of these images already."]
+        for name, expert in list(experts.items()):
+            if not (digests := set(routed[name]) - expert.seen_images().keys()):
+                continue
+            if reason := adaptation.objection(expert):
+                notes.append(f"'{name}' is unchanged. {reason}")
+                continue
+            unlabelled = Dataset(dict.fromkeys(digests, ""), read)
+            labels, solution, reason = adaptation.guessed(
+                expert, rows_of(unlabelled, expert.network)
+            )
+            if not labels:
+                notes.append(f"'{name}' is unchanged. {reason}")
+                continue
+            taken = Dataset(labels, read)
+            experts[name] = revising.resolved(
+                expert, solution, expert.seen_images() | labels, taken
+            )
+            outcome.images += len(taken)
+            outcome.record(experts[name], taken, False, reason, solution.validation)
+        transaction.save(f"adapted to {counted(outcome.images, 'unlabelled image')}")
+        notes += [f"Passed over {each.path}: {each.error}." for each in reading.unreadable]
+        return report(transaction, task, outcome, len(reading.unreadable), notes)

@@ -1,0 +1,59 @@
+"""Real changes of camera, with the default networks at a small size."""
+
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from pictures import digits
+
+from budwood import Model
+
+DINO = "facebook/dinov2-small"
+
+
+def pictures(file, wanted):
+    """Those for whose class's number and camera `wanted` holds."""
+    table = pq.read_table(file)
+    names = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]["label"]["names"]
+    rows = [row for row in table.to_pylist() if wanted(row["label"], row["camera"])]
+    return [row["image"]["bytes"] for row in rows], [names[row["label"]] for row in rows]
+
+
+def test_classes_are_known_through_each_others_camera_and_better_after_adapting(
+    new_model, benchmark_data
+):
+    train, test = (benchmark_data / "offices" / f"{split}.parquet" for split in ("train", "test"))
+    model = new_model(DINO, 112)
+    model.learn(*pictures(train, lambda number, camera: number < 5 and camera == "amazon"))
+    later = model.learn(*pictures(train, lambda number, camera: number >= 5 and camera == "webcam"))
+    crossed = pictures(test, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
+    before = model.evaluate(*crossed).accuracy
+    assert not later.grew
+    assert before > 0.7
+
+    others = pictures(train, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
+    assert model.adapt(others[0]).saved
+    assert model.evaluate(*crossed).accuracy > before
+    assert model.undo() == 2
+
+    strangers = model.adapt(digits("0123", 5)[0])
+    assert not strangers.saved
+    assert "'expert-1' is unchanged" in strangers.notes[0]
+
+
+def test_a_class_that_is_seen_only_by_night_is_named(new_model, benchmark_data):
+    file, model = benchmark_data / "trap" / "train.parquet", new_model(DINO, 112)
+    images, labels = pictures(file, lambda number, camera: (camera == "night") == (number == 1))
+    update = model.learn(images[:60], labels[:60])
+    assert "The pictures of 'fox' are all in a setting" in " ".join(update.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"normal": "0"}, "inspects parts"), ({}, "too few to guess")]
+)
+def test_adapt_leaves_alone_what_it_could_harm(new_model, options, reason):
+    model, (images, _) = new_model(), digits("0", 40)
+    model.learn(images, ["0", "1"] * 20, **options)
+    update = Model(model.path).adapt(digits("0", 10, skip=40)[0])
+    assert (update.saved, update.revision) == (False, 1)
+    assert reason in update.notes[0]
