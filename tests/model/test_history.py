@@ -25,7 +25,7 @@ def test_a_lesson_says_what_it_made_worse_and_which_pictures_look_wrong(model):
     assert model.learn(*digits("012", 3, skip=120), task="digits").worse == []
     update = mislabel(model)
     assert update.worse and all(each.after < each.before for each in update.worse)
-    assert {each.label for each in update.worse} <= {"0", "1"}
+    assert {each.label for each in update.worse} >= {"0", "1"}
     assert "labelled '0' for '1': 'image " in " ".join(update.notes)
 
 

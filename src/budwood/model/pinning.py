@@ -52,7 +52,7 @@ def scored(manifest: Manifest, method: Method, progress: Progress) -> PinnedReco
 def _images(record: PinnedRecord, size: int) -> Iterator[Decoded]:
     sizes = {"images": len(record.labels)}
     tensors = record.file.load(lambda tensors: check(tensors, PINNED, sizes))
-    content, ends = tensors["png"].numpy(), tensors["ends"].tolist()
+    content, ends = tensors["png"].numpy().tobytes(), tensors["ends"].tolist()
     for label, start, end in zip(record.labels, [0, *ends], ends, strict=False):
         try:
             image = Image.open(io.BytesIO(content[start:end]), formats=["PNG"])

@@ -161,7 +161,7 @@ class EnsembleUpdate:
             return
         self.experts[name], validation = corrected
         reason = "Images that it had learned came back under other labels, and were moved."
-        self.outcome.record(self.experts[name], moves, False, reason, validation)
+        self.outcome.record(self.experts[name], moves.counts, False, reason, validation)
 
     def _look_again(self, known: Dataset, consulted: Sequence[str], unseen: Dataset) -> None:
         """Images that were learned before may give pictures to keep, and good parts' patches."""
@@ -234,7 +234,11 @@ class EnsembleUpdate:
         self.experts[name] = revising.succeeding(expert, earlier, dataset, normal)
         self.ensemble.base = self.ensemble.base or expert.base
         self.outcome.record(
-            self.experts[name], dataset, not earlier, " ".join([why, *update.remarks]), validation
+            self.experts[name],
+            dataset.counts,
+            not earlier,
+            " ".join([why, *update.remarks]),
+            validation,
         )
         advice = [_refit_advice(name, self.ensemble.keep)] * update.lacks_pictures
         if (apart := expert.set_apart) and (not basis or apart != basis.set_apart):

@@ -1,10 +1,10 @@
 """What some learning did."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from budwood.experts.expert import Expert
 from budwood.experts.heads.validation import Validation
-from budwood.experts.lessons.dataset import Dataset
 from budwood.results import Decision
 
 
@@ -20,9 +20,9 @@ class Outcome:
     lookalikes: dict[bytes, tuple[str, str]] = field(default_factory=dict)
 
     def record(
-        self, expert: Expert, dataset: Dataset, grew: bool, reason: str, held: Validation
+        self, expert: Expert, counts: Counter[str], grew: bool, reason: str, held: Validation
     ) -> None:
-        taken = len(dataset), list(dataset.counts), expert.adapter
+        taken = counts.total(), list(counts), expert.adapter
         figures = held.accuracy, len(held.digests), held.interval
         self.decisions.append(Decision(expert.name, grew, *taken, reason, *figures))
         self.per_class[expert.name] = held.per_class

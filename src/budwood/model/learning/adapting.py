@@ -52,7 +52,7 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
                 expert, solution, expert.seen_images() | labels, taken
             )
             outcome.images += len(taken)
-            outcome.record(experts[name], taken, False, reason, solution.validation)
+            outcome.record(experts[name], taken.counts, False, reason, solution.validation)
         transaction.save(f"adapted to {counted(outcome.images, 'unlabelled image')}")
         notes += [f"Passed over {each.path}: {each.error}." for each in reading.unreadable]
         return report(transaction, task, outcome, len(reading.unreadable), notes)
