@@ -1,4 +1,4 @@
-"""Real changes of camera, with the default networks at a small size."""
+"""Real changes of camera, with the default networks."""
 
 import json
 
@@ -23,13 +23,13 @@ def test_classes_are_known_through_each_others_camera_and_better_after_adapting(
     new_model, benchmark_data
 ):
     train, test = (benchmark_data / "offices" / f"{split}.parquet" for split in ("train", "test"))
-    model = new_model(DINO, 112)
+    model = new_model(DINO, 168)
     model.learn(*pictures(train, lambda number, camera: number < 5 and camera == "amazon"))
     later = model.learn(*pictures(train, lambda number, camera: number >= 5 and camera == "webcam"))
     crossed = pictures(test, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
     before = model.evaluate(*crossed).accuracy
     assert not later.grew
-    assert before > 0.7
+    assert before > 0.8
 
     others = pictures(train, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
     assert model.adapt(others[0]).saved

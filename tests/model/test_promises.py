@@ -122,7 +122,7 @@ def test_a_promise_of_one_class_follows_it_and_accepts_no_other(model):
 def test_a_task_whose_file_does_not_list_its_lessons_is_not_calibrated(taught, new_model, tmp_path):
     taught.pack(file := tmp_path / "task.safetensors", task="digits")
     packed = TaskFile.read(file)
-    parts = {name: part for name, part in packed.parts.items() if "lessons" not in name}
+    parts = {name: part for name, part in packed.parts.items() if "marks" not in name}
     file.write_bytes(replace(packed, parts=parts).to_bytes())
     (model := new_model()).add(file)
     with pytest.raises(ModelError, match="Pack it again"):

@@ -178,9 +178,9 @@ def test_a_task_without_its_sums_hands_on_which_images_it_was_taught(donor, new_
     model.add(packed(donor))
     model.forget("2")
     assert not model.info().experts[0].can_learn
-    lessons = TaskFile.read(packed(model)).parts["learning/lessons"]
+    lessons = TaskFile.read(packed(model)).parts["learning/marks"]
     assert len(lessons["digests"]) == 45
-    torch.testing.assert_close(lessons, TaskFile.read(packed(donor)).parts["learning/lessons"])
+    torch.testing.assert_close(lessons, TaskFile.read(packed(donor)).parts["learning/marks"])
 
 
 def test_a_name_clash_is_refused(donor):
@@ -257,7 +257,7 @@ def test_no_part_or_tensor_may_be_missing(donor, host):
     task = TaskFile.read(file := packed(donor, with_sums=True))
     for part in task.parts:
         for gone in [*([name] for name in task.parts[part]), task.parts[part]]:
-            if part == "learning/lessons" and gone is task.parts[part]:
+            if part == "learning/marks" and gone is task.parts[part]:
                 continue  # Older files have none.
             rest = {name: tensor for name, tensor in task.parts[part].items() if name not in gone}
             file.write_bytes(replace(task, parts={**task.parts, part: rest}).to_bytes())

@@ -15,7 +15,7 @@ from budwood.experts.heads.head import Head
 from budwood.experts.heads.settings import Settings
 from budwood.experts.heads.unknown import UnknownDetector, hesitation
 from budwood.experts.inspection.inspector import Examples, Inspector
-from budwood.experts.memory.lessons import Lessons
+from budwood.experts.memory.marks import Marks
 from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.memory.sums import Sums
@@ -62,7 +62,7 @@ class Expert:
     detector: UnknownDetector
     normal: str | None = None  # the class of good parts
     inspector: Inspector | None = None  # with a normal class
-    lessons: Lazy[Lessons] | None = None  # to know taught images by, even without the sums
+    marks: Lazy[Marks] | None = None  # to know taught images by, even without the sums
     # Only learning needs the rest. A task that came in a file without its sums has none of it.
     rows: Mapping[str, Lazy[Rows]] = field(default_factory=dict)  # by page
     folded: Lazy[Mapping[str, Sums]] | None = None

@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from budwood.backbones import choose_device
 from budwood.model import Model, repository_of
 from budwood.model.asking.compiling import Compiler
+from budwood.model.methods.experts import require_experts
 from budwood.serve.answering import Batcher
 from budwood.serve.authorisation import QUESTIONS, Authorisation
 from budwood.serve.changing import changing_routes
@@ -44,7 +45,7 @@ def create_app(
     repository = repository_of(jobs.model if jobs else open_model())
     exporter, compiler = Exporter(repository), Compiler(repository, serving=True)
     if jobs:
-        repository.method_type().require("teach")
+        require_experts(repository.method_type().name, "teach")
         repository.check()
     else:
         repository.read()

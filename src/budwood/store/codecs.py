@@ -17,7 +17,7 @@ from budwood.experts.heads.head import Head
 from budwood.experts.heads.settings import Settings
 from budwood.experts.heads.unknown import ClassMeans, UnknownDetector
 from budwood.experts.inspection.inspector import Examples, Inspector, codes_of, patches_of
-from budwood.experts.memory.lessons import Lessons
+from budwood.experts.memory.marks import Marks
 from budwood.experts.memory.rows import DOMAIN, Quantised, Rows
 from budwood.experts.memory.sums import Sums
 from budwood.experts.routing.density import Density
@@ -205,12 +205,12 @@ def decode_sums(tensors: Tensors, classes: Classes) -> Sums:
     return Sums(tuple(classes), counts, totals, upper + upper.triu(1).T, int(tensors["rows"]))
 
 
-def _encode_lessons(lessons: Lessons, _: Classes) -> Tensors:
-    return {"digests": _encode_digests(lessons.digests), "marks": lessons.marks}
+def _encode_marks(marks: Marks, _: Classes) -> Tensors:
+    return {"digests": _encode_digests(marks.digests), "marks": marks.marks}
 
 
-def _decode_lessons(tensors: Tensors, _: Classes) -> Lessons:
-    return Lessons(_decode_digests(tensors["digests"]), tensors["marks"])
+def _decode_marks(tensors: Tensors, _: Classes) -> Marks:
+    return Marks(_decode_digests(tensors["digests"]), tensors["marks"])
 
 
 def _encode_labels(labels: Mapping[bytes, str], classes: Classes) -> Tensors:
@@ -253,6 +253,6 @@ CODECS = {
     "learning/rows": Codec("rows", _encode_rows, _decode_rows),
     "learning/folded": Codec("folded", _encode_folded, _decode_folded),
     "learning/picture": Codec("pictures", lambda x, _: {"jpeg": x}, lambda x, _: x["jpeg"]),
-    "learning/lessons": Codec("lessons", _encode_lessons, _decode_lessons),
+    "learning/marks": Codec("marks", _encode_marks, _decode_marks),
     "ledger/": Codec("index", _encode_labels, decode_labels),
 }

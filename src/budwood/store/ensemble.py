@@ -18,7 +18,7 @@ from budwood.experts.ensemble import Ensemble
 from budwood.experts.expert import Expert
 from budwood.experts.format_one import NormalDetector
 from budwood.experts.heads.settings import MEANING
-from budwood.experts.memory.lessons import MARK_WIDTH
+from budwood.experts.memory.marks import MARK_WIDTH
 from budwood.experts.views import CONTENT, FINAL, ROUTING, VIEWS, frozen_features, needs_companion
 from budwood.store import roles
 from budwood.store.codecs import CODECS, Classes, Tensors

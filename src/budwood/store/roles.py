@@ -200,9 +200,9 @@ def _inspects(expert: ExpertFields) -> bool:
 
 
 PICTURES = Role("learning", "picture", {"jpeg": Spec(U8, ("bytes",))}, optional=True, several=True)
-LESSONS = Role(  # A task keeps it even without its sums.
+MARKS = Role(  # A task keeps it even without its sums.
     "learning",
-    "lessons",
+    "marks",
     {"digests": _HELD_OUT["digests"], "marks": Spec(F16, ("marks", "mark"))},
     optional=True,
 )
@@ -226,7 +226,7 @@ ROLES = (
     Role("learning", "rows", _rows, when=_is_current, several=True),
     Role("learning", "folded", _folded, when=_is_current, optional=True),
     PICTURES,
-    LESSONS,
+    MARKS,
     Role("ledger", "", _INDEX, several=True),
     Role("shared", PATCHES, _FILTERS, backbone=PATCHES),
     Role("shared", "base", _ADAPTER, when=lambda expert: expert.adapter == "mask-rkr"),
@@ -260,7 +260,7 @@ def faults(
 ) -> Iterator[str]:
     """What is wrong with a set of files. Those for learning may all be absent."""
     found = {path: role_of(path, allowed) for path in sorted(paths)}
-    learns = any(role.group in LEARNING for role in found.values() if role and role is not LESSONS)
+    learns = any(role.group in LEARNING for role in found.values() if role and role is not MARKS)
     for role in needed:
         is_excused = role.optional or (role.group in LEARNING and not learns)
         if not is_excused and role not in found.values():

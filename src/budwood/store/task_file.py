@@ -17,7 +17,7 @@ from torch import Tensor
 from budwood.config import LARGEST_IMAGE_SIZE, PATCHES, AdapterName
 from budwood.data import limits, stored_name
 from budwood.errors import DataError, ModelError
-from budwood.experts.memory.lessons import MARK_WIDTH
+from budwood.experts.memory.marks import MARK_WIDTH
 from budwood.store import roles
 from budwood.store.fields import ExpertFields
 from budwood.store.manifest import (
@@ -83,7 +83,7 @@ class TaskFile:
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
         parts = {path: file.load() for path, file in files.items() if roles.role_of(path, own)}
-        return cls(header, parts if with_sums else {**parts, **_lessons(expert)})
+        return cls(header, parts if with_sums else {**parts, **_marks(expert)})
 
     def as_model(self, name: str) -> Manifest:
         """The first revision of a model that holds only this task, under this name."""
@@ -144,9 +144,9 @@ def damaged(path: Path, fault: str) -> ModelError:
     return ModelError(f"{path} is damaged, or no task file: {fault.rstrip('.')}.")
 
 
-def _lessons(expert: ExpertRecord) -> Parts:
-    """So that its own lessons cannot flatter it elsewhere. Older experts have only their hashes."""
-    if file := expert.files().get(path := roles.LESSONS.path()):
+def _marks(expert: ExpertRecord) -> Parts:
+    """So that its own marks cannot flatter it elsewhere. Older experts have only their hashes."""
+    if file := expert.files().get(path := roles.MARKS.path()):
         return {path: file.load()}
     if not expert.ledger:
         return {}

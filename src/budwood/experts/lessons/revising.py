@@ -14,7 +14,7 @@ from budwood.experts.heads.validation import Validation
 from budwood.experts.inspection.normality import NO_IMAGES, inspected
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import rows_of
-from budwood.experts.memory.lessons import Lessons
+from budwood.experts.memory.marks import Marks
 from budwood.experts.memory.rows import Rows, Status
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
@@ -69,9 +69,9 @@ def succeeding(
     expert: Expert, earlier: Expert | None, at_hand: Dataset, normal: str | None = None
 ) -> Expert:
     """With the parts that are made of pixels, and not of statistics, brought in step."""
-    known = earlier.lessons() if earlier and earlier.lessons else None
-    lessons = Lessons.following(known, expert.seen_images(), at_hand.read, at_hand.labels)
-    return inspected(replace(expert, lessons=in_memory(lessons)), earlier, at_hand, normal)
+    known = earlier.marks() if earlier and earlier.marks else None
+    marks = Marks.following(known, expert.seen_images(), at_hand.read, at_hand.labels)
+    return inspected(replace(expert, marks=in_memory(marks)), earlier, at_hand, normal)
 
 
 def extended(index: Index, labels: Mapping[bytes, str]) -> Index:
@@ -154,7 +154,7 @@ def joined(expert: Expert, other: Expert) -> Expert:
     both = replace(
         expert,
         pictures={**other.pictures, **expert.pictures},
-        lessons=in_memory(Lessons.joined([e.lessons() for e in (expert, other) if e.lessons])),
+        marks=in_memory(Marks.joined([e.marks() for e in (expert, other) if e.marks])),
     )
     return refitted(both, expert.statistics() + statistics, theirs | ours)[0]
 

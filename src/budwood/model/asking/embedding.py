@@ -13,6 +13,7 @@ from budwood.experts.network import Network
 from budwood.experts.views import FINAL
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Opened, batch_of
+from budwood.model.methods.experts import ensemble_of
 from budwood.model.reading import Reading, in_batches
 from budwood.results import Embedding
 from budwood.wording import cause
@@ -25,7 +26,7 @@ def embed(opened: Opened, reading: Reading, file: Path, task: str | None) -> Emb
     """With no task, no adapter: then all images' features compare, whoever would label them."""
     atomic.require_replaceable(file)
     require_task(opened.manifest, task)
-    ensemble = opened.method.stored_ensemble("embed").ensemble
+    ensemble = ensemble_of(opened.method, "embed")
     backbone = ensemble.backbone
     network = Network(backbone, (FINAL,)) if task is None else ensemble.experts[task].network
     schema = pa.schema(

@@ -19,6 +19,7 @@ from budwood.experts.memory.pictures import kept_pictures
 from budwood.experts.views import Features
 from budwood.model.asking.prediction import Predictor
 from budwood.model.methods.base import batch_of
+from budwood.model.methods.experts import ensemble_of
 from budwood.model.reading import in_batches
 from budwood.results import Explanation, Neighbour, Unreadable
 
@@ -36,7 +37,7 @@ def explain(
     predictor: Predictor, images: Iterable[Decoded]
 ) -> Iterator[tuple[Decoded, Explanation | Unreadable]]:
     """It refuses at once, if the model's backbone has no places to point at."""
-    ensemble = predictor.opened.method.stored_ensemble("inspect").ensemble
+    ensemble = ensemble_of(predictor.opened.method, "inspect")
     if not isinstance(ensemble.backbone, Pretrained):
         raise ModelError(f"Heat maps need a pretrained backbone, not {ensemble.backbone.name}.")
     return _explained(predictor, ensemble.experts, images)

@@ -6,19 +6,20 @@ from torch import Tensor
 from budwood.data import Decoded
 from budwood.experts import policy
 from budwood.experts.insight import similarity
-from budwood.experts.memory.lessons import mark_of
+from budwood.experts.memory.marks import mark_of
 from budwood.model.methods.base import Method, pixels_of
+from budwood.model.methods.experts import ensemble_of
 
 
 class Taught:
     def __init__(self, method: Method) -> None:
-        experts = method.stored_ensemble("inspect").ensemble.experts if method.has_tasks else {}
-        lessons = {name: expert.lessons() for name, expert in experts.items() if expert.lessons}
-        self._digests = method.seen_images().union(*(each.digests for each in lessons.values()))
-        self._marks = {name: own.marks.double() for name, own in lessons.items() if len(own.marks)}
+        experts = ensemble_of(method, "inspect").experts if method.has_tasks else {}
+        marks = {name: expert.marks() for name, expert in experts.items() if expert.marks}
+        self._digests = method.seen_images().union(*(each.digests for each in marks.values()))
+        self._marks = {name: own.marks.double() for name, own in marks.items() if len(own.marks)}
         # Relative, since one domain's different images are nearer than another's copies.
         self._usual = {name: similarity.usual_distance(x) for name, x in self._marks.items()}
-        self.untold = {name for name, e in experts.items() if not (e.can_learn or e.lessons)}
+        self.untold = {name for name, e in experts.items() if not (e.can_learn or e.marks)}
 
     def __contains__(self, image: Decoded) -> bool:
         if image.digest in self._digests:

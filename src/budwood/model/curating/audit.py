@@ -22,6 +22,7 @@ from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
 from budwood.model.asking.prediction import require_classes
 from budwood.model.methods.base import Opened, batch_of, pixels_of
+from budwood.model.methods.experts import ensemble_of
 from budwood.model.reading import Reading, in_batches, once_each
 from budwood.results import Findings, Suspect
 from budwood.wording import listed
@@ -43,7 +44,7 @@ def audit(
     opened: Opened, reading: Reading, other_splits: Sequence[Reading], task: str | None
 ) -> Findings:
     require_classes(opened.manifest, task)
-    ensemble = opened.method.stored_ensemble("inspect").ensemble
+    ensemble = ensemble_of(opened.method, "inspect")
     entries = _entries(reading)
     if not entries:
         return Findings(reading.unreadable)

@@ -14,6 +14,7 @@ from budwood.experts.memory.pictures import keeping
 from budwood.model import pinning
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Method, pixels_of
+from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.reading import Reading, once_each
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
@@ -46,7 +47,7 @@ def rename(repository: Repository, old: str, new: str, task: str | None, merge: 
 
 
 def _merge(method: Method, old: str, new: str, holder: ExpertRecord) -> None:
-    ensemble = method.stored_ensemble("mend").ensemble
+    ensemble = ensemble_of(method, "mend")
     if new not in holder.classes:
         raise ModelError(
             f"'{old}' is in '{holder.name}', and '{new}' is in another task, so they cannot be "
@@ -76,7 +77,7 @@ def _rename_promises(transaction: Transaction, old: str, new: str, holder: str) 
 
 def withdraw(repository: Repository, reading: Reading, task: str | None) -> Withdrawal:
     """They are known by their pixels, so a copy under another name will do."""
-    repository.method_type().require("mend")
+    require_experts(repository.method_type().name, "mend")
     require_task(repository.read().manifest, task)
     given = {image.digest for image in reading.images("Checking images")}
 
@@ -87,7 +88,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
     with repository.transaction() as transaction:
         transaction.purges, found = True, set[bytes]()
         remove_learned_copies()
-        ensemble = transaction.method.stored_ensemble("mend").ensemble
+        ensemble = ensemble_of(transaction.method, "mend")
         for name in [name for name in ensemble.experts if task in (None, name)]:
             seen = ensemble.experts[name].seen_images()
             if labels := {digest: seen[digest] for digest in given & seen.keys()}:

@@ -11,6 +11,7 @@ from budwood.errors import BudwoodError
 from budwood.experts.expert import Expert
 from budwood.experts.insight import selection, similarity
 from budwood.model.asking.prediction import Predictor
+from budwood.model.methods.experts import ensemble_of
 from budwood.model.reading import Reading, once_each
 from budwood.results import Prediction, Suggestion
 from budwood.wording import counted
@@ -35,7 +36,7 @@ def check_count(count: int) -> None:
 def suggest(predictor: Predictor, reading: Reading, count: int) -> dict[bytes, Suggestion]:
     """By the hashes of their images, the best first."""
     method, task = predictor.opened.method, predictor.options.task
-    ensemble = method.stored_ensemble("inspect").ensemble
+    ensemble = ensemble_of(method, "inspect")
     experts = [expert for name, expert in ensemble.experts.items() if task in (None, name)]
     views = similarity.content_views(set.intersection(*(set(e.network.views) for e in experts)))
 

@@ -12,6 +12,7 @@ from budwood.experts.lessons.outcome import Outcome
 from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.learning.reporting import report
 from budwood.model.methods.base import pixels_of
+from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.reading import Reading, once_each
 from budwood.model.repository import Repository
 from budwood.results import Update
@@ -20,7 +21,7 @@ from budwood.wording import counted
 
 def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
     """Each expert sees the images that would be routed to it, and decides for itself."""
-    repository.method_type().require("learn")
+    require_experts(repository.method_type().name, "learn")
     opened, routed = repository.read(), defaultdict(list)
     predictor = Predictor(opened, repository.device, PredictionOptions(task, 1))
     new = once_each(reading.images("Routing images"), but=opened.method.seen_images())
@@ -32,7 +33,7 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
         return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
 
     with repository.transaction() as transaction:
-        experts, outcome = transaction.method.stored_ensemble("learn").ensemble.experts, Outcome()
+        experts, outcome = ensemble_of(transaction.method, "learn").experts, Outcome()
         notes = [] if routed else ["The model has learned all of these images already."]
         for name, expert in list(experts.items()):
             if not (digests := set(routed[name]) - expert.seen_images().keys()):

@@ -15,6 +15,7 @@ from budwood.experts.policy import TrainingOptions
 from budwood.model import sharding
 from budwood.model.learning.reporting import lookalike_notes, report, stray_notes, summarise
 from budwood.model.methods.base import Start, StreamSettings, pixels_of
+from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
 from budwood.progress import Progress, track
@@ -40,7 +41,7 @@ def learn(
     value_range: Range | None,
     ray: str | None,
 ) -> Update:
-    repository.method_type().require("learn")
+    require_experts(repository.method_type().name, "learn")
     repository.check()
     preprocessing = repository.preprocessing_to_learn(source, value_range)
     found = survey(source, preprocessing, skip_bad=skip_bad, progress=repository.progress)
@@ -60,7 +61,7 @@ def learn(
     start = Start(first_images, preprocessing, options.seed)
     with repository.transaction(start) as transaction:
         transaction.apply(StreamSettings(keep=keep))
-        ensemble = transaction.method.stored_ensemble("learn").ensemble
+        ensemble = ensemble_of(transaction.method, "learn")
         reader = extract if ray is None else _extract_on(ray, transaction)
         update = EnsembleUpdate(ensemble, reader, normal=normal, force=force)
         if normal is not None:

@@ -10,6 +10,7 @@ from budwood.experts.lessons.outcome import Outcome
 from budwood.model.asking.prediction import unknown_notes
 from budwood.model.learning.spelling import misspelling_notes
 from budwood.model.methods.base import Method
+from budwood.model.methods.experts import ensemble_of
 from budwood.model.transaction import Transaction
 from budwood.results import Update, Worse
 from budwood.store import Contents, Manifest
@@ -76,7 +77,7 @@ def report(
 
 def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]]) -> Iterator[str]:
     """`read` gives those of some images that are at hand."""
-    experts = method.stored_ensemble("inspect").ensemble.experts if method.has_tasks else {}
+    experts = ensemble_of(method, "inspect").experts if method.has_tasks else {}
     for expert in experts.values():
         if aside := set(strays(expert)):
             names = [image.name for image in read(aside)]

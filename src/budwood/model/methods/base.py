@@ -1,9 +1,9 @@
-"""All that a model asks of the method that it stores."""
+"""What every stored method does: stream, answer, rename and forget. Other verbs need experts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,17 +12,12 @@ from torch import Tensor
 from budwood.backbones import Backbone
 from budwood.config import MethodName
 from budwood.data import Decoded, Preprocessing
-from budwood.errors import ModelError
 from budwood.experts.answers import Answer
 from budwood.experts.lessons.outcome import Outcome
 from budwood.experts.policy import check_keep, check_seed
 from budwood.model.backbones import Backbones
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest
-from budwood.store.ensemble import StoredEnsemble
-
-# What only a method with a `StoredEnsemble` can do.
-Ability = Literal["learn", "teach", "share", "export", "inspect", "embed", "mend"]
 
 
 class Start(NamedTuple):
@@ -49,15 +44,9 @@ class StreamSettings:
 class Method(ABC):
     name: ClassVar[MethodName]
     has_tasks: ClassVar[bool]  # whether each expert is a task, with classes of its own
-    refusals: ClassVar[Mapping[Ability, str]] = {}
     backbone: Backbone | None = None
     backbone_record: BackboneRecord | None = None  # under the name that it was loaded by
     batch_size: int
-
-    @classmethod
-    def require(cls, ability: Ability) -> None:
-        if ability in cls.refusals:
-            raise ModelError(cls.refusals[ability].format(method=cls.name))
 
     @classmethod
     def default_image_size(cls, backbones: Backbones) -> int | None:
@@ -96,11 +85,6 @@ class Method(ABC):
 
     @abstractmethod
     def forget(self, label: str | None, holder: str) -> None: ...
-
-    def stored_ensemble(self, ability: Ability) -> StoredEnsemble:
-        """The experts that this ability works on, or else its refusal."""
-        self.require(ability)
-        raise NotImplementedError
 
     def seen_images(self) -> set[bytes]:
         """The hashes of the images that it has learned, if it keeps them."""

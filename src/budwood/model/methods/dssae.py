@@ -1,7 +1,7 @@
 """DSSAE and DSCNNE as methods that a model stores."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import torch
@@ -16,7 +16,7 @@ from budwood.errors import ModelError
 from budwood.experts.answers import Answer
 from budwood.experts.lessons.outcome import Outcome
 from budwood.model.backbones import Backbones
-from budwood.model.methods.base import Ability, Method, Start, StreamSettings, batch_of
+from budwood.model.methods.base import Method, Start, StreamSettings, batch_of
 from budwood.progress import Progress
 from budwood.results import Decision
 from budwood.store import Contents, ExpertRecord, Manifest, TensorFile
@@ -30,15 +30,6 @@ class DSSAEMethod(Method):
     learner_type: ClassVar[type[DSSAE]] = DSSAE
     network = "vit"
     has_tasks = False
-    refusals: ClassVar[Mapping[Ability, str]] = {
-        "learn": "A {method} model learns from streams only. Use `stream`.",
-        "teach": "A {method} model learns from streams only. Leave out --teach.",
-        "share": "A {method} model's experts are no tasks, so it has no task files.",
-        "export": "Only a model of the experts method can be exported, not a {method} one.",
-        "inspect": "Only the experts method audits, suggests and draws heat maps, not {method}.",
-        "embed": "A {method} model has no backbone to take features from.",
-        "mend": "A {method} model cannot merge classes or withdraw images.",
-    }
     batch_size = 256
 
     def __init__(self, learner: DSSAE) -> None:

@@ -10,10 +10,11 @@ from budwood import config
 from budwood.backbones import Backbone, batch_size_for
 from budwood.backbones.companion import companion_of, has_companion
 from budwood.backbones.patches import Patches
-from budwood.config import PATCHES
+from budwood.config import PATCHES, MethodName
 from budwood.data import Decoded
 from budwood.errors import ModelError
 from budwood.experts.answers import Answer
+from budwood.experts.ensemble import Ensemble
 from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.assignment import EnsembleUpdate
@@ -22,10 +23,32 @@ from budwood.experts.lessons.outcome import Outcome
 from budwood.experts.memory.pictures import keeping
 from budwood.experts.policy import TrainingOptions
 from budwood.model.backbones import Backbones, record_of
-from budwood.model.methods.base import Ability, Method, Start, StreamSettings, pixels_of
+from budwood.model.methods.base import Method, Start, StreamSettings, pixels_of
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble
+
+REFUSALS = {
+    "learn": "A {} model learns from streams only. Use `stream`.",
+    "teach": "A {} model learns from streams only. Leave out --teach.",
+    "share": "A {} model's experts are no tasks, so it has no task files.",
+    "export": "Only a model of the experts method can be exported, not a {} one.",
+    "inspect": "Only the experts method audits, suggests and draws heat maps, not {}.",
+    "embed": "A {} model has no backbone to take features from.",
+    "mend": "A {} model cannot merge classes or withdraw images.",
+}
+
+
+def require_experts(method: MethodName, to: str) -> None:
+    if method != ExpertsMethod.name:
+        raise ModelError(REFUSALS[to].format(method))
+
+
+def ensemble_of(method: Method, to: str) -> Ensemble:
+    """The one way from a stored method to its experts."""
+    require_experts(method.name, to)
+    assert isinstance(method, ExpertsMethod)
+    return method.ensemble
 
 
 class ExpertsMethod(Method):
@@ -108,9 +131,6 @@ class ExpertsMethod(Method):
             self.ensemble.experts[holder] = revising.narrowed(expert, staying)
         else:
             del self.ensemble.experts[holder]
-
-    def stored_ensemble(self, ability: Ability) -> StoredEnsemble:
-        return self.stored
 
     def seen_images(self) -> set[bytes]:
         return {digest for e in self.ensemble.experts.values() for digest in e.seen_images()}

@@ -10,6 +10,7 @@ from budwood.config import COMPANION
 from budwood.extras import require_extra
 from budwood.model.asking.compiling import cache_for, link
 from budwood.model.asking.prediction import asked_experts, require_classes, unknown_notes
+from budwood.model.methods.experts import require_experts
 from budwood.model.repository import Repository
 from budwood.store.promises import Promises
 
@@ -26,7 +27,7 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
     require_extra("export")
     from budwood.engine.export import write
 
-    repository.method_type().require("export")
+    require_experts(repository.method_type().name, "export")
     manifest = repository.folder.reading(lambda _: repository.read().manifest.portable())
     require_classes(manifest, task)
     experts, promises = asked_experts(manifest, task), Promises(manifest, task, fast=int8)

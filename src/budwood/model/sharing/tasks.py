@@ -22,7 +22,8 @@ from budwood.experts.routing.router import Router
 from budwood.experts.views import ROUTING
 from budwood.model.asking.prediction import require_task
 from budwood.model.methods.base import Method, StreamSettings
-from budwood.model.repository import METHODS, Repository
+from budwood.model.methods.experts import ensemble_of, require_experts
+from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
 from budwood.store import BackboneRecord, Contents, Manifest, TensorFile
 from budwood.store.ensemble import StoredEnsemble, load_shared, probe
@@ -34,7 +35,7 @@ from budwood.wording import cause, listed, spanned
 def pack(
     manifest: Manifest, path: Path, task: str | None, with_sums: bool, with_pictures: bool
 ) -> None:
-    METHODS[manifest.method].require("share")
+    require_experts(manifest.method, "share")
     if task is None:
         raise ModelError("Name the task to pack.")
     require_task(manifest, task)
@@ -64,7 +65,7 @@ def add(
     With `into`, it joins that task, and takes no name of its own.
     """
     check_keep(keep)
-    repository.method_type().require("share")
+    require_experts(repository.method_type().name, "share")
     folder = repository.folder
     folder.require_room()
     packed = TaskFile.read(path)
@@ -83,7 +84,7 @@ def add(
         _check_fit(host, guest)
     else:
         method = _empty_host(repository, guest)
-    backbone = method.stored_ensemble("share").ensemble.backbone
+    backbone = ensemble_of(method, "share").backbone
     with _blaming(path, guest):
         _try_out(guest, backbone)
 
@@ -125,7 +126,7 @@ def add(
 
 def _join(transaction: Transaction, guest: str, into: str) -> None:
     require_task(transaction.basis, into)
-    experts = transaction.method.stored_ensemble("share").ensemble.experts
+    experts = ensemble_of(transaction.method, "share").experts
     if not (other := experts.pop(guest)).can_learn:
         raise ModelError("Only a task that was packed with --with-sums can join another.")
     experts[into] = revising.joined(experts[into], other)
@@ -210,7 +211,7 @@ def _clash(role: str, ours: Mapping[str, TensorFile], theirs: Mapping[str, Tenso
 
 
 def _backbone_of(manifest: Manifest) -> BackboneRecord:
-    METHODS[manifest.method].require("share")
+    require_experts(manifest.method, "share")
     assert manifest.backbone is not None
     return manifest.backbone
 

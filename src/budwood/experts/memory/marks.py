@@ -23,7 +23,7 @@ def mark_of(pixels: Tensor) -> Tensor:
     return (SIGNS * cells).view(-1, MARK_WIDTH).sum(dim=0).half()
 
 
-class Lessons(NamedTuple):
+class Marks(NamedTuple):
     digests: list[bytes]
     marks: Tensor  # of the first of them. Formats 1 and 2 made none.
 
