@@ -145,7 +145,7 @@ def damaged(path: Path, fault: str) -> ModelError:
 
 
 def _marks(expert: ExpertRecord) -> Parts:
-    """So that its own marks cannot flatter it elsewhere. Older experts have only their hashes."""
+    """So that its own lessons cannot flatter it elsewhere. Older experts have only their hashes."""
     if file := expert.files().get(path := roles.MARKS.path()):
         return {path: file.load()}
     if not expert.ledger:
