@@ -1,4 +1,4 @@
-"""Photographs taught one class at a time, beside retraining on everything and two frozen rivals.
+"""Photographs taught one class at a time, beside retraining on everything and frozen rivals.
 
 Each run prints one line of JSON. A seed sets the order of the classes and every random choice.
 """
@@ -107,7 +107,9 @@ METHODS = {
     "camera": partial(ours, stepwise=False, adapter="head", camera=True),
     "halved": halved,
     "rare": rare,
+    "class-means": rivals.class_means,
     "logistic": rivals.logistic,
+    "logistic-views": rivals.logistic_on_views,
     "ranpac": rivals.ranpac,
     "retrained": rivals.retrained,
 }

@@ -14,7 +14,7 @@ from budwood.backbones import choose_device, load_backbone, mixed_precision
 from budwood.baselines.ranpac import best_ridge
 from budwood.config import DEFAULT_BACKBONE
 from budwood.experts.network import Network
-from budwood.experts.views import FINAL
+from budwood.experts.views import FINAL, WITH_COMPANION
 
 EPOCHS, BATCH = 15, 32
 RANPAC_WIDTH = 10_000
@@ -26,24 +26,44 @@ def targets_of(data, classes):
 
 @cache
 def _network(size):
-    return Network(load_backbone(DEFAULT_BACKBONE, size, choose_device(None)), (FINAL,))
+    return Network(load_backbone(DEFAULT_BACKBONE, size, choose_device(None)), WITH_COMPANION)
+
+
+def _views(data, size):
+    parts = [_network(size).embed(few) for few in pixels_of(data.images, size).split(16)]
+    return {view: torch.cat([part[view] for part in parts]) for view in WITH_COMPANION}
 
 
 def _class_tokens(data, size):
-    """DINOv2's last class token, which is the third quarter of the final view."""
-    batches = pixels_of(data.images, size).split(16)
-    return torch.cat([_network(size).embed(few)[FINAL] for few in batches]).chunk(4, dim=1)[2]
+    return _views(data, size)[FINAL][:, _network(size).backbone.meaning]
 
 
-def logistic(train, test, job, seed):
+def _all_views(data, size):
+    return torch.cat(list(_views(data, size).values()), dim=1)
+
+
+def class_means(train, test, job, seed):
+    """The nearest by angle, of DINOv2's last class token."""
+    classes = train.classes
+    totals = F.one_hot(targets_of(train, classes)).float().T @ _class_tokens(train, job.size)
+    predicted = (_class_tokens(test, job.size) @ F.normalize(totals).T).argmax(dim=1)
+    return {"accuracy": float((predicted == targets_of(test, classes)).float().mean())}
+
+
+def logistic(train, test, job, seed, features=_class_tokens):
     """scikit-learn's defaults on standardised features. Nothing in it is random."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-    model.fit(_class_tokens(train, job.size), train.labels)
-    return {"accuracy": model.score(_class_tokens(test, job.size), test.labels)}
+    model.fit(features(train, job.size), train.labels)
+    return {"accuracy": model.score(features(test, job.size), test.labels)}
+
+
+def logistic_on_views(train, test, job, seed):
+    """On all that budwood's heads read, from the same two networks."""
+    return logistic(train, test, job, seed, _all_views)
 
 
 def ranpac(train, test, job, seed):

@@ -57,6 +57,11 @@ def load(name, split):
     return Set([s.fetch() for s in samples], [f"{name}/{s.label}" for s in samples])
 
 
+def cameras_of(name, split):
+    path = Path(os.environ["BUDWOOD_DATA"]) / name / f"{split}.parquet"
+    return pq.read_table(path, columns=["camera"])["camera"].to_pylist()
+
+
 def changed(data, change):
     return Set([change(Image.open(io.BytesIO(i)).convert("RGB")) for i in data.images], data.labels)
 

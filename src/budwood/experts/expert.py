@@ -11,6 +11,7 @@ from torch import Tensor
 from budwood.adapters.packing import Packed
 from budwood.backbones import Backbone
 from budwood.errors import ModelError
+from budwood.experts import policy
 from budwood.experts.heads.head import Head
 from budwood.experts.heads.settings import Settings
 from budwood.experts.heads.unknown import UnknownDetector, hesitation
@@ -25,7 +26,6 @@ from budwood.experts.views import FINAL, Features
 
 T = TypeVar("T")
 Lazy = Callable[[], T]  # a part that may lie on disk until it is called
-HESITATION = 0.3  # what the head's own uncertainty counts for in an expert's doubt
 
 
 def in_memory(part: T) -> Lazy[T]:
@@ -81,7 +81,7 @@ class Expert:
     def answer(self, features: Features) -> Verdict:
         logits = self.logits(features)
         remoteness = self.detector.classes[FINAL].remoteness(features[FINAL])
-        doubt = remoteness + HESITATION * hesitation(logits)
+        doubt = remoteness + policy.HESITATION * hesitation(logits)
         meaning = features[FINAL][:, self.backbone.meaning]
         scores = self.settings.weighed(logits, meaning) if self.settings else logits.softmax(dim=1)
         return Verdict(scores, self.detector.levels(features, logits), doubt)

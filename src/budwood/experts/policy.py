@@ -20,9 +20,29 @@ SETTINGS_PRICE = 0.5  # likewise, of the fragile views' whole say between two se
 SETTINGS_LEAD = 0.5  # of the sturdy head's lead between them: the rest may be the setting's doing
 SETTINGS_GAP = 1.8  # times the widest gap within a side, from which two sides are two settings
 
+# What a lesson may do
 WORSE = 0.05  # a fall in accuracy that the user is told of
 LOOKS_LIKE = 0.9  # the score for another class, from which a label is queried
 MOST_DROPPED = 0.5  # of what an expert knows, by one lesson that is not forced
+
+# Photometric augmentation
+GAIN = (0.4, 1.35)
+TINT = 0.15  # deviation of each channel's log gain
+MOST_NOISE = 12  # deviation, in levels of 255
+COARSEST_GRAIN = 4  # pixels
+
+# Routing
+DENSITY_RANK = 32
+# A fit to n images explains new ones worse by about 1.6/√n nats a dimension. Half of that is
+# given back, or a broad expert would take the images of every small one.
+SMALL_SAMPLE_CREDIT = 0.8
+LOOKS = 4  # what a nat a dimension of the density counts for, beside a class's remoteness
+HESITATION = 0.3  # what the head's own uncertainty counts for in an expert's doubt
+
+# Unknown
+HEAD_SIGNALS = (1.0, 1.0)  # what a low best logit and hesitation count for, beside the views
+LEAST_SPREAD = 0.02  # of a signal: one that never varies must not make every image strange
+TAIL = 2  # deviations beyond the strangest held-out image, at which the level reaches 1
 
 # The paired test, for growth and adapters alike
 SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups of a small trial

@@ -9,12 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from budwood.config import FEWEST_FOR_UNKNOWN
+from budwood.experts import policy
 from budwood.experts.memory.sums import Sums
 from budwood.experts.views import CONTENT, Features
-
-HEAD_SIGNALS = (1.0, 1.0)  # what a low best logit and hesitation count for, beside the views
-LEAST_SPREAD = 0.02  # of a signal: one that never varies must not make every image strange
-TAIL = 2  # deviations beyond the strangest held-out image, at which the level reaches 1
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def signals(distances: Sequence[Tensor], logits: Tensor) -> Tensor:
 def knots_around(held_out: Tensor) -> Tensor:
     """Held-out images' strangeness, rising, with one more at each end."""
     ranked = held_out.sort().values
-    tail = TAIL * (ranked.std().clamp(min=1) if len(ranked) > 1 else 1)
+    tail = policy.TAIL * (ranked.std().clamp(min=1) if len(ranked) > 1 else 1)
     return torch.cat([ranked[:1] - tail, ranked, ranked[-1:] + tail])
 
 
@@ -91,7 +88,7 @@ class UnknownDetector:
         if len(held_out) < FEWEST_FOR_UNKNOWN:
             ones = torch.ones(held_out.shape[1])
             return cls(classes, torch.zeros_like(ones), ones, torch.empty(0))
-        usual, spread = held_out.mean(dim=0), held_out.std(dim=0).clamp(min=LEAST_SPREAD)
+        usual, spread = held_out.mean(dim=0), held_out.std(dim=0).clamp(min=policy.LEAST_SPREAD)
         detector = cls(classes, usual, spread, torch.empty(0))
         return replace(detector, knots=knots_around(detector._strangeness(held_out)))
 
@@ -109,4 +106,6 @@ class UnknownDetector:
     def _strangeness(self, found: Tensor) -> Tensor:
         # Far enough out, a linear head is sure of anything, which must not outweigh the distance.
         standard = ((found - self.usual) / self.spread).clamp(min=-2)
-        return standard @ torch.tensor([*(CONTENT[view] for view in self.classes), *HEAD_SIGNALS])
+        return standard @ torch.tensor(
+            [*(CONTENT[view] for view in self.classes), *policy.HEAD_SIGNALS]
+        )

@@ -6,10 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-GAIN = (0.4, 1.35)
-TINT = 0.15  # deviation of each channel's log gain
-MOST_NOISE = 12  # deviation, in levels of 255
-COARSEST_GRAIN = 4  # pixels
+from budwood.experts import policy
 
 
 def is_augmented(digest: bytes) -> bool:
@@ -21,11 +18,13 @@ def augment(image: Tensor, digest: bytes) -> Tensor:
     """The image dimmer or brighter, tinted and noisy. Its hash decides how, so order cannot."""
     generator = torch.Generator().manual_seed(int.from_bytes(digest[-7:]))
     exposure, grain, strength = torch.rand(3, generator=generator).tolist()
-    gain = GAIN[0] * (GAIN[1] / GAIN[0]) ** exposure
-    tint = (TINT * torch.randn(3, 1, 1, generator=generator)).exp()
+    gain = policy.GAIN[0] * (policy.GAIN[1] / policy.GAIN[0]) ** exposure
+    tint = (policy.TINT * torch.randn(3, 1, 1, generator=generator)).exp()
     size = image.shape[-1]
-    grains = math.ceil(size / COARSEST_GRAIN**grain)
+    grains = math.ceil(size / policy.COARSEST_GRAIN**grain)
     noise = F.interpolate(
         torch.randn(1, 3, grains, grains, generator=generator), size, mode="bilinear"
     )
-    return (gain * tint * image + MOST_NOISE * strength * noise[0]).clamp(0, 255).round().byte()
+    return (
+        (gain * tint * image + policy.MOST_NOISE * strength * noise[0]).clamp(0, 255).round().byte()
+    )

@@ -6,12 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.memory.sums import Sums, eigh
-
-RANK = 32
-# A fit to n images explains new ones worse by about 1.6/√n nats a dimension. Half of that is
-# given back, or a broad expert would take the images of every small one.
-SMALL_SAMPLE_CREDIT = 0.8
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Density:
         scale = (covariance.diagonal() + 0.1 * covariance.diagonal().mean()).sqrt()
         variances, axes = eigh(covariance / scale / scale[:, None])
 
-        rank = min(RANK, images // 4, width // 4)
+        rank = min(policy.DENSITY_RANK, images // 4, width // 4)
         # The axes were chosen to fit these images, so new ones lie further from them.
         optimism = ((images + 1) / max(images - 1 - rank, 1)) ** 2
         noise = (optimism * variances[: width - rank].mean()).clamp(min=1e-4)
@@ -51,5 +47,5 @@ class Density:
     def negative_log_likelihood(self, routing: Tensor) -> Tensor:
         """Nats per dimension under a heavy-tailed density, which one odd image cannot sway."""
         spread = self.variances.log().sum(dim=-1) / (2 * routing.shape[-1])
-        credit = SMALL_SAMPLE_CREDIT / self.images.clamp(min=8).float().sqrt()
+        credit = policy.SMALL_SAMPLE_CREDIT / self.images.clamp(min=8).float().sqrt()
         return self.distances(routing).log() / 2 + self.scale.log().mean(dim=-1) + spread - credit

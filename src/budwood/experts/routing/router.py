@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.expert import Expert
 from budwood.experts.format_one import NormalDetector
 from budwood.experts.heads.unknown import remoteness
@@ -14,7 +15,6 @@ from budwood.experts.routing.density import Density
 from budwood.experts.routing.table import CANDIDATES, tabulate
 from budwood.experts.views import CNN, ROUTING, Features
 
-LOOKS = 4  # what a nat a dimension of the density counts for, beside a class's remoteness
 RULED_OUT = 1e9
 
 
@@ -36,7 +36,7 @@ class Router:
         self.directions, self.classes = table.get("directions"), table.get("classes")
 
     def costs(self, features: Features) -> Tensor:
-        costs = LOOKS * self.density.negative_log_likelihood(features[ROUTING][:, None])
+        costs = policy.LOOKS * self.density.negative_log_likelihood(features[ROUTING][:, None])
         if self.directions is not None:
             cosines = F.normalize(features[CNN]) @ self.directions.T
             costs = costs + remoteness(cosines[:, self.classes].amax(dim=2))
