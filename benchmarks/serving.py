@@ -68,9 +68,12 @@ def updates(folder, every):
 
 
 @contextmanager
-def server(folder):
+def server(folder, file):
+    """`predict` first fills the engine's cache, or the server's tracing would be timed too."""
+    budwood = [sys.executable, "-m", "budwood"]
+    subprocess.run([*budwood, "predict", folder, file], stdout=subprocess.DEVNULL, check=True)
     options = ["--port", "0", "--device", "cpu", "--threads", str(torch.get_num_threads())]
-    command = [sys.executable, "-m", "budwood", "serve", folder, "--json", *options]
+    command = [*budwood, "serve", folder, "--json", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield urlsplit(json.loads(process.stdout.readline())["url"]).netloc
@@ -177,10 +180,7 @@ def main():
         for number, content in enumerate(load("textures", "test").images[: options.files]):
             files.append(Path(place) / f"{number}.jpg")
             files[-1].write_bytes(content)
-        # The command fills the engine's cache, which the server would do only as it went along.
-        command = [sys.executable, "-m", "budwood", "predict", folder, files[0], "--device", "cpu"]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        with server(folder) as address, updates(folder, options.update_every):
+        with updates(folder, options.update_every), server(folder, files[0]) as address:
             result = measure(model, address, files, options)
     print(json.dumps(vars(options) | result, indent=1))
     sys.exit(1 if result["errors"] else 0)
