@@ -20,7 +20,7 @@ class EWC(Finetune):
     needs = Needs(boundaries=True, stored_images=True)
     test_settings: ClassVar[dict[str, float]] = {"samples": 10, "strength": 0.1}
 
-    def __init__(self, setting: Setting, *, strength: float = 0.7, samples: int = 1000) -> None:
+    def __init__(self, setting: Setting, *, strength: float = 10, samples: int = 1000) -> None:
         super().__init__(setting)
         self.strength = strength
         self.latest = Pile(samples)

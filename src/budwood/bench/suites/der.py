@@ -51,7 +51,7 @@ SUITES = {
             "paper": Profile(seeds=10),
         },
         own_protocols={"ewc": replace(PERMUTED, learning_rate=0.1)},
-        options={"er": {"replay_size": 128}, "der++": {"replay_size": 128}},
+        options={"ewc": {"strength": 0.7}, **dict.fromkeys(("er", "der++"), {"replay_size": 128})},
         published=column(SOURCE, {"finetune": 40.70, "ewc": 75.79, "er": 80.60, "der++": 88.21}),
         caveats=CAVEATS,
     ),
