@@ -130,7 +130,7 @@ def _is_best(column: Column, result: Result, block: Sequence[Result]) -> bool:
 
 def _percent(share: float | None, deviation: float | None = None) -> str:
     spread = "" if deviation is None else f" ± {100 * deviation:.2f}"
-    return "" if share is None else f"{share:.2%}{spread}"
+    return "" if share is None else f"{share:z.2%}{spread}"
 
 
 def _points(gain: float | None) -> str:

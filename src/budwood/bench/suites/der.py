@@ -21,6 +21,7 @@ PERMUTED = replace(
     batch_size=128,
     learning_rate=0.2,
 )
+WHOLE_BATCH = {"replay_size": 128}
 SOURCE = "DER's repository"
 CAVEATS = {
     "ewc": ("its Fisher information comes from a task's last images, and not from all",),
@@ -51,7 +52,7 @@ SUITES = {
             "paper": Profile(seeds=10),
         },
         own_protocols={"ewc": replace(PERMUTED, learning_rate=0.1)},
-        options={"ewc": {"strength": 0.7}, **dict.fromkeys(("er", "der++"), {"replay_size": 128})},
+        options={"ewc": {"strength": 0.7}, "er": WHOLE_BATCH, "der++": WHOLE_BATCH},
         published=column(SOURCE, {"finetune": 40.70, "ewc": 75.79, "er": 80.60, "der++": 88.21}),
         caveats=CAVEATS,
     ),
