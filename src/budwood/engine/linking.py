@@ -73,7 +73,7 @@ class Linker:
             kind = {name: x for name, x in expert.fields().items() if name not in INCIDENTAL}
             if expert.normal is not None:
                 self.patches = Bound.of(pieces.get("patches", start, {}), {})
-                given, learned = features | self.patches.piece.shapes, _flat(own)
+                given, learned = {**features, **self.patches.piece.shapes}, _flat(own)
                 piece = pieces.get("inspect", given, learned, **kind)
                 self.inspectors[place] = Bound.of(piece, learned)
             learned = _flat({path: x for path, x in own.items() if path != INSPECTOR})

@@ -58,7 +58,7 @@ def trace(step: Step, networks: nn.Module, given: Shapes, learned: Arrays, any_s
         assert tensor is not None
         value.name = name_of(array := np.asarray(tensor.numpy(), order="C"))
         constants[value.name] = array
-        if path in program.constants and program.constants[path].data_ptr() in frozen:  # type: ignore[union-attr]
+        if path in program.constants and program.constants[path].data_ptr() in frozen:
             weights.add(value.name)
 
     results = dict(zip(program.call_spec.out_spec.context, graph.outputs, strict=True))
@@ -66,7 +66,7 @@ def trace(step: Step, networks: nn.Module, given: Shapes, learned: Arrays, any_s
     nodes = [ir.serde.serialize_node(node) for node in graph if node.op_type != "Constant"]
     for proto in (nodes := needed(nodes, outputs.values())):
         for field in ("name", "metadata_props"):  # stack traces, with this machine's paths
-            proto.ClearField(field)  # type: ignore[arg-type]
+            proto.ClearField(field)
     kinds = [(x.name, x.dtype, [None] * len(x.shape or ())) for x in graph.inputs]
     declared = [helper.make_tensor_value_info(*kind) for kind in kinds]  # type: ignore[arg-type]
     examples = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")]

@@ -242,6 +242,6 @@ def _default_threads() -> int:
 
 
 if __name__ == "__main__":  # a server's tracer, given the model's folder and any moved backbone
-    opened = _repository(Path(sys.argv[1]), *sys.argv[2:3])
+    opened = _repository(Path(sys.argv[1]), next(iter(sys.argv[2:]), None))
     current = opened.folder.current()
     link(current, current.contents.experts, lambda: opened, cache_for(current))
