@@ -164,6 +164,11 @@ def test_a_named_defect_becomes_a_class_and_a_new_kind_is_still_flagged(model):
     assert unknown(model, HOLES) >= 0.8
 
 
+def test_two_named_defects_are_told_apart(model):
+    model.learn(*joined(parts(5, 50, "spot"), parts(5, 60, "hole")))
+    assert [p.label for p in model.predict([*SPOTS[:5], *HOLES[:5]])] == ["spot"] * 5 + ["hole"] * 5
+
+
 def test_it_goes_on_learning_in_bounded_memory(model, monkeypatch):
     monkeypatch.setattr(policy, "BANK", 700)
     model.stream(*parts(30, 40))

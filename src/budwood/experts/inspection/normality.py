@@ -24,7 +24,7 @@ from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.memory.pictures import kept_pictures
 from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
-from budwood.experts.views import FINAL
+from budwood.experts.views import FINAL, ROUTING
 
 PATCHES_AT_ONCE = 16_384  # new ones, of which and the bank the next bank is chosen
 NO_IMAGES = Dataset.of([], [])
@@ -182,7 +182,9 @@ def _fit(memory: Memory, labels: Mapping[bytes, str], classes: list[str], normal
 
 def _spot_head(labels: Mapping[bytes, str], spots: Tensor, classes: list[str]) -> Head:
     """A class that has no example, having been taught before the normal one, gets a logit of 0."""
-    statistics = Statistics.of(Rows.of(labels, {FINAL: spots}, {FINAL: torch.zeros_like(spots)}))
+    features = {FINAL: spots, ROUTING: torch.zeros(len(spots), 1)}  # A spot shows no setting.
+    unchanged = {view: torch.zeros_like(each) for view, each in features.items()}
+    statistics = Statistics.of(Rows.of(labels, features, unchanged))
     head = solve(statistics, [FINAL]).head
     into = torch.tensor([[float(own == name) for name in classes] for own in statistics.counts])
     return replace(head, weights={FINAL: head.weights[FINAL] @ into}, bias=head.bias @ into)
