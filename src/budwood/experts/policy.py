@@ -51,7 +51,7 @@ SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups
 FEWEST_TO_GROW = 20
 COMPARED = 64  # images of a lesson, by which its nearest expert is found
 NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
-KIN = 0.4  # of what two lots' classes have in common within each: that much is one domain
+KIN = 1.0  # the most by which two lots of one domain have less in common across than within each
 ESTRANGED = 0.25  # the most that a class may be, to join a named task without that name
 CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
 

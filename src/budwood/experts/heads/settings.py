@@ -66,7 +66,8 @@ def set_apart(rows: Rows, classes: Sequence[str]) -> Tensor:
     """
     apart, targets = torch.zeros(len(classes)), rows.targets(classes)
     counts = targets.bincount(minlength=len(classes))
-    if not (2 < len(classes) <= MOST_CLASSES and counts.min() > 0 and counts.max() > 1):
+    can_tell = 2 < len(classes) <= MOST_CLASSES and counts.min() > 0 and counts.max() > 1
+    if not can_tell or ROUTING not in rows.features:
         return apart
     features = rows.features[ROUTING].values()
     means = torch.zeros(len(classes), features.shape[1]).index_add_(0, targets, features)

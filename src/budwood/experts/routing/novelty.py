@@ -80,8 +80,10 @@ def are_kin(a: Rows, b: Rows, meaning: slice | None) -> bool:
     if meaning is None or not a or not b:
         return False
     first, second = (F.normalize(Lot.of(_sample(rows), FINAL).means[:, meaning]) for rows in (a, b))
-    within = torch.stack([(x @ x.T).fill_diagonal_(torch.nan).nanmean() for x in (first, second)])
-    return bool((first @ second.T).mean() > policy.KIN * within.mean())
+    within = [(x @ x.T).fill_diagonal_(torch.nan).nanmean() for x in (first, second)]
+    # As log odds, which weigh a broad domain's small cosines and a narrow one's large ones alike.
+    common = torch.stack([(first @ second.T).mean(), *within]).logit(eps=0.01)
+    return bool(common[1:].mean() - common[0] < policy.KIN)
 
 
 def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
