@@ -22,7 +22,7 @@ MOST_BYTES = 2_000_000_000
 OURS = re.compile(r"[0-9a-f]{64}\..*")
 LEARNED = re.compile(r"[0-9a-f]{64}\.(expert|router|onnx).*")  # as budwood 0.1 cached it
 # What a cached file computes is decided by this code, which an editable install changes freely.
-SOURCES = ("adapters", "backbones", "engine", "experts", "store")
+SOURCES = ("adapters", "backbones", "engine", "experts", "store", "subjects")
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]

@@ -48,8 +48,7 @@ class Graph:
         return output
 
     def place_of_greatest(self, vector: str) -> str:
-        """A scalar. OpenVINO refuses an ArgMax that gives one."""
-        return self.add("Gather", self.add("ArgMax", vector, axis=0, keepdims=1), 0)
+        return self.add("ArgMax", vector, axis=0, keepdims=0)
 
     def paste(self, nodes: Iterable[NodeProto], inputs: Values, outputs: Iterable[str]) -> Values:
         """A copy of the nodes, which reads these values in place of its inputs."""
