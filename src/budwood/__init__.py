@@ -28,6 +28,7 @@ from budwood.results import (
     Withdrawal,
     Worse,
 )
+from budwood.subjects.records import BoxEvaluation, ClassBoxes, FramePrediction, Subject, Visit
 
 if TYPE_CHECKING:
     from budwood.data import Columns
@@ -35,9 +36,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackboneError",
+    "BoxEvaluation",
     "BudwoodError",
     "Calibration",
     "Candidate",
+    "ClassBoxes",
     "ClassResult",
     "Columns",
     "Cut",
@@ -47,6 +50,7 @@ __all__ = [
     "Evaluation",
     "ExpertInfo",
     "Findings",
+    "FramePrediction",
     "Info",
     "Mistake",
     "Model",
@@ -55,10 +59,12 @@ __all__ = [
     "Promise",
     "RevisionInfo",
     "Screening",
+    "Subject",
     "Suggestion",
     "Suspect",
     "Unreadable",
     "Update",
+    "Visit",
     "Withdrawal",
     "Worse",
 ]

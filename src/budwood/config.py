@@ -14,6 +14,9 @@ LARGEST_IMAGE_SIZE = 1024
 LARGEST_NATIVE_SIZE = 32
 DIGEST_BYTES = 16  # of the hash by which an image is known
 
+FINDER_SIZE = 448  # pixels, of the squares that a new finder looks at
+DEFAULT_FPS = 5  # the frames that are taken from each second of a video
+
 DEFAULT_TOP = 5
 # The share of taught images that may be marked unknown. A higher one catches more strangers.
 DEFAULT_UNKNOWN_RATE = 0.05

@@ -10,6 +10,7 @@ MODULES = {
     "export": ("onnx", "onnxruntime", "onnxscript"),
     "ray": ("ray",),
     "serve": ("fastapi", "python_multipart", "uvicorn"),
+    "video": ("av", "cv2"),
 }
 
 

@@ -281,3 +281,4 @@ class Info:
     keep: int = 0  # the most pictures that the model keeps of a class
     promises: list[Promise] = field(default_factory=list)
     undone: list[RevisionInfo] = field(default_factory=list)  # for `redo`, the next first
+    finder_classes: list[str] = field(default_factory=list)  # those that were taught from boxes

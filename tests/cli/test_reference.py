@@ -9,6 +9,7 @@ from typer.main import get_command
 
 from budwood import results
 from budwood.cli.app import app
+from budwood.subjects import records as subject_records
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in REFERENCE.split("\n## "))
@@ -26,6 +27,7 @@ def test_a_command_is_documented_with_exactly_its_options(name):
 
 def test_every_json_field_is_documented():
     drawn = (results.Explanation, results.Neighbour)  # They become pictures, and no JSON.
-    records = (each for each in vars(results).values() if is_dataclass(each) and each not in drawn)
+    every = [*vars(results).values(), *vars(subject_records).values()]
+    records = (each for each in every if is_dataclass(each) and each not in drawn)
     names = {field.name for record in records for field in fields(record)}
     assert {name for name in names if f"`{name}`" not in REFERENCE} == {"picture"}

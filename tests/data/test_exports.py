@@ -362,7 +362,6 @@ def test_a_folder_of_tar_shards_is_read_by_split(write, tmp_path):
         (["images"], "data.csv", "path,label\ngone.jpg,cat"),
         (["images"], "coco.json", '{"images": [{"file_name": "0.jpg"}], "annotations": []}'),
         (["images"], "pets.xlsx", "damaged"),
-        (["images"], "labels/0.txt", "0 0.5 0.5 0.1 0.1"),
         (["images", "masks"], "data.csv", "id,breed\n0,manx"),
         (["jpg"], "imagelabels.mat", "\0"),
         (["holiday"], "list.csv", "0.jpg,cat"),
@@ -458,18 +457,12 @@ def test_rival_labels_are_named_and_the_option_settles_it(write, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "name", "content"),
     [
-        (
-            "COCO",
-            "result.json",
-            '{"images": [{"file_name": "0.jpg"}], "annotations": [{"bbox": []}]}',
-        ),
-        ("Pascal VOC", "Annotations/0.xml", "<annotation><object><bndbox>"),
         ("FiftyOne", "0s.json", '{"labels": {"0": [{"label": "ear", "bounding_box": [0]}]}}'),
-        ("YOLO", "labels/0.txt", "0 0.5 0.5 0.1 0.1"),
+        ("labelme", "0.json", '{"shapes": [{"shape_type": "rectangle"}]}'),
     ],
     ids=lambda value: value[:10],
 )
-def test_boxes_are_refused_by_name_unless_they_come_with_class_folders(write, kind, name, content):
+def test_other_boxes_are_refused_by_name_unless_with_class_folders(write, kind, name, content):
     root = write({name: content, "day1/0.jpg": None, "day2/1.jpg": None})
     with pytest.raises(DataError, match=f"{kind} boxes"):
         learn(root)

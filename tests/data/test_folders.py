@@ -213,7 +213,7 @@ def test_untagged_images_are_counted_and_make_no_class(data):
     assert labels(learn(data("has_label/a.png"))) == ["cat", "has_label", "no_label", "no_label"]
 
 
-@pytest.mark.parametrize(("name", "kind"), [("1.dcm", "DICOM"), ("clip.MP4", "video")])
+@pytest.mark.parametrize(("name", "kind"), [("1.dcm", "DICOM"), ("a.SVG", "SVG")])
 def test_a_format_that_is_not_read_is_named(data, name, kind):
     path = data(f"cat/{name}", f"dog/{name}")
     for opener in learn, open_unlabelled:

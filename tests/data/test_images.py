@@ -201,7 +201,7 @@ def test_truncated_files_are_errors(kind, png):
     [
         (b"", "empty"),
         (bytes(128) + b"DICM" + bytes(99), "does not read DICOM files: convert"),
-        (b"\0\0\0\x18ftypmp42" + bytes(99), "does not read video files: save its frames"),
+        (b"\0\0\0\x18ftypmp42" + bytes(99), "does not read video files here: give it"),
         (b"<html>Not found</html>", "not an image"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
         (png_claiming(13_000, 13_000), "limit is 150,000,000"),

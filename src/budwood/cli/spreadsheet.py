@@ -3,13 +3,15 @@
 import csv
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
-from budwood.results import Prediction, Unreadable
+from budwood.subjects.records import FramePrediction
 from budwood.wording import as_cell
 
 COLUMNS = ("path", "label", "score", "task", "unknown", "error")
+EDGES = ("left", "top", "right", "bottom")
+VISIT_COLUMNS = ("start", "end", "frames", "time", *EDGES)
 
 
 def utf8_output() -> IO[str]:
@@ -19,19 +21,31 @@ def utf8_output() -> IO[str]:
     return sys.stdout
 
 
-def start_csv(file: IO[str], more: Sequence[str] = ()) -> Callable[[Prediction | Unreadable], None]:
+def start_csv(file: IO[str], more: Sequence[str] = ()) -> Callable[[object], None]:
     """Writes the header, and returns the function that writes a row."""
     columns = (*COLUMNS, *more)
     writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writeheader()
 
-    def write(result: Prediction | Unreadable) -> None:
-        writer.writerow(
-            {key: _cell(value) for key, value in vars(result).items() if key in columns}
-        )
+    def write(result: object) -> None:
+        for row in rows_of(result):
+            writer.writerow({key: _cell(value) for key, value in row.items() if key in columns})
         file.flush()
 
     return write
+
+
+def rows_of(record: object) -> Iterator[dict[str, object]]:
+    """For a spreadsheet: a row for each subject, or a blank one for a frame that has none."""
+    if isinstance(record, FramePrediction) and record.subjects is not None:
+        frame: dict[str, object] = {
+            "path": record.path,
+            "time": record.time,
+            "drawing": record.drawing,
+        }
+        yield from [row | frame for each in record.subjects for row in rows_of(each)] or [frame]
+    else:
+        yield vars(record) | dict(zip(EDGES, getattr(record, "box", ()), strict=False))
 
 
 def _cell(value: object) -> object:

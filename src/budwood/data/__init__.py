@@ -1,6 +1,7 @@
 """Images in: folders, archives, tables and objects in memory, all read one way."""
 
 from budwood.data import limits
+from budwood.data.boxes import Box, Boxes
 from budwood.data.decoding import (
     Decoded,
     Preprocessing,
@@ -10,9 +11,10 @@ from budwood.data.decoding import (
     digest_of,
     native_size,
 )
-from budwood.data.formats import HEAT_MAP_SUFFIX
+from budwood.data.formats import DRAWING_SUFFIX, HEAT_MAP_SUFFIX
+from budwood.data.frames import Frame, read_frame
 from budwood.data.images import opened, pixels_code
-from budwood.data.images.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels
+from budwood.data.images.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels, upright
 from budwood.data.labels import class_name, stored_name
 from budwood.data.opening import (
     FROM_HEADER,
@@ -22,21 +24,27 @@ from budwood.data.opening import (
     other_split,
 )
 from budwood.data.samples import Sample, Source
+from budwood.data.scenes import Scene, is_more_than_images, open_scenes
 from budwood.data.splits import Purpose, is_training
 from budwood.data.surveying import Skipped, Survey, class_notes, survey
 from budwood.data.tables.columns import Columns
 from budwood.data.watching import watch
 
 __all__ = [
+    "DRAWING_SUFFIX",
     "FROM_HEADER",
     "HEAT_MAP_SUFFIX",
     "SIXTEEN_BITS",
+    "Box",
+    "Boxes",
     "Columns",
     "Decoded",
+    "Frame",
     "Preprocessing",
     "Purpose",
     "Range",
     "Sample",
+    "Scene",
     "Skipped",
     "Source",
     "Survey",
@@ -46,18 +54,22 @@ __all__ = [
     "decode",
     "decode_one",
     "digest_of",
+    "is_more_than_images",
     "is_training",
     "label_paths",
     "limits",
     "native_size",
     "open_labelled",
     "open_picture",
+    "open_scenes",
     "open_unlabelled",
     "opened",
     "other_split",
     "pixels_code",
+    "read_frame",
     "stored_name",
     "survey",
     "to_pixels",
+    "upright",
     "watch",
 ]

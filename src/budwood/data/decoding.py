@@ -120,7 +120,8 @@ def decode(
 def decode_one(sample: Sample, preprocessing: Preprocessing) -> Decoded:
     size, version = preprocessing.size, preprocessing.version
     try:
-        with opened(sample.fetch(), version, bgr=preprocessing.bgr) as (picture, notes):
+        content = sample.cut(preprocessing) if sample.cut else sample.fetch()
+        with opened(content, version, bgr=preprocessing.bgr) as (picture, notes):
             pixels = to_pixels(picture, size, version, preprocessing.value_range, notes)
     except DataError as error:
         return Decoded(sample.name, sample.label, error=str(error))

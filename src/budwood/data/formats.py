@@ -9,7 +9,9 @@ IMAGES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".tif", ".tiff"),
     *(".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
 )
-HEAT_MAP_SUFFIX = ".heatmap.png"  # Ours, which a search for images passes over.
+# Ours, which a search for images passes over.
+HEAT_MAP_SUFFIX, DRAWING_SUFFIX = ".heatmap.png", ".boxes.jpg"
+VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts", ".3gp")
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 JSON_TABLES = (".json", ".labels", ".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -23,10 +25,7 @@ TO_PNG = "convert it to PNG or JPEG"
 UNREAD = {
     "DICOM": ((".dcm", ".dicom", ".ima"), "convert it to 16-bit PNG or TIFF, as dcm2pnm does"),
     "NIfTI": ((".nii", ".nii.gz"), "save its slices as TIFF"),
-    "video": (
-        (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".mts", ".3gp"),
-        "save its frames as images, as in `ffmpeg -i clip.mp4 -vf fps=2 %04d.jpg`",
-    ),
+    "video": (VIDEOS, "give it to `predict` by name or with --fps, or put it in a class folder"),
     "camera raw": (
         (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
         "develop it to JPEG or TIFF",
@@ -55,10 +54,10 @@ def unread_format(name: object, head: bytes = b"") -> str | None:
 
 
 def not_read(kind: str) -> str:
-    return f"budwood does not read {kind} files: {UNREAD[kind][1]}"
+    return f"budwood does not read {kind} files{' here' * (kind == 'video')}: {UNREAD[kind][1]}"
 
 
 def unread_notes(names: Iterable[str]) -> Iterator[str]:
     for kind, count in Counter(filter(None, map(unread_format, names))).items():
         found = counted(count, f"{kind} file")
-        yield f"Found {found}, which budwood does not read. To use one, {UNREAD[kind][1]}."
+        yield f"Found {found}, which budwood did not read. To use one, {UNREAD[kind][1]}."

@@ -30,6 +30,7 @@ FIELDS = Limit(2_000, "different fields")
 LINKS = Limit(16, "paths that lead to it through links")
 NESTING = Limit(32, "levels of folders")
 CLASSES = Limit(50_000, "classes")
+BOXES = Limit(10_000, "boxes")
 LABEL_LENGTH = Limit(1_000, "characters")
 SPARE_BYTES = 100_000_000
 

@@ -27,7 +27,7 @@ Parts = tuple[str, ...]  # a path from the top of a listing
 
 def is_hidden(name: str) -> bool:
     is_excels_lock = name.startswith("~$") and formats.has_suffix(name, formats.WORKBOOKS)
-    is_made = name.endswith((formats.HEAT_MAP_SUFFIX, ".lrdata"))
+    is_made = name.endswith((formats.HEAT_MAP_SUFFIX, formats.DRAWING_SUFFIX, ".lrdata"))
     return name.startswith(".") or is_excels_lock or is_made or name.casefold() in WORKING_FOLDERS
 
 

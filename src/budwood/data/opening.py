@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from budwood.data import formats, layouts, memory
+from budwood.data.annotations import read_boxes
 from budwood.data.archives import is_archive, listing_of
 from budwood.data.formats import has_suffix
+from budwood.data.frames import are_boxes, read_with_boxes, subjects_of
 from budwood.data.layouts import class_folders, shards
 from budwood.data.layouts.masks import without_masks
 from budwood.data.listing import File, Listing
@@ -16,8 +18,9 @@ from budwood.data.samples import Sample, Source
 from budwood.data.splits import Purpose, SplitRequest, split_in
 from budwood.data.tables import open_table
 from budwood.data.tables.columns import Columns
-from budwood.data.tables.manifest import Manifest, read_manifests
+from budwood.data.tables.manifest import Entry, Manifest, placed, read_manifests, read_split
 from budwood.data.tables.references import Locator
+from budwood.data.video import is_live
 from budwood.errors import DataError
 from budwood.paths import expanded
 from budwood.wording import cause
@@ -50,7 +53,8 @@ def open_labelled(
     request.accept_whole("The data")
     if labels is None:
         return _not_empty(memory.read_pairs(data, columns), "the data")
-    return _not_empty(memory.read_with_labels(data, labels), "the data")
+    read = read_with_boxes if are_boxes(labels) else memory.read_with_labels
+    return _not_empty(read(data, labels), "the data")
 
 
 def other_split(
@@ -69,7 +73,8 @@ def label_paths(
     """The class that `learn` would give each dropped file, or None, and the notes."""
     # A picture's content is its path, by which its sample is told.
     tables = {p: raw for p, raw in (contents or {}).items() if not has_suffix(p, formats.IMAGES)}
-    files = [(path, partial(bytes, tables.get(path, path.encode()))) for path in paths]
+    stills = (path for path in paths if not has_suffix(path, formats.VIDEOS))
+    files = [(path, partial(bytes, tables.get(path, path.encode()))) for path in stills]
     listing = without_masks(listing_of("the drop", files))
     if into is None:
         if len(tops := {path[0] for path in listing.images}) == 1:
@@ -78,6 +83,8 @@ def label_paths(
         source = layouts.read(listing, SplitRequest("learn"), FROM_HEADER)
     else:
         source = _images_of(listing)
+    if source.boxed:
+        raise DataError("These pictures come with boxes. Teach them with `budwood learn`.")
     labels = {}
     for sample in source:
         try:
@@ -114,6 +121,10 @@ def open_unlabelled(inputs: Any, *, columns: Columns = FROM_HEADER) -> Source:
 def _labelled_path(path: Path, request: SplitRequest, columns: Columns) -> Source:
     if _is_listed(path):
         return layouts.read(layouts.listing_at(path, columns), request, columns)
+    if has_suffix(path, (".yaml", ".yml")):  # YOLO's, which lies at the top of its data
+        return _labelled_path(path.parent, request, columns)
+    if entries := boxes_in(path, columns):
+        return subjects_of(read_split(placed(entries).__iter__, request, str(path)))
     if has_suffix(path, formats.TABLES):
         return _table(path, request, columns)
     if kind := formats.unread_format(path):
@@ -134,6 +145,12 @@ def _unlabelled_path(given: Any, columns: Columns) -> Source:
     if has_suffix(path, formats.TABLES):
         return _table(path, None, columns)
     return Source.of(Sample.of(str(given), None, path))
+
+
+def boxes_in(path: Path, columns: Columns) -> list[Entry] | None:
+    """Of a file of boxes that is named by itself. COCO keeps it in a folder beside the pictures."""
+    home = path.absolute().parent.parent if path.parent.name == "annotations" else path.parent
+    return read_boxes(File.at(path), columns, Locator.under(home, split=split_in([path.name])))
 
 
 def _is_listed(path: Path) -> bool:
@@ -160,6 +177,8 @@ def _frame(frame: Any, request: SplitRequest | None, columns: Columns) -> Source
 def _existing(given: Any) -> Path:
     if given == "":  # Path would take it for the current folder.
         raise DataError("The path is empty.")
+    if is_live(given):  # whose address may hold a password
+        raise DataError("Only `predict` reads a camera.")
     path = expanded(given)
     try:
         if not path.exists():
@@ -173,6 +192,6 @@ def _existing(given: Any) -> Path:
 
 
 def _not_empty(source: Source, where: object) -> Source:
-    if not source.count:
+    if not (source.boxed or source).count:
         raise DataError(" ".join([f"There are no images in {where}.", *source.notes]))
     return source

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from budwood.data.boxes import Boxes
 from budwood.data.splits import standard
 from budwood.errors import DataError
 from budwood.wording import listed
@@ -16,6 +17,9 @@ class Sample:
     name: str
     label: str | None
     fetch: Callable[[], object] = field(repr=False, compare=False)
+    boxes: Boxes | None = None
+    # For a subject: given how to read the picture that `fetch` gives, its part of that.
+    cut: Callable[[Any], object] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, name: str, label: str | None, image: object) -> "Sample":
@@ -40,6 +44,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     split: str | None = None
     splits: tuple[str, ...] = ()  # the standard names of all that the data has
+    boxed: "Source | None" = None  # the pictures with their boxes, if its samples are subjects
 
     def __iter__(self) -> Iterator[Sample]:
         return self.samples()
@@ -62,4 +67,5 @@ class Source:
             lambda: (sample for source in sources for sample in source),
             sum(source.count for source in sources),
             list(dict.fromkeys(note for source in sources for note in source.notes)),
+            boxed=cls.joined(boxed) if (boxed := [s.boxed for s in sources if s.boxed]) else None,
         )

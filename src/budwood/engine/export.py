@@ -27,9 +27,10 @@ from budwood.experts.acceptance import NEVER, Limits
 from budwood.wording import cause
 
 FORMAT = 1
-WEIGHTS, GRAPH, LABELS, EXAMPLE = FILES = (
+WEIGHTS, GRAPH, FINDER, LABELS, EXAMPLE = FILES = (
     "model.onnx.data",
     "model.onnx",
+    "finder.onnx",
     "labels.json",
     "example.py",
 )
@@ -53,6 +54,7 @@ def write(
     limits: TaskLimits,
     labels: Mapping[str, object],
     int8: bool,
+    finder: Callable[[Graph], ModelProto] | None = None,
 ) -> None:
     """Nothing of an earlier export is replaced until every new file is whole."""
     try:
@@ -62,12 +64,15 @@ def write(
             shutil.rmtree(leftover, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=atomic.UNFINISHED, dir=folder) as name:
             draft, graph = Path(name), Graph()
-            _save(_for_batches(graph, link(), limits, int8), graph, draft)
+            _save(_for_batches(graph, link(), limits, int8), graph, draft / GRAPH)
+            if finder:
+                _save(finder(graph := Graph()), graph, draft / FINDER)
             described = json.dumps({"budwood_export": FORMAT, **labels}, indent=1)
             (draft / LABELS).write_text(described + "\n")
             (draft / EXAMPLE).write_text(_example(), encoding="utf-8")
-            if not (draft / WEIGHTS).exists():
-                (folder / WEIGHTS).unlink(missing_ok=True)
+            for name in FILES:
+                if not (draft / name).exists():
+                    (folder / name).unlink(missing_ok=True)
             for file in list(draft.iterdir()):
                 atomic.move(file, folder / file.name)
     except OSError as error:
@@ -116,7 +121,7 @@ def _accepted(graph: Graph, linker: Linker, limits: TaskLimits, found: Values) -
     return Placing(graph, int8=False).paste(Bound.of(piece, {}), inputs)
 
 
-def _save(model: ModelProto, graph: Graph, folder: Path) -> None:
+def _save(model: ModelProto, graph: Graph, path: Path) -> None:
     large = [(each, graph.constants[each.name]) for each in declared_only(model)]
     for tensor, _ in large:
         tensor.ClearField("external_data")
@@ -124,18 +129,24 @@ def _save(model: ModelProto, graph: Graph, folder: Path) -> None:
         for tensor, array in large:
             tensor.data_location, tensor.raw_data = TensorProto.DEFAULT, array.tobytes()
     else:
-        with (folder / WEIGHTS).open("wb") as file:
+        with Path(f"{path}.data").open("wb") as file:
             for tensor, array in large:
-                place = {"location": WEIGHTS, "offset": file.tell(), "length": array.nbytes}
+                place = {
+                    "location": f"{path.name}.data",
+                    "offset": file.tell(),
+                    "length": array.nbytes,
+                }
                 file.write(array.data)
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
-    (folder / GRAPH).write_bytes(model.SerializeToString())
+    path.write_bytes(model.SerializeToString())
 
 
 def _example() -> str:
-    """With budwood's own code for reading images in place of its import."""
+    """With budwood's own code for reading images and for tiles in place of its imports."""
     example = files(__package__).joinpath(EXAMPLE).read_text("utf-8")
+    tiling = files("budwood.subjects").joinpath("geometry.py").read_text("utf-8").split('"""', 2)[2]
+    example = re.sub(r"from budwood\.subjects.*", lambda _: tiling, example)
     return re.sub(r"from budwood\.data import .*", lambda _: pixels_code(), example)
 
 

@@ -16,6 +16,8 @@ from budwood.experts.routing.router import Router, signs_of
 from budwood.experts.views import FINAL, frozen_features
 from budwood.store import ExpertRecord
 from budwood.store.ensemble import expert_of
+from budwood.subjects.finder import Finder
+from budwood.subjects.view import View
 
 
 def front(backbone: Backbone, given: Tensors, _: Tensors, *, views: Sequence[str]) -> Tensors:
@@ -52,6 +54,11 @@ def inspect(backbone: Backbone, given: Tensors, learned: Tensors, **kind: Any) -
     expert = _expert(backbone, learned, kind)
     assert expert.inspector is not None
     return _first(expert.inspector.judge(given[PATCHES], expert.answer(dict(given)).probabilities))
+
+
+def find(backbone: Any, given: Tensors, learned: Tensors) -> Tensors:
+    boxes, presence = Finder(**learned).look(View.of(backbone, given[IMAGE]))
+    return {"boxes": boxes, "presence": presence}
 
 
 def accept(backbone: Backbone, given: Tensors, _: Tensors) -> Tensors:

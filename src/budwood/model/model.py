@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, Self, TypedDict, Unpack
 
@@ -23,6 +23,7 @@ from budwood.data import (
     Range,
     Source,
     class_name,
+    is_more_than_images,
     is_training,
     open_labelled,
     open_unlabelled,
@@ -42,6 +43,9 @@ from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.asking.taught import Taught
 from budwood.model.curating import editing, suggestion, worksheet
 from budwood.model.curating.audit import SPLITS, audit
+from budwood.model.finding import evaluation as finding
+from budwood.model.finding import predicting
+from budwood.model.finding.spotting import Search, Spotter
 from budwood.model.learning import adapting, lesson, watching
 from budwood.model.learning.camera import CameraBuffer
 from budwood.model.learning.streaming import Stream
@@ -52,6 +56,7 @@ from budwood.model.sharing import exporting, tasks
 from budwood.paths import expanded
 from budwood.progress import Progress, silent, track
 from budwood.report import write_evaluation
+from budwood.report.subjects import write_subjects
 from budwood.results import (
     Calibration,
     Embedding,
@@ -66,6 +71,7 @@ from budwood.results import (
     Withdrawal,
 )
 from budwood.store import describe
+from budwood.subjects.records import Visit
 
 
 class Table(TypedDict, total=False):
@@ -128,6 +134,7 @@ class Model:
         From `keep` on, the model keeps that many pictures of each class, to train adapters on.
         `normal` names the class of good parts: an image that is unlike them becomes unknown.
         `force` allows a lesson that would drop most of what an expert knows.
+        Boxes teach the finder too. In memory, each image's are records with `box` and `label`.
         """
         check_keep(keep)
         options, task = TrainingOptions(adapter, rank, epochs, seed), _task_name(task)
@@ -174,7 +181,7 @@ class Model:
         `threshold` is DSSAE's λ, which is otherwise calibrated from the stream.
         """
         columns = _columns(**table)
-        source = open_labelled(data, labels, purpose="learn", split=split, columns=columns)
+        source = _whole(open_labelled(data, labels, purpose="learn", split=split, columns=columns))
         settings = StreamSettings(_task_name(task), seed, threshold, keep, _class_name(normal))
         return Stream(self._repository, settings).run(source, skip_bad, range)
 
@@ -210,7 +217,8 @@ class Model:
         They wait until a chunk is full, another verb is called, or a `with` or the program ends.
         """
         settings = StreamSettings(_task_name(task), seed, None, keep, _class_name(normal))
-        return self._camera.observe(open_labelled(images, labels, purpose="learn"), settings, range)
+        source = _whole(open_labelled(images, labels, purpose="learn"))
+        return self._camera.observe(source, settings, range)
 
     def flush(self) -> Update | None:
         """Learn and save the images that `observe` holds. After a fault, they wait on."""
@@ -232,12 +240,19 @@ class Model:
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         max_anomaly: float | None = None,
         heatmaps: str | os.PathLike[str] | None = None,
+        region: Sequence[Any] = (),
+        motion: bool = False,
+        fps: float | None = None,
+        min_score: float | None = None,
+        draw: str | os.PathLike[str] | None = None,
         ray: str | None = None,
         **table: Unpack[Table],
     ) -> list[Prediction | Unreadable]:
         """A record for each image of one input or several. Folders are searched recursively.
 
         `heatmaps` is a folder, which gets a picture of why each image has its answer.
+        Records have `subjects` if the model has a finder, or with `region`, `motion` or a table
+        of boxes. A video gives `fps` records a second. `draw` is a folder for drawn pictures.
         """
         return list(
             self.iter_predictions(
@@ -249,6 +264,11 @@ class Model:
                 unknown_rate=unknown_rate,
                 max_anomaly=max_anomaly,
                 heatmaps=heatmaps,
+                region=region,
+                motion=motion,
+                fps=fps,
+                min_score=min_score,
+                draw=draw,
                 ray=ray,
                 **table,
             )
@@ -265,6 +285,11 @@ class Model:
         unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         max_anomaly: float | None = None,
         heatmaps: str | os.PathLike[str] | None = None,
+        region: Sequence[Any] = (),
+        motion: bool = False,
+        fps: float | None = None,
+        min_score: float | None = None,
+        draw: str | os.PathLike[str] | None = None,
         ray: str | None = None,
         **table: Unpack[Table],
     ) -> Iterator[Prediction | Unreadable]:
@@ -272,7 +297,15 @@ class Model:
         predictor = self._predictor(
             PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate, max_anomaly)
         )
-        decoded, count = predictor.read(inputs, _columns(**table), self._repository.bgr)
+        search, columns = Search(region, motion, fps, min_score, draw), _columns(**table)
+        is_asked = search.is_asked or is_more_than_images(inputs, columns)
+        if is_asked and not (heatmaps is ray is None):
+            raise BudwoodError("--heatmaps and --ray take only whole, still images.")
+        if is_asked or (predictor.manifest.findable(predictor.options.task) and heatmaps is None):
+            if ray is not None:
+                raise BudwoodError("A finder runs on one machine. Leave out --ray.")
+            return predicting.predict(self._spotter(predictor, search), inputs, columns)
+        decoded, count = predictor.read(inputs, columns, self._repository.bgr)
         if heatmaps is not None:
             if ray is not None:
                 raise BudwoodError("Heat maps are drawn on one machine. Leave out --ray.")
@@ -282,6 +315,24 @@ class Model:
         else:
             records = (record for _, record in self._compiler.quickest(predictor).predict(decoded))
         return track(records, "Predicting", count, self._repository.progress)
+
+    def visits(
+        self,
+        videos: Any,
+        *,
+        task: str | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        region: Sequence[Any] = (),
+        motion: bool = False,
+        fps: float | None = None,
+        min_score: float | None = None,
+        draw: str | os.PathLike[str] | None = None,
+    ) -> Iterator[Visit | Unreadable]:
+        """A record for each subject, as soon as it has left. Without a finder, by motion."""
+        options = PredictionOptions(_task_name(task), fast=fast, unknown_rate=unknown_rate)
+        search = Search(region, motion, fps, min_score, draw)
+        return predicting.visits(self._spotter(self._predictor(options), search), videos)
 
     def evaluate(
         self,
@@ -298,16 +349,25 @@ class Model:
         revision: int | None = None,
         split: str | None = None,
         **table: Unpack[Table],
-    ) -> Evaluation:
+    ) -> Evaluation | Any:
         """Accuracy on labelled data; of data with splits, on `test`, or else on `val`.
 
         `report` is a file, which gets the results as one HTML page. With `pin` the model keeps
         these images, and scores each later revision on them. `revision` asks an earlier one.
+        On boxes, a model with a finder gives a `BoxEvaluation` instead.
         """
         options = PredictionOptions(_task_name(task), 1, None, fast, unknown_rate, max_anomaly)
         predictor = self._predictor(options, revision)
         columns = _columns(**table)
-        source = open_labelled(data, labels, purpose="evaluate", split=split, columns=columns)
+        source = _labelled(data, labels, "evaluate", split, columns)
+        names = {"model": str(self._repository.folder.path), "data": _name_of(data)}
+        if source.boxed and predictor.manifest.findable(options.task):
+            if pin:
+                raise BudwoodError("Only whole images can be pinned, and these have boxes.")
+            boxes, faults = finding.evaluate(self._spotter(predictor), source, skip_bad)
+            if report is not None:
+                write_subjects(expanded(report), boxes, faults, **names)
+            return boxes
         preprocessing = self._repository.preprocessing(predictor.opened.manifest)
         quickest, progress = self._compiler.quickest(predictor), self._repository.progress
         found = survey(source, preprocessing, skip_bad=skip_bad, progress=progress)
@@ -317,12 +377,8 @@ class Model:
         if pin:
             editing.pin(self._repository, found.read(found.labels))
         if report is not None:
-            name = os.fspath(data) if isinstance(data, str | os.PathLike) else "images in memory"
-            model = str(self._repository.folder.path)
             examples = list(illustrate(predictor, found, verdicts, progress))
-            write_evaluation(
-                expanded(report), result, examples, self.info(), model=model, data=name, task=task
-            )
+            write_evaluation(expanded(report), result, examples, self.info(), task=task, **names)
         return result
 
     def calibrate(
@@ -345,6 +401,8 @@ class Model:
         terms = calibration.Terms(precision, confidence, _stored_name(label))
         predictor = self._predictor(PredictionOptions(_task_name(task), 1))
         source = _labelled(data, labels, "calibrate", split, _columns(**table))
+        if source.boxed and predictor.manifest.findable(predictor.options.task):
+            source = finding.as_found(self._spotter(predictor), source.boxed)
         reading = self._reading(source, needs_labels=True)
         return calibration.calibrate(self._repository, predictor, reading, self._taught(), terms)
 
@@ -504,6 +562,9 @@ class Model:
     def _predictor(self, options: PredictionOptions, revision: int | None = None) -> Predictor:
         return Predictor(self._repository.read(revision), self._repository.device, options)
 
+    def _spotter(self, predictor: Predictor, search: Search | None = None) -> Spotter:
+        return Spotter(self._repository, self._compiler.quickest(predictor), search or Search())
+
     def _reading(self, source: Source, *, needs_labels: bool = False) -> Reading:
         preprocessing = self._repository.preprocessing(self._repository.read().manifest)
         return Reading(source, preprocessing, self._repository.progress, needs_labels)
@@ -532,6 +593,16 @@ def _labelled(
     if isinstance(data, Source):  # as the server's uploads are
         return data
     return open_labelled(data, labels, purpose=purpose, split=split, columns=columns)
+
+
+def _whole(source: Source) -> Source:
+    if source.boxed:
+        raise DataError("A stream takes whole images. Teach boxes with `learn`.")
+    return source
+
+
+def _name_of(data: Any) -> str:
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else "images in memory"
 
 
 def _unlabelled(inputs: Any, columns: Columns) -> Source:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from budwood.model import pinning
+from budwood.model.finding.stored import narrowed
 from budwood.model.methods.base import Method, StreamSettings
 from budwood.progress import Progress
 from budwood.store import Bookmark, Folder, Manifest
@@ -17,6 +18,7 @@ class Transaction:
         self.basis = basis  # revision 0 before a model's first
         self.saved = basis
         self.purges = False  # whether other revisions lose the pictures that this one drops
+        self.finder = basis.finder  # It loses whichever classes the experts lose.
         self._amendments: dict[str, Any] = {}
 
     def amend(self, **fields: Any) -> None:
@@ -43,7 +45,13 @@ class Transaction:
 
     def save(self, summary: str, bookmark: Bookmark | None = None, *, is_last: bool = True) -> None:
         """Commit, unless nothing has changed. Only the last is scored on the pinned images."""
-        fields = {"contents": self.method.contents(), "backbone": self.method.backbone_record}
+        contents = self.method.contents()
+        self.finder = narrowed(self.finder, contents.classes())
+        fields = {
+            "contents": contents,
+            "backbone": self.method.backbone_record,
+            "finder": self.finder,
+        }
         changed = self.saved.model_copy(update=self._amendments | fields)
         if changed.promises:
             changed = changed.model_copy(update={"promises": with_subjects(changed)})

@@ -12,9 +12,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, PATCHES
-from budwood.data import Decoded, Sample, decode_one
+from budwood.data import Decoded, Sample, decode_one, read_frame
 from budwood.errors import BudwoodError, ModelError
 from budwood.model.asking.prediction import PredictionOptions, Predictor, unknown_notes
+from budwood.model.finding.spotting import Search, Spotter
 from budwood.model.repository import Repository
 from budwood.results import Info, Prediction, Unreadable
 from budwood.serve.answering import Batcher, Follower
@@ -39,6 +40,9 @@ class Options(BaseModel, extra="forbid"):
     )
     max_anomaly: float | None = Field(
         None, gt=0, description="The anomaly above which a part is unknown. Default: about 1."
+    )
+    min_score: float | None = Field(
+        None, ge=0, le=1, description="A found subject's least. Default: the cut that counts best."
     )
 
 
@@ -78,6 +82,7 @@ def reading_routes(
             raise ModelError("The model is empty: it has no classes. Teach it some first.")
         given = query.model_dump(exclude_none=True)
         given |= form.model_dump(exclude_none=True, exclude={"file"})
+        given.pop("min_score", None)
         predictor = Predictor(
             opened, repository.device, PredictionOptions(fast=settings.fast, **given)
         )
@@ -102,9 +107,24 @@ def reading_routes(
     async def predict(request: Request, form: PictureForm, query: QueryOptions) -> Response:
         """Label one image, as `budwood predict --json` does. Options go in the form or the query.
 
-        The header `Budwood-Revision` names the revision that answered.
+        The header `Budwood-Revision` names the revision that answered. A model with a finder adds
+        `subjects`, each with its `box`, and the picture's `size`.
         """
-        return await reply(request, form, query, batcher.ask)
+
+        def with_subjects(predictor: Predictor) -> Prediction:
+            least = query.min_score if form.min_score is None else form.min_score
+            spotter = Spotter(repository, predictor, Search(min_score=least), may_trace=False)
+            form.file.file.seek(0)
+            sample = Sample(form.file.filename or "", None, form.file.file.read)
+            frame = read_frame(sample, spotter.preprocessing)
+            return spotter.record(frame, spotter.subjects(frame))
+
+        def ask(predictor: Predictor, image: Decoded) -> Future[Any]:
+            if predictor.manifest.findable(predictor.options.task):
+                return batcher.between_batches(partial(with_subjects, predictor))
+            return batcher.ask(predictor, image)
+
+        return await reply(request, form, query, ask)
 
     @router.post("/explain", response_model=Explained, responses=documented(sample=SAMPLE_WHY))
     async def explain(request: Request, form: PictureForm, query: QueryOptions) -> Response:

@@ -19,6 +19,10 @@ def _describe(folder: Revisions, current: Manifest, verify: bool) -> Info:
     revisions = [*folder.past(current.revision, strict=verify), current]
     if verify:
         verify_files(revisions)
+    shared = [
+        *current.contents.shared.values(),
+        *(current.finder.files.values() if current.finder else ()),
+    ]
     return Info(
         format=current.format,
         revision=current.revision,
@@ -28,8 +32,9 @@ def _describe(folder: Revisions, current: Manifest, verify: bool) -> Info:
         range=current.value_range,
         classes=current.contents.classes(),
         experts=[_describe_expert(expert) for expert in current.contents.experts],
-        shared_bytes=sum(file.size for file in current.contents.shared.values()),
+        shared_bytes=sum(file.size for file in shared),
         revisions=list(map(_describe_revision, revisions)),
+        finder_classes=sorted(current.finder.classes) if current.finder else [],
         keep=current.contents.keep,
         promises=list(Promises(current)),
         undone=list(map(_describe_revision, folder.undone())),

@@ -24,6 +24,7 @@ from budwood.errors import ModelError
 from budwood.results import Measure
 from budwood.store import roles
 from budwood.store.fields import ExpertFields, Share
+from budwood.store.finder import FinderRecord
 from budwood.store.records import FORMAT, Record, first_fault, require_readable
 from budwood.store.tensors import TensorFile
 from budwood.store.upgrading import upgrade_manifest
@@ -173,6 +174,7 @@ class Manifest(Record, frozen=True):
     bookmark: Bookmark | None = None
     promises: list[PromiseRecord] = []
     pinned: PinnedRecord | None = None
+    finder: FinderRecord | None = None
     erased: NonNegativeInt = 0  # kept pictures that this revision deleted from the one before
     _as_read: tuple[int, str] | None = PrivateAttr(default=None)  # its file's format and checksum
 
@@ -208,6 +210,11 @@ class Manifest(Record, frozen=True):
         twin._as_read = None  # type: ignore[misc]
         return twin
 
+    def findable(self, task: str | None) -> list[str]:
+        """The classes of this task, or of any, that the finder knows."""
+        own = self.contents.classes(task)
+        return [name for name in self.finder.classes if name in own] if self.finder else []
+
     def shared_roles(self) -> list[roles.Role]:
         backbone = self.backbone.name if self.backbone else None
         return roles.shared_by(self.method, backbone, self.contents.experts)
@@ -239,13 +246,17 @@ class Manifest(Record, frozen=True):
         shared = in_memory({path: files[path] for path in files if roles.role_of(path, needed)})
         update = {"experts": experts, "shared": in_group("shared", shared)}
         contents = self.contents.model_copy(update=update)
-        return self.model_copy(update={"contents": contents, "bookmark": None, "pinned": None})
+        finder = self.finder and self.finder.without_sums()
+        rest = {"bookmark": None, "pinned": None, "finder": finder}
+        return self.model_copy(update={"contents": contents, **rest})
 
     def files(self) -> Iterator[TensorFile]:
         for contents in self._all_contents():
             yield from contents.files()
         if self.pinned:
             yield self.pinned.file
+        if self.finder:
+            yield from self.finder.files.values()
 
     def to_bytes(self) -> bytes:
         fields = self.to_json()

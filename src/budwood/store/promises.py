@@ -76,4 +76,6 @@ def fingerprint(manifest: Manifest, task: str | None) -> str:
     """Of the files that a task's scores come from, or every task's. Names are no part of it."""
     experts = (expert for expert in manifest.contents.experts if task in (None, expert.name))
     hashes = sorted(file.sha256 for expert in experts for file in expert.inference.values())
+    if manifest.finder and manifest.findable(task):
+        hashes.append(manifest.finder.files["weights"].sha256)
     return hashlib.sha256("".join(hashes).encode()).hexdigest()

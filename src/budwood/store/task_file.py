@@ -20,6 +20,7 @@ from budwood.errors import DataError, ModelError
 from budwood.experts.memory.marks import MARK_WIDTH
 from budwood.store import roles
 from budwood.store.fields import ExpertFields
+from budwood.store.finder import FinderFields, FinderRecord
 from budwood.store.manifest import (
     BackboneRecord,
     Contents,
@@ -34,6 +35,7 @@ from budwood.store.upgrading import upgrade_expert
 from budwood.wording import cause
 
 KEY = "budwood.task"  # the only entry of the metadata, whose order would vary between saves
+FINDER = "finder/"  # before the names of its parts
 A_FOLDER = "(a local folder)"  # in place of a backbone's path, which may name its owner
 
 # A part is one of a model's tensor files, named as in "inference/head" or "ledger/0".
@@ -65,6 +67,7 @@ class Header(ExpertFields, Origin, frozen=True):
         min_length=1, max_length=limits.CLASSES.most
     )
     keep: int = Field(default=0, ge=0)  # its model's, if it comes with its pictures
+    finder: FinderFields | None = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,15 @@ class TaskFile:
         if PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute():
             origin["backbone"] = origin["backbone"].model_copy(update={"name": A_FOLDER})
         keep = manifest.contents.keep if expert.pictures() else 0
-        header = Header(**origin, **expert.fields(), keep=keep)
+        finder = (
+            manifest.finder if with_sums else manifest.finder and manifest.finder.without_sums()
+        )
+        described = finder and FinderFields(**finder.model_dump(exclude={"files"}))
+        header = Header(**origin, **expert.fields(), keep=keep, finder=described)
         files = expert.files(learning=with_sums) | manifest.contents.shared_files()
         own = _roles(header)
         parts = {path: file.load() for path, file in files.items() if roles.role_of(path, own)}
+        parts |= {FINDER + name: f.load() for name, f in finder.files.items()} if finder else {}
         return cls(header, parts if with_sums else {**parts, **_marks(expert)})
 
     def as_model(self, name: str) -> Manifest:
@@ -92,9 +100,17 @@ class TaskFile:
         origin = {field: getattr(self.header, field) for field in Origin.model_fields}
         if filters := files.get(f"shared/{PATCHES}"):
             origin["backbone"] = BackboneRecord(name=PATCHES, fingerprint=filters.sha256)
+        origin["finder"] = self.finder()
         contents = Contents(experts=[expert], shared=in_group("shared", files))
         summary = f"added the task '{name}'"
         return Manifest(revision=1, summary=summary, method="experts", contents=contents, **origin)
+
+    def finder(self) -> FinderRecord | None:
+        own = {p.removeprefix(FINDER): x for p, x in self.parts.items() if p.startswith(FINDER)}
+        if not (own or self.header.finder):
+            return None
+        files = {name: TensorFile.of(tensors) for name, tensors in own.items()}
+        return FinderRecord(**dict(self.header.finder or {}), files=files)
 
     def to_bytes(self) -> bytes:
         fields = self.header.to_json()
@@ -161,7 +177,10 @@ def _roles(header: Header) -> list[roles.Role]:
 
 def _check_parts(task: TaskFile) -> None:
     own = _roles(task.header)
-    if fault := next(roles.faults(task.parts, own, own), None):
+    if (finder := task.finder()) and not set(finder.classes) <= task.header.classes.keys():
+        raise ValueError("its finder has a class that the task lacks")
+    paths = [path for path in task.parts if not path.startswith(FINDER)]
+    if fault := next(roles.faults(paths, own, own), None):
         raise ValueError(fault)
     pages = sum(path.startswith("ledger/") for path in task.parts)
     if missing := {f"ledger/{page}" for page in range(pages)} - task.parts.keys():

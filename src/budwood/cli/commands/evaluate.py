@@ -10,6 +10,7 @@ from budwood.cli.output import noted, show, table, warn
 from budwood.cli.progress import showing_progress
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.results import Cut, Evaluation
+from budwood.subjects.records import BoxEvaluation
 from budwood.wording import counted, listed
 
 CLASSES_SHOWN = 20
@@ -44,7 +45,7 @@ def evaluate(
     backbone: options.MovedBackbone = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a model's accuracy on labelled images."""
+    """Measure a model's accuracy on labelled images, or its AP50 on boxes."""
     if report is not None:
         options.check_output_file(report, "--report", ".html", ".htm")
 
@@ -72,6 +73,9 @@ def evaluate(
         warn(f"Wrote the report to {report}.")
     if pin:
         warn("Pinned these images. `budwood history` shows how each later revision does on them.")
+    if isinstance(evaluation, BoxEvaluation):
+        show(evaluation, _describe_boxes(evaluation), as_json=as_json)
+        return
     # With good parts alone, every answer is that class, and its accuracy says nothing.
     compares = not evaluation.screening or len(model.info().classes) > 1
     show(evaluation, _describe(evaluation, compares), as_json=as_json)
@@ -132,3 +136,29 @@ def _weakest_first(evaluation: Evaluation) -> Iterator[str]:
     if len(rows) > CLASSES_SHOWN:
         yield f"  The weakest of {len(rows):,} classes. --report and --json have them all."
     yield ""
+
+
+def _describe_boxes(evaluation: BoxEvaluation) -> Iterator[str]:
+    if evaluation.ap50 is None:
+        yield "AP50 is unavailable: no box is of a class that the finder has learned."
+    else:
+        split = f" of the {evaluation.split} split" if evaluation.split else ""
+        yield f"AP50: {evaluation.ap50:.1%} on {counted(evaluation.images, 'picture')}{split}"
+    yield f"A picture's count is off by {evaluation.count_error:.1f} on average."
+    rows = [
+        [
+            name,
+            *(f"{n:,}" for n in (r.boxes, r.missed, r.false_finds)),
+            f"{r.count_error:.1f}",
+            f"{r.ap50:.1%}",
+        ]
+        for name, r in sorted(evaluation.per_class.items(), key=lambda item: item[1].ap50)
+    ]
+    if rows:
+        header = "Class", "Boxes", "Missed", "False", "Count off by", "AP50"
+        yield from ("", *table(header, rows, text_columns=1), "")
+    if evaluation.unlearned:
+        yield f"Left out classes never learned: {listed(evaluation.unlearned, quote='')}"
+    if evaluation.skipped:
+        yield f"Skipped {counted(evaluation.skipped, 'picture')}."
+    yield from noted(evaluation.notes)

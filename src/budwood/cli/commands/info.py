@@ -63,6 +63,8 @@ def _describe(folder: Path, model: Info, verified: bool) -> Iterator[str]:
     yield f"Method: {model.method}"
     if model.shared_bytes:
         yield f"Shared by the experts: {sized(model.shared_bytes)}"
+    if model.finder_classes:
+        yield f"Finds: {listed(model.finder_classes, CLASSES_SHOWN, quote='')}"
     if model.keep:
         kept = counted(sum(expert.kept for expert in model.experts), "picture")
         yield f"Keeps {kept}, at most {model.keep:,} a class"

@@ -163,7 +163,17 @@ def to_pixels(
     notes: list[str] | None = None,
 ) -> NDArray[np.uint8]:
     """Upright sRGB on white, squashed to size × size × 3. `picture` is used up."""
-    notes = [] if notes is None else notes
+    return np.asarray(upright(picture, version, value_range, [] if notes is None else notes, size))
+
+
+def upright(
+    picture: Picture,
+    version: int,
+    value_range: Range | None,
+    notes: list[str],
+    size: int | None = None,
+) -> Image.Image:
+    """As `to_pixels`, but without `size` it keeps its own."""
     picture = as_picture(picture, version, {}) if isinstance(picture, Image.Image) else picture
     if isinstance(picture, Bands):
         image = picture.to_image(_range_to_use(picture, version, value_range, notes))
@@ -180,8 +190,10 @@ def to_pixels(
     mode = to_srgb.input_mode if to_srgb else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
-    image = image.resize((size, size), Image.Resampling.BICUBIC)
-    return np.asarray(to_srgb.apply(image) if to_srgb else image)
+    image = image.resize((size, size) if size else image.size, Image.Resampling.BICUBIC)
+    image = to_srgb.apply(image) if to_srgb else image
+    image.info.clear()  # or a part of it would be turned, or have its colours converted, again
+    return image
 
 
 def _on_white(image: Image.Image) -> Image.Image:
@@ -236,9 +248,10 @@ def _eight_bits(values: NDArray[Any], value_range: Range) -> NDArray[np.uint8]:
     return result
 
 
-def _loaded(image: Image.Image, size: int, version: int) -> Image.Image:
+def _loaded(image: Image.Image, size: int | None, version: int) -> Image.Image:
     # A reduced scale is several times faster, but differs from the same frame decoded elsewhere.
-    least = (size, size) if version == 1 or math.prod(image.size) > LARGEST_FRAME else None
+    is_reduced = version == 1 or math.prod(image.size) > LARGEST_FRAME
+    least = (size, size) if size and is_reduced else None
     if version < 3 or image.format != "HEIF":  # whose draft is the camera's thumbnail
         image.draft(None, least)
     file = getattr(image, "fp", None)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from budwood.data.annotations import read_boxes
 from budwood.data.archives import list_archive
 from budwood.data.layouts import (
     boxes,
@@ -20,6 +21,7 @@ from budwood.data.samples import Source
 from budwood.data.splits import SplitRequest
 from budwood.data.tables import open_table
 from budwood.data.tables.columns import Columns
+from budwood.data.video import with_frames
 from budwood.errors import DataError
 
 BY_FOLDER = "the folders' names"
@@ -53,7 +55,7 @@ def read(listing: Listing, request: SplitRequest, columns: Columns) -> Source:
             if columns.images:
                 raise DataError(f"--images is for a table's images, and {listing.name} has none.")
             try:
-                return _noted(class_folders.read(listing, request), BY_FOLDER)
+                return _noted(class_folders.read(with_frames(listing), request), BY_FOLDER)
             except DataError as error:
                 raise DataError(" ".join([str(error), *search.passed_over[:2]])) from None
         case [Claim(found, str(reason))]:
@@ -72,12 +74,14 @@ def read(listing: Listing, request: SplitRequest, columns: Columns) -> Source:
 def read_as_told(listing: Listing, labels: Path, request: SplitRequest, columns: Columns) -> Source:
     """`labels` is a table, wherever it lies, or the data itself for its folders' names."""
     if labels.samefile(listing.name):
-        return _noted(class_folders.read(listing, request, insist=True), BY_FOLDER)
+        return _noted(class_folders.read(with_frames(listing), request, insist=True), BY_FOLDER)
     if labels.is_dir():
         raise DataError(f"--labels must name a table, or {listing.name} itself, not {labels}.")
     search, file = Search(listing, columns), File.at(labels)
     own = [path for path, other in listing.others.items() if other.key == file.key]
     locator = replace(search.locator(own[0] if own else (labels.name,)), is_named=True)
+    if boxed := read_boxes(file, columns, locator):
+        return _noted(boxes.read(search, boxed, request), f"the boxes in '{labels}'")
     entries = label_tables.entries_of(open_table(file, columns, labelled=True), locator, search)
     return _noted(search.read(entries, request, fewest_splits=2), f"'{labels}'")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from budwood.data import formats
+from budwood.data.annotations.rows import has_boxes
 from budwood.data.layouts import shards
 from budwood.data.layouts.claim import Claim, Search
 from budwood.data.listing import File
@@ -34,12 +35,16 @@ def recognise(search: Search) -> Claim | None:
             continue
         if NEVER_LABELS.search(path[-1]) or shards.is_parquet_shard(file, search):
             continue
+        if "ImageSets" in path:  # Pascal VOC's lists of which pictures show which class
+            continue
         table = None
         try:
             if formats.has_suffix(path[-1], UNREAD):
                 raise DataError(f"{file.name} is in a format that budwood does not read.")
             table = open_table(file, search.columns, labelled=True)
-            if not {"score", "unknown"} <= set(table.header):  # our own predictions
+            has_objects = "bbox" in table.header
+            are_ours = {"score", "unknown"} <= set(table.header)  # predictions
+            if not (are_ours or has_objects or has_boxes(table.header)):
                 tables[file.name] = entries_of(table, search.locator(path), search)
         except DataError as error:
             if isinstance(error.__cause__, UnicodeError | LookupError) and _lists(file, search):

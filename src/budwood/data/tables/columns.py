@@ -25,7 +25,7 @@ LABEL_NAMES = (
     ("choice", "displayname", "target", "cls", "classid", "labelid"),
 )
 SPLIT_NAMES = (("split",), ("subset", "set", "partition", "mluse", "usage", "dataset"))
-FOLDER_NAMES = (("relativepath", "folder", "subfolder", "directory", "dir"),)
+FOLDER_NAMES = ("relativepath", "folder", "subfolder", "directory", "dir")
 # Words in the names of columns that say where a picture came from, and not what it shows.
 PROVENANCE = re.compile(
     r"(author|artist|creator|photographer|owner|user|annotator|annotation|credit|copyright|source"
@@ -74,7 +74,11 @@ def find_split(columns: Columns, header: Sequence[str]) -> int | None:
 
 
 def find_folder(header: Sequence[str]) -> int | None:
-    return next(iter(_matches(header, None, FOLDER_NAMES, None)), None)
+    return find_named(header, FOLDER_NAMES)
+
+
+def find_named(header: Sequence[str], names: Sequence[str]) -> int | None:
+    return next(iter(_matches(header, None, [names], None)), None)
 
 
 def is_label_studio(header: Sequence[str]) -> bool:

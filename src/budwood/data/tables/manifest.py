@@ -9,6 +9,8 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
+from budwood.data.boxes import of_objects
+from budwood.data.frames import subjects_of
 from budwood.data.labels import cell_label, one_hot_label
 from budwood.data.listing import File
 from budwood.data.samples import Sample, Source
@@ -16,7 +18,7 @@ from budwood.data.splits import SplitRequest, is_split, split_in, standard
 from budwood.data.tables import columns as named
 from budwood.data.tables.columns import Columns
 from budwood.data.tables.references import Locator, reference_in
-from budwood.data.tables.table import Row, Table
+from budwood.data.tables.table import OBJECTS, Row, Table
 from budwood.errors import DataError
 from budwood.wording import counted
 
@@ -42,7 +44,8 @@ class Manifest:
         where = f"{table.name} {table.unit} {table.header_row}" if table.header_row else table.name
         self.path_at = named.find_path(columns, header, where)
         self.class_columns = named.class_columns(columns, [header, *top])
-        is_plain = labelled and not self.class_columns
+        self.has_boxes = labelled and table.count is not None and header[1] == OBJECTS
+        is_plain = labelled and not self.class_columns and not self.has_boxes
         self.label_at = named.find_label(columns, header, where) if is_plain else None
         self.split_at = named.find_split(columns, header)
         if self.split_at is None and is_plain:
@@ -78,6 +81,9 @@ class Manifest:
             if reference is not None and names_files and not self.labelled:
                 file = self._file(row)  # A prediction names a file that can be opened.
                 return Sample(file.name, None, file.fetch)
+            if self.has_boxes:
+                boxes = of_objects(row.cells[1], self.table.class_names)
+                return Sample(name, None, partial(self._content, row), boxes)
             return Sample(name, self._label(row), partial(self._content, row))
         except DataError as error:
             return Sample.bad(name, str(error))
@@ -135,6 +141,11 @@ class Manifest:
 
 def read_manifests(manifests: list[Manifest], request: SplitRequest | None) -> Source:
     """Without a request, every row is read."""
+    source = _rows_of(manifests, request)
+    return subjects_of(source) if any(each.has_boxes for each in manifests) else source
+
+
+def _rows_of(manifests: list[Manifest], request: SplitRequest | None) -> Source:
     where = manifests[0].table.name
     if request and manifests[0].table.count is None:
         entries = [entry for manifest in manifests for entry in manifest.entries()]

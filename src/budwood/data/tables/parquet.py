@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from budwood.data import limits
 from budwood.data.listing import File
 from budwood.data.tables.columns import Columns, find_label, find_path, find_split, is_header
-from budwood.data.tables.table import Row, Table
+from budwood.data.tables.table import OBJECTS, Row, Table
 from budwood.errors import DataError
 from budwood.wording import cause
 
@@ -32,7 +32,11 @@ def parquet_table(file: File, columns: Columns, *, labelled: bool) -> Table:
     header = [_image_column(schema.field(find_path(columns, schema.names, name)), name)]
     names = None
     if labelled:
-        header.append(_label_column(schema.field(find_label(columns, schema.names, name)), name))
+        if _has_objects(schema) and not is_header(columns, schema.names, labelled=True):
+            header.append(OBJECTS)
+        else:
+            label = schema.field(find_label(columns, schema.names, name))
+            header.append(_label_column(label, name))
         names = _class_names(schema, header[1], name)
         if (split_at := find_split(columns, schema.names)) is not None:
             header.append(schema.names[split_at])
@@ -81,6 +85,10 @@ def _batch_rows(file: pq.ParquetFile, path: str) -> int:
     return max(1, min(BATCH_ROWS, BATCH_BYTES * file.metadata.num_rows // max(size, 1)))
 
 
+def _has_objects(schema: pa.Schema) -> bool:
+    return OBJECTS in schema.names and "bbox:" in str(schema.field(OBJECTS).type)
+
+
 def _image_column(column: pa.Field, path: str) -> str:
     kind = _plain(column.type)
     is_record = pa.types.is_struct(kind) and {"bytes", "path"} & {part.name for part in kind}
@@ -114,7 +122,16 @@ def _class_names(schema: pa.Schema, column: str, path: str) -> list[object] | No
     """The names that Hugging Face's `datasets` stores for a column of integer labels."""
     try:
         stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        names = stored.get("info", {}).get("features", {}).get(column, {}).get("names")
+        names = _names_in(stored.get("info", {}).get("features", {}).get(column, {}))
     except (ValueError, AttributeError) as error:
         raise DataError(f"The class names stored in {path} are damaged: {error}") from error
     return names if isinstance(names, list) else None
+
+
+def _names_in(feature: Any) -> object:
+    """Those of boxes lie deeper, in a way that has changed between its releases."""
+    if isinstance(feature, list):
+        feature = dict(enumerate(feature))
+    if not isinstance(feature, dict):
+        return None
+    return feature.get("names") or next(filter(None, map(_names_in, feature.values())), None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+OBJECTS = "objects"  # the column in which the Hugging Face Hub keeps a picture's boxes
 TOP_ROWS = 100  # How far down a table is looked at, to learn its layout.
 
 

@@ -13,6 +13,7 @@ from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.memory.pictures import keeping
 from budwood.model import pinning
 from budwood.model.asking.prediction import require_task
+from budwood.model.finding import learning, stored
 from budwood.model.methods.base import Method, pixels_of
 from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.reading import Reading, once_each
@@ -38,9 +39,10 @@ def rename(repository: Repository, old: str, new: str, task: str | None, merge: 
             raise ModelError(
                 f"'{holder.name}' has a class '{new}' already. To join the two, give --merge."
             )
-        if pinned := transaction.basis.pinned:
-            labels = [new if label == old else label for label in pinned.labels]
-            if old not in transaction.method.contents().classes():
+        if old not in transaction.method.contents().classes():
+            transaction.finder = stored.renamed(transaction.finder, old, new)
+            if pinned := transaction.basis.pinned:
+                labels = [new if label == old else label for label in pinned.labels]
                 transaction.amend(pinned=pinned.model_copy(update={"labels": labels}))
         transaction.save(f"merged '{old}' into '{new}'" if merge else f"renamed '{old}' to '{new}'")
         return transaction.saved.revision
@@ -97,6 +99,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
                     ensemble.experts[name] = rest
                 else:
                     del ensemble.experts[name]
+        found |= learning.withdraw(repository, transaction, reading.source, given, task)
         transaction.save(f"withdrew {counted(len(found), 'image')}")
         before, after = transaction.basis.contents, transaction.saved.contents
         return Withdrawal(

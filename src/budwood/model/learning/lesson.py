@@ -13,6 +13,7 @@ from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extract, extract
 from budwood.experts.policy import TrainingOptions
 from budwood.model import sharding
+from budwood.model.finding.learning import BoxLesson
 from budwood.model.learning.reporting import lookalike_notes, report, stray_notes, summarise
 from budwood.model.methods.base import Start, StreamSettings, pixels_of
 from budwood.model.methods.experts import ensemble_of, require_experts
@@ -44,6 +45,9 @@ def learn(
     require_experts(repository.method_type().name, "learn")
     repository.check()
     preprocessing = repository.preprocessing_to_learn(source, value_range)
+    boxes = source.boxed and BoxLesson(repository, source.boxed, preprocessing, skip_bad)
+    if boxes and not source.count:
+        return boxes.teach_background(task, source.notes)
     found = survey(source, preprocessing, skip_bad=skip_bad, progress=repository.progress)
     notes = [
         *found.notes,
@@ -71,7 +75,10 @@ def learn(
             *stray_notes(transaction.method, found.read),
             *lookalike_notes(outcome, found.read),
         ]
-        transaction.save(summarise("refitted on" if refit else "learned", outcome))
+        summary = summarise("refitted on" if refit else "learned", outcome)
+        if boxes:
+            notes += boxes.teach(transaction, refit)
+        transaction.save(summary if not boxes else f"{summary}, from boxes")
         return report(transaction, task, outcome, len(found.skipped), notes)
 
 

@@ -10,6 +10,7 @@ from budwood.config import COMPANION
 from budwood.extras import require_extra
 from budwood.model.asking.compiling import cache_for, link
 from budwood.model.asking.prediction import asked_experts, require_classes, unknown_notes
+from budwood.model.finding.looking import Looker
 from budwood.model.methods.experts import require_experts
 from budwood.model.repository import Repository
 from budwood.store.promises import Promises
@@ -62,4 +63,7 @@ def export(repository: Repository, folder: Path, task: str | None, int8: bool) -
             return link(manifest, experts, twin, cache_for(manifest))
         return link(manifest, experts, twin, None)
 
-    write(folder, linked, limits, labels, int8)
+    if looker := Looker.of(repository, manifest, task):
+        labels["finder"] = {"size": looker.size, "depth": looker.depth}
+    finder = partial(looker.exported, int8=int8) if looker else None
+    write(folder, linked, limits, labels, int8, finder)

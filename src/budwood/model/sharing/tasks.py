@@ -21,6 +21,7 @@ from budwood.experts.routing.density import Density
 from budwood.experts.routing.router import Router
 from budwood.experts.views import ROUTING
 from budwood.model.asking.prediction import require_task
+from budwood.model.finding import stored
 from budwood.model.methods.base import Method, StreamSettings
 from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.repository import Repository
@@ -47,7 +48,8 @@ def pack(
         raise ModelError(f"{path} exists and is no task file, so it will not be replaced.")
 
     try:
-        packed = TaskFile.of(manifest, record, with_sums)
+        finder = stored.narrowed(manifest.finder, record.classes)
+        packed = TaskFile.of(manifest.model_copy(update={"finder": finder}), record, with_sums)
     except (DataError, ValidationError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else error
         raise ModelError(f"The task '{task}' cannot be packed: {fault}.") from error
@@ -78,6 +80,8 @@ def add(
     with _blaming(path, guest):
         for name in guest.contents.shared:
             load_shared(guest.contents, name)
+        if guest.finder:
+            stored.memory_of(guest.finder)
 
     if folder.exists():
         host, method = repository.read()
@@ -89,7 +93,7 @@ def add(
         _try_out(guest, backbone)
 
     with folder.writing(repository.progress):
-        host = guest.holding(Contents()).model_copy(update={"revision": 0})
+        host = guest.holding(Contents()).model_copy(update={"revision": 0, "finder": None})
         if folder.exists():
             host = folder.current()
             _check_fit(host, guest)  # again, as another writer may have come between
@@ -99,6 +103,7 @@ def add(
         transaction = Transaction(
             folder, repository.restore(host.holding(joined)), host, repository.progress
         )
+        transaction.finder = stored.joined(host.finder, guest.finder)
         if into is not None:
             _join(transaction, guest.contents.experts[0].name, into)
         transaction.apply(StreamSettings(keep=host.contents.keep if keep is None else keep))
@@ -149,9 +154,9 @@ def _empty_host(repository: Repository, guest: Manifest) -> Method:
 @torch.no_grad()
 def _try_out(guest: Manifest, backbone: Backbone) -> None:
     """Finite weights can still overflow, and one NaN density would draw every image to the task."""
-    stored = StoredEnsemble(backbone, guest.contents)
-    stored.check_files()
-    (expert,) = stored.ensemble.experts.values()
+    own = StoredEnsemble(backbone, guest.contents)
+    own.check_files()
+    (expert,) = own.ensemble.experts.values()
     features = expert.network.embed(probe(backbone))
     results = [*expert.answer(features), Router([expert]).costs(features)]
     if expert.inspector:
