@@ -3,6 +3,7 @@
 import base64
 import io
 import shutil
+from dataclasses import asdict
 
 import pytest
 from pictures import snapshot
@@ -87,6 +88,21 @@ def test_suggest_and_audit_answer_as_the_verbs_do_and_store_nothing(serve, folde
     ]
     assert (job["suspects"][0]["path"], job["suspects"][0]["suggested"]) == ("4.png", "0")
     assert (job["revision"], snapshot(folder)) == (None, before)
+
+
+def test_adapt_and_evaluate_answer_as_the_verbs_do(serve, folder, unseen, tmp_path):
+    client, twin = serve(teach=True), Model(shutil.copytree(folder, tmp_path / "twin"))
+    pictures, labels = unseen["0"] + unseen["1"] + unseen["2"], sorted("012" * 12)
+    job, expected = client.finished(client.form("/adapt", pictures)), twin.adapt(pictures)
+    assert job["update"] == asdict(expected)
+
+    test = [*pictures[::3], unseen["gravel"][0]], [*labels[::3], "gravel"]
+    job = client.finished(client.form("/evaluate", test[0], label=test[1], pin=True))
+    expected = twin.evaluate(*test)
+    assert (job["accuracy"], job["judged"], job["unjudged"]) == (expected.accuracy, 12, 1)
+    assert client.get("/info").json()["revisions"][-1]["pinned_accuracy"] is not None
+    client.finished(client.form("/forget", pinned=True))
+    assert Model(folder).history()[-1].pinned_accuracy is None
 
 
 def test_pictures_are_withdrawn_and_classes_merged(serve, folder, unseen):

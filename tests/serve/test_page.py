@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage.data
+from pictures import digits
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -77,6 +78,11 @@ def visit(tab, serve):
         tab.remove_listener(event, listener)
     assert faults == []
     assert [url for url in fetched if not url.startswith(tuple(servers))] == []
+
+
+def png(pixels):
+    Image.fromarray(np.asarray(pixels)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def press(place, name):
@@ -638,6 +644,33 @@ def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder,
     page.get_by_label("Merge into").select_option("brick")
     press(page, "Merge")
     expect(page.locator(".chip")).to_have_text(["0", "1", "2", "brick"])
+
+
+def test_a_pinned_test_set_shows_what_a_lesson_made_worse(visit, folder, unseen):
+    page = visit(teach=True)
+    fill_tray(page, "0", unseen["0"][:6])
+    page.get_by_text("Other uses").click()
+    press(page, "Test and pin")
+    expect(page.locator(".news")).to_contain_text("of 6 pictures came out right")
+    expect_trays(page, ("", 0))
+
+    fill_tray(page, "1", list(map(png, digits("0", 28)[0])))  # Most of the zeros that it knows.
+    press(page, "Teach 28 pictures")
+    expect(page.locator(".news")).to_contain_text(re.compile(r"Got worse: .*“0” \(\d+% to.*Undo"))
+    before, after = (each.pinned_accuracy for each in Model(folder).history()[-2:])
+    figures = page.locator("#revisions .pinned_accuracy")
+    expect(figures).to_have_text([f"{after:.0%} pinned", f"{before:.0%} pinned"])
+    first, second = page.locator("#plot .pinned_accuracy circle").all()
+    assert first.bounding_box()["y"] < second.bounding_box()["y"]
+
+
+def test_the_inbox_says_why_it_did_not_adapt(visit, folder, unseen):
+    expected = Model(folder).adapt(unseen["0"][:2])
+    page = visit("/?inbox", teach=True)
+    choose(page, page, "Choose pictures", unseen["0"][:2])
+    press(page, "Adapt")
+    expect(page.locator(".news")).to_contain_text("The model is unchanged.")
+    expect(page.locator(".notice")).to_contain_text(expected.notes[0])
 
 
 def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):

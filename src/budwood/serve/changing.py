@@ -56,6 +56,12 @@ class Calibrating(LabelledImages):
     only: Name | None = Field(None, description="One class to make the promise of. Default: all.")
 
 
+class Testing(LabelledImages):
+    pin: bool = Field(
+        False, description="Store these images, and score each later revision on them."
+    )
+
+
 class Renaming(BaseModel, extra="forbid"):
     old: Name = Field(description="The class's name.", examples=["wren"])
     new: Name = Field(description="The name that it is to have.", examples=["robin"])
@@ -66,6 +72,7 @@ class Renaming(BaseModel, extra="forbid"):
 class Forgetting(BaseModel, extra="forbid"):
     label: Name | None = Field(None, description="The class to drop.", examples=["wren"])
     task: Name | None = Field(None, description="Its expert or, alone, the expert to drop.")
+    pinned: bool = Field(False, description="Drop the pinned test set instead.")
 
 
 def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
@@ -86,6 +93,14 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         conflicts = _conflicts(source, repository.preprocessing_to_learn(source))
         work = partial(model.learn, source, **form.model_dump(exclude={"file", "label"}))
         return jobs.start("teach", work, key, conflicts=conflicts)
+
+    @starts("adapt")
+    def adapt(form: Annotated[Images, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to learn a new camera from unlabelled images. It ends with `update`.
+
+        If that would not help, nothing is saved, and the update's `notes` say why.
+        """
+        return jobs.start("adapt", partial(model.adapt, form.source(), task=form.task), key)
 
     @starts("undo")
     def undo(
@@ -142,6 +157,14 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         terms = form.model_dump(include={"precision", "confidence", "task"})
         work = partial(model.calibrate, form.source(), label=form.only, **terms)
         return jobs.start("calibrate", work, key)
+
+    @starts("evaluate")
+    def evaluate(form: Annotated[Testing, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to test the model on images that it has not learned. It ends with `accuracy`."""
+        source = form.source()
+        conflicts = _conflicts(source, repository.preprocessing_to_learn(source))
+        work = partial(model.evaluate, source, task=form.task, pin=form.pin)
+        return jobs.start("evaluate", work, key, conflicts=conflicts)
 
     @starts("export")
     def export(

@@ -12,6 +12,7 @@ from budwood.errors import BudwoodError, LossError
 from budwood.model import Model, repository_of
 from budwood.results import (
     Calibration,
+    Evaluation,
     Findings,
     Suggestion,
     Suspect,
@@ -25,8 +26,8 @@ SECONDS_TO_STOP = 10
 JOBS_REMEMBERED = 100
 
 Kind = Literal[
-    "teach", "undo", "redo", "rename", "forget", "withdraw",
-    "suggest", "audit", "calibrate", "export",
+    "teach", "adapt", "undo", "redo", "rename", "forget", "withdraw",
+    "suggest", "audit", "calibrate", "evaluate", "export",
 ]  # fmt: skip
 Work = Callable[[], object]
 
@@ -50,9 +51,11 @@ class Job:
     withdrawal: Withdrawal | None = None
     suggestions: list[Suggestion | Unreadable] | None = None
     suspects: list[Suspect | Unreadable] | None = None
+    accuracy: float | None = None
     judged: int | None = None
     unjudged: int | None = None
     calibration: Calibration | None = None
+    notes: list[str] | None = None
     conflicts: list[str] | None = None
     needs_force: bool = False
 
@@ -60,6 +63,7 @@ class Job:
 # The field that holds what a job of this kind returns.
 RESULTS: Mapping[Kind, str] = {
     "teach": "update",
+    "adapt": "update",
     "withdraw": "withdrawal",
     "suggest": "suggestions",
     "audit": "suspects",
@@ -122,6 +126,9 @@ class Jobs:
         fields = {RESULTS[kind]: result} if kind in RESULTS else {}
         if isinstance(result, Findings):
             fields |= {"judged": result.judged, "unjudged": result.unjudged}
+        if isinstance(result, Evaluation):  # Its whole record holds pictures.
+            counts = {"judged": result.images, "unjudged": sum(result.unlearned.values())}
+            fields |= {"accuracy": result.accuracy, "notes": result.notes, **counts}
         self._amend(state="done", stage="Done", done=0, total=None, **fields)
 
     def _report(self, stage: str, done: int, total: int | None) -> None:

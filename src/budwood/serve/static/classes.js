@@ -2,6 +2,7 @@
 
 import { get, persistently } from "./api.js";
 import { $, button, counted, fill, make, named, nameIn, percent, quoted, withArrowKeys } from "./dom.js";
+import { plot, SERIES } from "./drawing.js";
 import { change, inTurn, perform, redo, undo } from "./jobs.js";
 import { extend } from "./lesson.js";
 import { tell } from "./messages.js";
@@ -26,6 +27,8 @@ onModelChange(({ revision, backbone, method, image_size, classes, experts, promi
   fill($("#revisions"), ...[...revisions, ...undone].map((each) => revisionView(each, revision)).reverse());
   fill($("#classes"), ...classes.map((value) => make("option", { value })));
   fill($("#tasks"), ...experts.map(({ name }) => make("option", { value: name })));
+  fill($("#plot"), plot(revisions));
+  $("#unpin").hidden = revisions.at(-1)?.pinned_accuracy == null;
   $("#history").hidden = !revisions.length && !undone.length;
   $("#undo").hidden = revision !== 1 && revisions.length < 2;
   $("#redo").hidden = !undone.length;
@@ -56,10 +59,13 @@ function promiseView({ label, precision, confidence, threshold, stale }) {
   return make("li", { className: "muted" }, `${fault ? "Not in force" : "Promised"}: at least ${promise}`, lapse);
 }
 
-function revisionView({ revision, summary }, current) {
+function revisionView({ revision, summary, time, ...scores }, current) {
+  const figure = ([field, name]) => scores[field] != null && make("span", { className: field }, `${percent(scores[field])} ${name}`);
+  const when = time && make("span", {}, new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
+  const facts = make("p", { className: "facts" }, ...Object.entries(SERIES).map(figure), when);
   const isUndone = revision > current;
   const properties = { className: isUndone ? "undone" : "", ariaCurrent: String(revision === current) };
-  return make("li", properties, make("span", {}, String(revision)), named(isUndone ? `undone: ${summary}` : summary));
+  return make("li", properties, make("span", {}, String(revision)), make("div", {}, named(isUndone ? `undone: ${summary}` : summary), facts));
 }
 
 export function editClass(label, task) {
@@ -102,6 +108,7 @@ export function editClass(label, task) {
 }
 
 $("#undo").onclick = () => undo(server.model.revisions.at(-1).checksum);
+$("#unpin").onclick = () => change("Unpinning", "forget", { pinned: true }, "Dropped the pinned test set.");
 $("#redo").onclick = () => redo(server.model.undone[0].checksum);
 
 $("#export").onclick = () =>

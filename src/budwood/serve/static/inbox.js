@@ -3,8 +3,8 @@
 import { ask } from "./answer.js";
 import { $, button, counted, fill, make, named, nameIn, percent, thumbnail, withArrowKeys } from "./dom.js";
 import { followRenames } from "./history.js";
-import { inTurn } from "./jobs.js";
-import { offerBack, tell, warn } from "./messages.js";
+import { announce, gotWorse, inTurn } from "./jobs.js";
+import { inform, offerBack, tell, warn } from "./messages.js";
 import { onModelChange, server, taskOf } from "./server.js";
 import { partsOf, performOn, teach } from "./teaching.js";
 import { openView } from "./views.js";
@@ -218,6 +218,15 @@ $("#clear-inbox").onclick = () => {
     home.takeBack(clearedPicks);
   });
 };
+$("#adapt").onclick = () =>
+  inTurn("Adapting", async () => {
+    const [some] = partsOf(waiting.filter(({ label }) => !label)); // an even sample, if there are many
+    if (!some) throw new Error("It needs pictures that have no label.");
+    const job = await performOn(some, "adapt");
+    const { saved, images, worse, notes } = job.update;
+    inform(notes.join(" "));
+    announce(saved ? `Adapted to ${counted(images, "picture")}. ${gotWorse(worse)}` : "The model is unchanged.", job);
+  });
 $("#skip").onclick = () => moveTo(place + 1);
 $("#pick").onclick = pickAgain;
 withArrowKeys($("#picks"));

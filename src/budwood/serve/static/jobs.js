@@ -1,7 +1,7 @@
 // Long work on the server. The page's requests wait their turn, and show their progress.
 
 import { get, isPassing, persistently, post } from "./api.js";
-import { $, button, counted, listed, pause, quoted } from "./dom.js";
+import { $, button, counted, listed, pause, percent, quoted } from "./dom.js";
 import { putBack } from "./history.js";
 import { clearWarnings, inform, tell, warn } from "./messages.js";
 import { keptPictures, refresh, server } from "./server.js";
@@ -101,17 +101,23 @@ export function announce(news, { checksum }, ...laterJobs) {
   tell(news, canUndo && button("Undo", () => undo(checksum), "quiet"));
 }
 
-export function outcome({ images, relabelled, already_learned, classes_added, grew, expert, revision }) {
+export function outcome({ images, relabelled, already_learned, classes_added, grew, expert, revision, worse }, noun = "picture") {
   const added = classes_added.length === 1 ? "New class" : "New classes";
   return [
-    images && `Learned ${counted(images, "picture")}.`,
-    relabelled && `Corrected ${counted(relabelled, "picture")}.`,
-    already_learned && `Knew ${counted(already_learned, "picture")} already.`,
+    images && `Learned ${counted(images, noun)}.`,
+    relabelled && `Corrected ${counted(relabelled, noun)}.`,
+    already_learned && `Knew ${counted(already_learned, noun)} already.`,
     classes_added.length && `${added}: ${listed(classes_added.map(quoted))}.`,
     grew && revision > 1 && `New expert: ${quoted(expert)}.`,
+    gotWorse(worse),
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+export function gotWorse(worse) {
+  const fall = ({ label, before, after }) => `${quoted(label)} (${percent(before)} to ${percent(after)})`;
+  return worse.length ? `Got worse: ${listed(worse.map(fall), 5)}.` : "";
 }
 
 const showWait = (error) => showStage(`${error.message} Trying again`);

@@ -196,10 +196,9 @@ const withdraw = (pictures) =>
 
 const calibrate = (pictures) =>
   inTurn("Setting the precision", async () => {
-    if (partsOf(pictures).length > 1) throw new Error("That is more than one request can carry. Use fewer pictures.");
     const [precision, confidence] = [$("#precision").value / 100, $("#confidence").value / 100];
     const terms = { precision, confidence, only: $("#promised").value || null };
-    const job = await performOn(pictures, "calibrate", { ...labelsOf(pictures), ...terms });
+    const job = await performOn(inOneRequest(pictures), "calibrate", { ...labelsOf(pictures), ...terms });
     const { coverage, label, notes, saved } = job.calibration;
     const share = coverage ? `About ${percent(coverage)} of the` : "No";
     const news = `${share} ${label ? `${quoted(label)} answers` : "answers"} will be accepted.`;
@@ -207,6 +206,27 @@ const calibrate = (pictures) =>
     announce(saved === false ? "That promise cannot be met, so the earlier one stays." : news, job);
   });
 
+const evaluate = (pin) => (pictures) =>
+  inTurn(pin ? "Pinning a test set" : "Testing", async () => {
+    const job = await performOn(inOneRequest(pictures), "evaluate", { ...labelsOf(pictures), pin });
+    const { accuracy, judged, unjudged, notes } = job;
+    for (const picture of pictures) picture.isDone = pin && !picture.doubt;
+    inform(notes.join(" "));
+    const news = [
+      judged && `${percent(accuracy)} of ${counted(judged, "picture")} came out right.`,
+      unjudged && `Left out ${counted(unjudged, "picture")} whose class the model has not learned.`,
+      pin && "Each later revision will be scored on this test set.",
+    ];
+    announce(news.filter(Boolean).join(" "), job);
+  });
+
+function inOneRequest(pictures) {
+  if (partsOf(pictures).length > 1) throw new Error("That is more than one request can carry. Use fewer pictures.");
+  return pictures;
+}
+
+$("#evaluate").onclick = () => withPictures(evaluate(false));
+$("#pin").onclick = () => withPictures(evaluate(true));
 $("#start-lesson").onclick = () => withPictures(teachAll);
 $("#promise").onsubmit = (event) => {
   event.preventDefault();

@@ -12,6 +12,8 @@ const CONTROLS = {
   "--merge": "“Merge”",
   "`rename --merge`": "“Merge”, under “Classes”",
   "`learn`": "“Teach”",
+  "`adapt`": "the inbox's “Adapt”",
+  "`evaluate`": "“Test”",
   "`undo`": "“Undo”",
   "`unknown`": "“Unknown”",
   "give `learn` --force": "press OK",

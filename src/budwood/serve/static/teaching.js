@@ -89,5 +89,6 @@ const added = (first, second) => ({
   relabelled: first.relabelled + second.relabelled,
   already_learned: first.already_learned + second.already_learned,
   classes_added: [...first.classes_added, ...second.classes_added],
+  worse: [...first.worse, ...second.worse],
   notes: [...new Set([...first.notes, ...second.notes])],
 });
