@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import skimage.data
+from clips import boxed
 from pictures import digits
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -671,6 +673,65 @@ def test_the_inbox_says_why_it_did_not_adapt(visit, folder, unseen):
     press(page, "Adapt")
     expect(page.locator(".news")).to_contain_text("The model is unchanged.")
     expect(page.locator(".notice")).to_contain_text(expected.notes[0])
+
+
+def drag_on_picture(page, size, start, end):
+    """Between two of the picture's pixels."""
+    stage = page.locator("#stage").bounding_box()
+    scale = min(stage["width"] / size[0], stage["height"] / size[1])
+    centre = np.array([stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2])
+    start, end = (centre + scale * (np.array(point) - np.array(size) / 2) for point in (start, end))
+    page.mouse.move(*start.tolist())
+    page.mouse.down()
+    page.mouse.move(*end.tolist(), steps=2)
+    page.mouse.up()
+
+
+def test_boxes_are_drawn_taught_mended_and_counted(visit, folder, monkeypatch):
+    monkeypatch.setattr("budwood.config.FINDER_SIZE", 140)
+    shutil.rmtree(folder)
+    (images, boxes), sent, learn = boxed(13), [], Model.learn
+
+    def noted(model, source, **options):
+        sent.append([[(*box[:4], box.label) for box in each.boxes.given] for each in source.boxed])
+        return learn(model, source, **options)
+
+    monkeypatch.setattr(Model, "learn", noted)
+    page, size = visit("/?boxes", teach=True), images[0].size
+    choose(page, page, "Choose pictures", list(map(png, images[:2])))
+    expect(page.locator("#add-box")).to_be_enabled()
+    for number, each in enumerate(boxes[0], 1):
+        drag_on_picture(page, size, each["box"][2:], each["box"][:2])
+        page.get_by_label(f"Class of box {number}").fill(each["label"])
+    press(page, "Teach 1 picture")  # The second was never looked at.
+    expect(page.locator(".news")).to_contain_text("Learned 2 subjects")
+    assert sent.pop() == [[(*each["box"], each["label"]) for each in boxes[0]]]
+    press(page.locator("#boxes"), "Clear")
+
+    learn(Model(folder), images[1:12], boxes[1:12], adapter="head")
+    [found] = Model(folder).predict(images[12])
+    assert sorted(each.label for each in found.subjects) == ["brick", "grass"]
+    page.get_by_role("tab", name="Try").click()
+    choose(page, page, "Choose pictures", [png(images[12])])
+    expect(page.locator("#summary")).to_contain_text("revision 2")
+    expect(page.locator(".card[aria-busy=false] rect")).to_have_count(2)
+    press(page, "Mend its boxes")
+    expect(page.locator("#box-list li")).to_have_count(2)
+    (left, top, *corner), label = found.subjects[0].box, found.subjects[0].label
+    drag_on_picture(page, size, corner, (left + 20, top + 24))
+    page.get_by_label("Upper left corner of box 1").press("ArrowRight")
+    press(page.locator("#box-list li").last, "Remove")
+    press(page, "Teach 1 picture")
+    press(page.locator("#messages"), "Undo")
+    assert sent.pop() == [[(left + 2, top, left + 20, top + 24, label)]]
+    expect(page.get_by_label("Class of box 1")).to_have_value(label)
+
+    answer = asdict(found) | {"subjects": [asdict(found.subjects[0]) | {"unknown": False}] * 3}
+    page.route("**/predict", lambda route: route.fulfill(json=answer))  # The fake camera has none.
+    press(page, "Webcam")
+    expect(page.locator("#live li")).to_have_text([f"{label}3"])
+    expect(page.locator("#live-boxes rect")).to_have_count(3)
+    press(page, "Webcam")
 
 
 def test_the_webcam_is_answered_live_and_records_a_class(visit, folder):

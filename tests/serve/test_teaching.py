@@ -170,6 +170,25 @@ def test_a_bad_lesson_is_refused_whole(serve, folder, unseen):
     assert snapshot(folder) == before
 
 
+def test_bad_boxes_are_refused_with_their_cause(serve, folder, unseen):
+    client, picture, before = serve(teach=True), unseen["gravel"][:1], snapshot(folder)
+
+    def of(*box, label="a"):
+        return client.form("/boxes", picture, boxes=json.dumps([{"box": box, "label": label}]))
+
+    for response, cause in (
+        (client.form("/boxes", picture, boxes=["[]", "[]"]), "once for each file"),
+        (client.form("/boxes", picture, boxes="[{"), "0.png must be a JSON list"),
+        (of(1, 2, 3), "four numbers"),
+        (of(1, 2, 3, 4, label=" "), "`label`"),
+        (of(9, 9, 1, 1), "cannot be 9, 9, 1, 1"),
+    ):
+        assert response.status_code == 422
+        assert cause in response.json()["error"]
+    assert "lies outside" in client.finished(of(900, 900, 950, 950))["error"]
+    assert snapshot(folder) == before
+
+
 def test_a_job_names_the_uploads_whose_labels_conflict(serve, unseen):
     client, (twice, once, repeated) = serve(teach=True), unseen["gravel"][:3]
     pictures, labels = [twice, once, twice, repeated, repeated], list("aabbb")

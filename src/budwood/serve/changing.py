@@ -13,7 +13,7 @@ from budwood.config import DEFAULT_CONFIDENCE, DEFAULT_SUGGESTIONS
 from budwood.data import Preprocessing, Source, decode
 from budwood.model import repository_of
 from budwood.serve.exporting import Exporter
-from budwood.serve.forms import MULTIPART, FormRoute, Images, LabelledImages, Name
+from budwood.serve.forms import MULTIPART, BoxedImages, FormRoute, Images, LabelledImages, Name
 from budwood.serve.jobs import Job, Jobs, Kind, Work
 from budwood.serve.reference import TOKEN, UPLOAD_REFUSALS, responses
 from budwood.serve.refusals import UnreadableImages
@@ -35,6 +35,10 @@ class Lesson(LabelledImages):
     )
     normal: Name | None = Field(None, description="The class of good parts.")
     force: bool = Field(False, description="Go on even if an expert loses most of what it knows.")
+
+
+class BoxLesson(BoxedImages):
+    force: bool = Field(False, description="As for `/teach`.")
 
 
 class Candidates(Images):
@@ -93,6 +97,12 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         conflicts = _conflicts(source, repository.preprocessing_to_learn(source))
         work = partial(model.learn, source, **form.model_dump(exclude={"file", "label"}))
         return jobs.start("teach", work, key, conflicts=conflicts)
+
+    @starts("boxes")
+    def boxes(form: Annotated[BoxLesson, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to learn where subjects are, and what. A picture that comes again is mended."""
+        work = partial(model.learn, form.source(), task=form.task, force=form.force)
+        return jobs.start("boxes", work, key)
 
     @starts("adapt")
     def adapt(form: Annotated[Images, Form(media_type=MULTIPART)], key: Key = None) -> Job:

@@ -1,16 +1,18 @@
 """How the routes' multipart forms are read, and the fields that they share."""
 
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Request, Response, UploadFile
 from fastapi.routing import APIRoute
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from budwood.data import Sample, Source
+from budwood.data import Box, Boxes, Sample, Source
+from budwood.data.frames import subjects_of
 from budwood.data.labels import class_name
 from budwood.errors import DataError
 from budwood.wording import counted
@@ -59,6 +61,33 @@ class LabelledImages(Images):
                 "Give one label for all, or one for each."
             )
         return self.label * (len(self.file) // len(self.label))
+
+
+class Boxed(BaseModel):
+    box: tuple[float, float, float, float]
+    label: Name
+
+
+class BoxedImages(Images):
+    boxes: list[str] = Field(
+        description="One for each file: a JSON list of its subjects, each with its `label` and its "
+        "`box`, as left, top, right and bottom in the upright picture's pixels.",
+        examples=[['[{"box": [4, 4, 20, 20], "label": "wren"}]']],
+    )
+
+    def source(self) -> Source:
+        if len(self.boxes) != len(self.file):
+            raise DataError("Give `boxes` once for each file. A file with no subject has [].")
+        samples = []
+        for sample, text in zip(super().source(), self.boxes, strict=True):
+            try:
+                subjects = TypeAdapter(list[Boxed]).validate_json(text)
+            except ValidationError:
+                shape = "a JSON list of records, each with a `box` of four numbers and a `label`"
+                raise DataError(f"The boxes of {sample.name} must be {shape}.") from None
+            boxes = Boxes([Box.of(each.box, each.label) for each in subjects])
+            samples.append(replace(sample, boxes=boxes))
+        return subjects_of(Source(lambda: iter(samples), len(samples)))
 
 
 class FormRoute(APIRoute):

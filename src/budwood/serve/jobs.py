@@ -26,7 +26,7 @@ SECONDS_TO_STOP = 10
 JOBS_REMEMBERED = 100
 
 Kind = Literal[
-    "teach", "adapt", "undo", "redo", "rename", "forget", "withdraw",
+    "teach", "boxes", "adapt", "undo", "redo", "rename", "forget", "withdraw",
     "suggest", "audit", "calibrate", "evaluate", "export",
 ]  # fmt: skip
 Work = Callable[[], object]
@@ -63,6 +63,7 @@ class Job:
 # The field that holds what a job of this kind returns.
 RESULTS: Mapping[Kind, str] = {
     "teach": "update",
+    "boxes": "update",
     "adapt": "update",
     "withdraw": "withdrawal",
     "suggest": "suggestions",

@@ -1,13 +1,16 @@
 // The model's answer about one picture.
 
 import { persistently, post } from "./api.js";
-import { make, named, percent } from "./dom.js";
+import { counted, make, named, percent } from "./dom.js";
 import { inPageWords } from "./messages.js";
-import { server } from "./server.js";
+import { hasFinder, server } from "./server.js";
 
 const UNKNOWN_ADVICE = "One of yours? Teach it more varied views.";
 
 export const canAnswer = () => (server.isLocked ? server.model.revision : server.model.classes.length) > 0;
+
+// A heat map is of a whole picture's label, where a finder answers with boxes.
+export const canExplain = () => server.health.can_explain && !hasFinder();
 
 // A prediction, with its `heatmap` and `nearest` pictures if `why`, or else an `error`.
 export async function ask(file, { why = false, top = 3 } = {}) {
@@ -16,14 +19,24 @@ export async function ask(file, { why = false, top = 3 } = {}) {
     return { error: `${file.name} is over this server's limit of ${server.health.upload_bytes / 1e6} MB.` };
   }
   try {
-    return await persistently(() => post(why && server.health.can_explain ? "explain" : "predict", { file, top }));
+    return await persistently(() => post(why && canExplain() ? "explain" : "predict", { file, top }));
   } catch (error) {
     return { error: inPageWords(error.message) };
   }
 }
 
-export function answerView({ error, label, task, unknown, top, accepted, stale, anomaly, notes }, name) {
+function countsView(subjects, name) {
+  const byClass = Map.groupBy(subjects, ({ label, unknown }) => (unknown ? "Unknown" : label));
+  const row = ([label, { length }]) => make("li", {}, named(label), make("span", { className: "score" }, String(length)));
+  const heading = make("h3", {}, subjects.length ? counted(subjects.length, "subject") : "Nothing found");
+  const parts = [make("p", { className: "facts" }, name && named(name)), make("ol", {}, ...[...byClass].sort(([a], [b]) => a.localeCompare(b)).map(row))];
+  return make("div", { className: "answer" }, make("div", { className: "heading" }, heading), ...parts);
+}
+
+export function answerView({ error, label, task, unknown, top, accepted, stale, anomaly, notes, subjects }, name) {
   if (error) return make("p", { className: "error" }, error);
+  const namesWholePictures = server.model.classes.some((each) => !server.model.finder_classes.includes(each));
+  if (subjects?.length || (subjects && !namesWholePictures)) return countsView(subjects, name);
   const candidates = top.map(({ label, score }) =>
     make(
       "li",

@@ -1,8 +1,10 @@
 // The Try tab: a card for each picture, with the model's answer, why, and a way to correct it.
 
-import { answerView, ask } from "./answer.js";
+import { answerView, ask, canExplain } from "./answer.js";
+import { addToBoxes } from "./boxes.js";
 import { editClass } from "./classes.js";
 import { $, button, classField, counted, enlarger, fill, make, named, nameIn, quoted } from "./dom.js";
+import { subjectsView } from "./drawing.js";
 import { addToInbox } from "./inbox.js";
 import { offerBack } from "./messages.js";
 import { expertsWith, onModelChange, server, taskOf } from "./server.js";
@@ -60,7 +62,12 @@ class Card {
   constructor(file) {
     this.file = file;
     const pictures = enlarger(file, this.#heatmap);
-    this.element = make("li", { className: "card" }, pictures, this.#body, this.#remark, this.#correction());
+    const toBoxes = () => {
+      showView("boxes");
+      addToBoxes([{ file }]);
+    };
+    const mend = button("Mend its boxes", toBoxes, "quiet teaching mend");
+    this.element = make("li", { className: "card" }, pictures, this.#body, this.#remark, mend, this.#correction());
   }
 
   // An answer of an earlier revision must not look current, nor stay "Accepted".
@@ -77,6 +84,8 @@ class Card {
     if (turn !== this.#turn) return; // A newer one is coming.
     this.element.ariaBusy = "false";
     this.#answeredBy = answer.task;
+    const picture = this.element.querySelector("figure");
+    fill(picture, picture.firstChild, subjectsView(answer));
     const { heatmap, shows, nearest } = answer;
     const title = `Heat map of what ${shows === "anomaly" ? "is unlike the good parts" : "spoke for the label"}`;
     fill(this.#heatmap, heatmap && make("img", { src: heatmap, alt: title, title }));
@@ -158,6 +167,6 @@ $("#to-inbox").onclick = () => {
   addToInbox(pictures);
 };
 onModelChange(() => {
-  $("#why").parentElement.hidden = !server.health.can_explain;
+  $("#why").parentElement.hidden = !canExplain();
   askAbout(cards);
 });

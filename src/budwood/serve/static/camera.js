@@ -2,6 +2,7 @@
 
 import { answerView, ask, canAnswer } from "./answer.js";
 import { $, fill, make, pause, quoted } from "./dom.js";
+import { subjectsView } from "./drawing.js";
 import { warn } from "./messages.js";
 
 const PAUSE_MILLISECONDS = 300;
@@ -81,7 +82,9 @@ function stop() {
 async function answerLive(stream) {
   while (video.srcObject === stream) {
     const canAsk = !document.hidden && !recording && canAnswer();
-    fill($("#live"), canAsk && answerView(await ask(await snapshot())));
+    const answer = canAsk && (await ask(await snapshot()));
+    fill($("#live"), answer && answerView(answer));
+    fill($("#live-boxes"), answer && subjectsView(answer));
     await pause(PAUSE_MILLISECONDS);
   }
 }

@@ -44,15 +44,17 @@ export function thumbnail(file) {
 
 // A button of small pictures, which shows them large. `heatmap` is a figure, which may be empty.
 export function enlarger(file, heatmap) {
+  const picture = make("figure", {}, thumbnail(file));
   const onclick = () => {
     const heat = heatmap?.firstChild;
     fill($("#picture-name"), named(file.name));
-    fill($("#picture-dialog .pictures"), make("figure", {}, thumbnail(file)), heatmap?.cloneNode(true));
+    const boxes = picture.querySelector("svg")?.cloneNode(true);
+    fill($("#picture-dialog .pictures"), make("figure", {}, thumbnail(file), boxes), heatmap?.cloneNode(true));
     fill($("#legend p"), heat?.alt).parentElement.hidden = !heat;
     $("#picture-dialog").showModal();
   };
   const properties = { type: "button", className: "pictures", ariaLabel: `Enlarge ${file.name}`, onclick };
-  return make("button", properties, make("figure", {}, thumbnail(file)), heatmap);
+  return make("button", properties, picture, heatmap);
 }
 
 export function classField(properties) {

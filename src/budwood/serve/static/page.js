@@ -1,6 +1,7 @@
 // Sends pictures to the open tab, and keeps the page in step with the model.
 
 import { addPictures } from "./answers.js";
+import { addToBoxes, hasBoxes } from "./boxes.js";
 import { takePicture } from "./camera.js";
 import { $, pause } from "./dom.js";
 import { chooseFiles, loose, onDrop, picturesIn } from "./files.js";
@@ -16,7 +17,7 @@ const POLL_MILLISECONDS = 2000;
 async function toOpenView(found, point) {
   const view = openView();
   if (view === "teach") placeNear(found, point);
-  else ({ try: addPictures, inbox: addToInbox })[view]?.(await picturesIn(found));
+  else ({ try: addPictures, inbox: addToInbox, boxes: addToBoxes })[view]?.(await picturesIn(found));
 }
 
 onDrop(document.documentElement, toOpenView);
@@ -24,9 +25,10 @@ document.onpaste = ({ clipboardData: { files } }) => files.length && toOpenView(
 $("#take").onclick = async () => toOpenView(loose([await takePicture()]));
 $("#choose").onclick = () => chooseFiles(addPictures);
 $("#fill-inbox").onclick = () => chooseFiles(addToInbox);
+$("#fill-boxes").onclick = () => chooseFiles(addToBoxes);
 $("#unlock").onclick = async () => (await askForToken()) && begin();
 // The server holds none of these, so closing the tab would lose them.
-addEventListener("beforeunload", (event) => (hasLesson() || hasWaiting() || isWorkWaiting()) && event.preventDefault());
+addEventListener("beforeunload", (event) => (hasLesson() || hasWaiting() || hasBoxes() || isWorkWaiting()) && event.preventDefault());
 
 const asked = VIEWS.find((view) => location.search === `?${view}`);
 

@@ -61,7 +61,7 @@ function curl(path, method, form, query, security) {
   return [
     method === "post" && !form.length ? "curl -X POST" : "curl",
     security && '-H "Authorization: Bearer $BUDWOOD_TOKEN"',
-    ...shown(form).map((field) => `-F ${pair(field)}`),
+    ...shown(form).map((field) => `-F ${pair(field).replace(/.*[ "].*/, "'$&'")}`),
     path === "/export" && method === "get" && "-o export.zip",
     `"${address}"`,
   ]

@@ -11,6 +11,7 @@ const listeners = [];
 export const server = { health: null, model: null, isLocked: false };
 export const onModelChange = (listener) => listeners.push(listener);
 export const keptPictures = () => server.model.experts.reduce((sum, { kept }) => sum + kept, 0);
+export const hasFinder = () => server.model.finder_classes?.length > 0;
 export const expertsWith = (label) => server.model.experts.filter(({ classes }) => classes.includes(label));
 
 // A task that the user named takes in unusual pictures only when told to. To pick one of its classes

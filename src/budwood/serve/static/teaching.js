@@ -1,4 +1,4 @@
-// Sends labelled pictures, each a `file`, a `label` and perhaps a `task`, in as many requests as they need.
+// Sends labelled pictures, each a `file`, a `label` or `boxes`, and perhaps a `task`, in as many requests as they need.
 
 import { inParts } from "./api.js";
 import { counted, listed, quoted } from "./dom.js";
@@ -10,7 +10,7 @@ import { server } from "./server.js";
 const CONFLICT = "The same picture is in another class too, so neither copy was learned. Remove the wrong one.";
 const VARY = "Frames of one recording are much alike. If a class comes out “Unknown”, record it again from other angles and distances, and in other light.";
 const queued = new Set();
-followRenames(() => [...queued].flat());
+followRenames(() => [...queued].flat().flatMap((picture) => picture.boxes ?? picture));
 
 export const partsOf = (pictures) => inParts(pictures, server.health.lesson_bytes);
 
@@ -41,7 +41,10 @@ export async function performOn(pictures, path, fields) {
   }
 }
 
-export const labelsOf = (pictures) => ({ label: pictures.map(({ label }) => label) });
+export const labelsOf = (pictures) =>
+  pictures[0].boxes
+    ? { boxes: pictures.map(({ boxes }) => JSON.stringify(boxes)) }
+    : { label: pictures.map(({ label }) => label) };
 
 // Each picture that is learned gets `isDone`, even if a later part fails.
 // `home` is where they came from: it takes them back if their lesson is undone.
@@ -61,7 +64,7 @@ export function teach(pictures, { refit, task, ...options }, home) {
     }
     const update = jobs.map(({ update }) => update).reduce(added);
     inform([!task && parted(pictures, before), ...update.notes, pictures.some(({ isRecorded }) => isRecorded) && VARY].filter(Boolean).join(" "));
-    announce(outcome(update), ...jobs);
+    announce(outcome(update, pictures[0].boxes ? "subject" : "picture") || "Learned.", ...jobs);
   };
   return inTurn(`Teaching ${counted(pictures.length, "picture")}`, work).finally(() => queued.delete(pictures));
 }
@@ -76,11 +79,11 @@ function parted(pictures, before) {
 }
 
 // A lesson that would drop much of what the model knows goes on only if the user agrees.
-const teachPart = (part, fields) =>
-  performOn(part, "teach", fields).catch((error) => {
+const teachPart = (part, fields, path = fields.boxes ? "boxes" : "teach") =>
+  performOn(part, path, fields).catch((error) => {
     if (!error.job?.needs_force) throw error;
     if (!confirm(inPageWords(error.message))) throw new Error("You cancelled it.");
-    return performOn(part, "teach", { ...fields, force: true });
+    return performOn(part, path, { ...fields, force: true });
   });
 
 const added = (first, second) => ({

@@ -1,4 +1,4 @@
-// The three tabs. The address names the one that is open, so a reload comes back to it.
+// The tabs. The address names the one that is open, so a reload comes back to it.
 
 import { $ } from "./dom.js";
 import { clearNews } from "./messages.js";
