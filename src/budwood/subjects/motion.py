@@ -1,6 +1,6 @@
 """What moved before a fixed camera, by OpenCV's mixture of Gaussians (Zivkovic, 2004)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,10 @@ BACKGROUND_SHARE = 0.9  # of a pixel's history; OpenCV's own
 NOISE = 6  # grey levels, the least deviation that a pixel is taken to have
 SMALLEST = 8  # pixels at `SIDE`: the side of the least subject
 GAP = 9  # pixels at `SIDE`, across which parts are one subject
+SWAY = 8  # pixels at `SIDE`, by which a fixed camera still shifts
+SAME = 0.85  # the correlation above which a part is the background, shifted or lit anew
+FAINTER = 0.6  # of the background's outline, below which a part is where something used to be
+SOFTEST = 20  # grey levels across an edge
 
 
 class Motion:
@@ -38,16 +42,45 @@ class Motion:
         if self._background is None or self._background.shape != pixels.shape:
             self._start(pixels)
         rate = min(1, max(0, elapsed) * (1 - BACKGROUND_SHARE) / SETTLES)
-        moved = self._model.apply(self._as_if_lit_alike(pixels), learningRate=rate)
+        pixels = self._as_if_lit_alike(pixels)
+        moved = self._model.apply(pixels, learningRate=rate)
         if np.count_nonzero(moved) > 0.75 * moved.size:  # The camera was moved, or turned to night.
-            self._start(pixels)
+            self._start(_small(frame.image))
             return []
         moved = cv2.morphologyEx(moved, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
         moved = cv2.morphologyEx(moved, cv2.MORPH_CLOSE, np.ones((GAP, GAP), np.uint8))
-        parts = cv2.connectedComponentsWithStats(moved)[2][1:]
-        edges = [[x, y, x + w, y + h] for x, y, w, h, area in parts if area >= SMALLEST**2]
         scale = np.tile(np.divide(frame.image.size, pixels.shape[1::-1]), 2)
-        return [Box(*Box(*(box * scale).tolist()).edges) for box in _joined(np.array(edges))]
+        boxes = _joined(list(self._subjects(moved, pixels)))
+        return [Box(*Box(*(box * scale).tolist()).edges) for box in boxes]
+
+    def _subjects(self, moved: Array, pixels: Array) -> Iterator[Array]:
+        """Of the parts that changed, those that bring edges of their own.
+
+        Where the outline is the background's, something has left. That ghost becomes background.
+        """
+        import cv2
+
+        _, owners, parts, _ = cv2.connectedComponentsWithStats(moved)
+        large = [number for number, part in enumerate(parts) if number and part[4] >= SMALLEST**2]
+        background, has_ghosts = self._model.getBackgroundImage() if large else pixels, False
+        for number in large:
+            around = _window(*parts[number, :4], SWAY)
+            now, before = pixels[around], background[around]
+            inside = owners[around] == number
+            outline = _steps(inside.astype(np.uint8)) > 0
+            sharp = (inside | outline) & (_steps(now.astype(np.int16) - before) > SOFTEST)
+            if sharp.sum() <= outline.sum() / 4:  # a shadow or a glow
+                continue
+            ours, theirs = (_steps(x)[outline & sharp].sum() for x in (now, before))
+            if ours < FAINTER * theirs and (outline & sharp).sum() > outline.sum() / 4:
+                before[inside | outline], has_ghosts = now[inside | outline], True
+            elif not _is_shifted(now, background[_window(*parts[number, :4], 2 * SWAY)]):
+                x, y, width, height = cv2.boundingRect((sharp & inside).astype(np.uint8))
+                left, top = around[1].start + x, around[0].start + y
+                if width * height >= SMALLEST**2:
+                    yield np.array([left, top, left + width, top + height])
+        if has_ghosts:
+            self._start(background)
 
     def _start(self, background: Array) -> None:
         import cv2
@@ -83,13 +116,36 @@ def _small(image: Image.Image) -> Array:
     return cv2.resize(np.asarray(image), size, interpolation=cv2.INTER_AREA)
 
 
-def _joined(boxes: Array) -> list[Array]:
-    """A box that lies mostly in a larger one is a part of its subject."""
+def _window(left: int, top: int, width: int, height: int, margin: int) -> tuple[slice, slice]:
+    rows = slice(max(0, top - margin), top + height + margin)
+    return rows, slice(max(0, left - margin), left + width + margin)
+
+
+def _is_shifted(part: Array, background: Array) -> bool:
+    import cv2
+
+    grey = [cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (background, part)]
+    grey[0] = np.pad(grey[0], SWAY, "edge")
+    return bool(grey[1].std() > 0 and cv2.matchTemplate(*grey, cv2.TM_CCOEFF_NORMED).max() > SAME)
+
+
+def _steps(values: Array) -> Array:
+    """How much each pixel's neighbours differ, in the channel in which they differ most."""
+    import cv2
+
+    steps = cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    return np.atleast_3d(steps).max(2)
+
+
+def _joined(boxes: list[Array]) -> list[Array]:
+    """A box is part of a larger one that holds its centre, or that dwarfs it and is near."""
     whole: list[Array] = []
     for box in sorted(boxes, key=lambda box: -(box[2:] - box[:2]).prod()):
+        centre, area = (box[:2] + box[2:]) / 2, (box[2:] - box[:2]).prod()
         for other in whole:
-            shared = (np.minimum(box[2:], other[2:]) - np.maximum(box[:2], other[:2])).clip(0)
-            if shared.prod() > (box[2:] - box[:2]).prod() / 2:
+            sides = other[2:] - other[:2]
+            reach = sides.max() / 5 if 8 * area < sides.prod() else 0
+            if (other[:2] - reach <= centre).all() and (centre <= other[2:] + reach).all():
                 other[:2], other[2:] = np.minimum(box, other)[:2], np.maximum(box, other)[2:]
                 break
         else:
