@@ -17,14 +17,14 @@ from remembering import remember_frozen_outputs
 from sets import Set, changed, load, other_camera
 
 from budwood import Model
+from budwood.experts import policy
 
 DOMAINS = ("mnist", "gtsrb", "textures", "cifar100", "tiny-imagenet")
 
 
 class Run:
-    def __init__(self, folder, validation, seed, adapter):
+    def __init__(self, folder, validation, seed):
         self.folder, self.validation, self.seed = Path(folder), validation, seed
-        self.adapter = adapter
 
     def model(self, name, size, **options):
         return Model(self.folder / name, image_size=size, **options)
@@ -39,9 +39,8 @@ class Run:
             test = load(name, "test").at_most(test_images)
         return train.at_most(train_images), test
 
-    def learn(self, model, parts, adapter=None, **options):
-        options |= {"seed": self.seed, "adapter": adapter or self.adapter}
-        updates = [model.learn(*part, **options) for part in parts]
+    def learn(self, model, parts, **options):
+        updates = [model.learn(*part, seed=self.seed, **options) for part in parts]
         return {
             "experts": [(e.adapter, e.adapter_bytes) for e in model.info().experts],
             "why": [event.reason for update in updates for event in update.events],
@@ -205,14 +204,16 @@ def main():
     parser.add_argument("scenarios", nargs="+", choices=SCENARIOS)
     parser.add_argument("--validation", action="store_true", help="leave the test split alone")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--adapter", choices=["head"], help="try none in `learn`")
+    parser.add_argument("--no-trials", action="store_true", help="try no adapter")
     parser.add_argument("--keep", type=Path, help="a folder to leave the models in")
     options = parser.parse_args()
+    if options.no_trials:
+        policy.FEWEST_TO_TRAIN = sys.maxsize
     remember_frozen_outputs()
     for name in options.scenarios:
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep / name if options.keep else scratch
-            result = SCENARIOS[name](Run(folder, options.validation, options.seed, options.adapter))
+            result = SCENARIOS[name](Run(folder, options.validation, options.seed))
         print(
             json.dumps({"scenario": name, "threads": torch.get_num_threads(), **result}), flush=True
         )

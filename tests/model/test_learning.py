@@ -149,7 +149,7 @@ def test_the_overlap_of_train_and_test_is_reported(new_model, tmp_path):
             Image.fromarray(image).save(tmp_path / split / label / f"{number}.png")
     model = new_model()
     assert "holds 2 images of the training split" in " ".join(model.learn(tmp_path).notes)
-    assert "was taught 2 images" in " ".join(model.evaluate(tmp_path).notes)
+    assert "Left out 2 images that the model was taught" in " ".join(model.evaluate(tmp_path).notes)
 
 
 @pytest.mark.parametrize(

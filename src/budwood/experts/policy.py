@@ -15,6 +15,7 @@ AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' 
 PRIOR, LEAST_RIDGE = 0.15, 1e-3
 # What a unit of weight costs a reading, in nats: over the groups, and over their square root.
 STURDY_PRICE, FRAGILE_PRICE = 0.25, 0.1
+DAMPING = 0.1  # of what augmentation moves in the sturdy reading, beside the gap between classes
 UNTESTED_WEIGHT = 5.0  # of the sturdy reading, where no image can be held out
 SETTINGS_PRICE = 0.5  # likewise, of the fragile views' whole say between two settings
 SETTINGS_LEAD = 0.5  # of the sturdy head's lead between them: the rest may be the setting's doing

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from budwood.experts import policy
 from budwood.experts.heads.discriminant import Discriminant
 from budwood.experts.memory.rows import Rows
+from budwood.experts.memory.statistics import Statistics
 from budwood.experts.memory.sums import Sums
 from budwood.experts.views import FINAL
 
@@ -51,25 +52,56 @@ class Reading(NamedTuple):
     held_out: Tensor  # the logits of the images that are asked
 
 
-def sturdy(sums: Sums, images: HeldOutImages, meaning: slice) -> Reading:
-    """By the angle to each class's mean, in the `meaning` columns of the final view."""
+def sturdy(statistics: Statistics, sums: Sums, images: HeldOutImages, meaning: slice) -> Reading:
+    """By the angle to each class's mean, in the `meaning` columns of the final view.
+
+    It is not whitened. Only the directions in which augmentation moved those are played down.
+    """
     means = sums.means[:, meaning]
-    directions = F.normalize(means)
-    few = directions[directions[:, 0].argsort()[:: 1 + len(means) // SAMPLED_CLASSES]]
-    # Medians, so that one distant class leaves the scale of the others as it was.
-    gap = (1 - (few @ directions.T).topk(min(2, len(means))).values[:, -1]).median()
-    unit = means.norm(dim=1).median().clamp(min=1e-12) * gap.clamp(min=1e-6)
+    damp = _damping(statistics.rows, meaning, _usual_gap(means, means))
+
+    def directions_of(means: Tensor) -> Tensor:
+        """For undamped features: their products with these are those of the damped two."""
+        damped = means @ damp
+        return damped / (damped * means).sum(dim=1, keepdim=True).clamp(min=1e-24).sqrt()
+
+    directions = directions_of(means)
+    lengths = (directions * means).sum(dim=1, keepdim=True).clamp(min=1e-12)
+    unit = lengths.median() * (_usual_gap(means / lengths, directions) / 2).clamp(min=1e-6)
     usual = directions.mean(dim=0)
 
     features = images.rows.features[FINAL].values()
     both = torch.stack([features, features + images.rows.changes[FINAL].values()])[..., meaning]
-    own = F.normalize(images.class_means(sums, FINAL)[:, meaning])
+    own = directions_of(images.class_means(sums, FINAL)[:, meaning])
     logits = both @ (directions - usual).T
     logits[:, torch.arange(len(own)), images.targets] = (both * (own - usual)).sum(dim=2)
 
     centre, weights = sums.means.mean(dim=0), torch.zeros_like(sums.means.T)
     weights[meaning] = (directions - usual).T / unit
     return Reading(FINAL, centre, weights, centre @ weights, logits[images.asked] / unit)
+
+
+def _usual_gap(means: Tensor, duals: Tensor) -> Tensor:
+    """The squared distance from a class to its nearest, where `means @ duals.T` are their products.
+
+    It is a median, so that one distant class leaves the scale of the others as it was.
+    """
+    few, squares = (
+        means[:, 0].argsort()[:: 1 + len(means) // SAMPLED_CLASSES],
+        (means * duals).sum(1),
+    )
+    distances = squares[few, None] + squares - 2 * means[few] @ duals.T
+    return distances.topk(min(2, len(means)), largest=False).values[:, -1].median()
+
+
+def _damping(rows: Rows, meaning: slice, gap: Tensor) -> Tensor:
+    """Slight where augmentation moves an image far less than the `gap` between classes."""
+    changes = rows.changes[FINAL].values()[rows.changes[FINAL].steps > 0, meaning].double()
+    scatter = changes.T @ changes
+    allowed = (gap * len(changes) / (policy.DAMPING * len(scatter))).double()
+    scatter /= allowed.maximum(1e-6 * scatter.trace()).clamp(min=1e-24)
+    scatter.diagonal().add_(1)
+    return torch.cholesky_inverse(torch.linalg.cholesky(scatter)).float()
 
 
 def fragile(sums: Sums, images: HeldOutImages, view: str) -> list[Reading]:

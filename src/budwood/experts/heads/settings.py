@@ -36,12 +36,9 @@ class Settings:
 
 
 def weighed(logits: Tensor, sturdy: Tensor, apart: Tensor, trust: Tensor) -> Tensor:
-    def lead(votes: Tensor) -> Tensor:
-        own, others = (side.logsumexp(dim=1, keepdim=True) for side in _sides(votes, apart))
-        return own - others
-
-    heard = (policy.SETTINGS_LEAD * lead(sturdy)).sigmoid()
-    share = (1 - trust) * lead(logits).sigmoid() + trust * heard
+    own, others = (side.amax(dim=1, keepdim=True) for side in _sides(sturdy, apart))
+    heard = (policy.SETTINGS_LEAD * (own - others)).sigmoid()
+    share = (1 - trust) * (logits.softmax(dim=1) * apart).sum(dim=1, keepdim=True) + trust * heard
     own, others = (side.softmax(dim=1) for side in _sides(logits, apart))
     return share * own + (1 - share) * others
 

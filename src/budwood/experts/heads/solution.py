@@ -43,7 +43,7 @@ def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) 
     for view in views:
         sums = statistics.sums(view)
         if view == FINAL:
-            sturdy = readings.sturdy(sums, images, meaning)
+            sturdy = readings.sturdy(statistics, sums, images, meaning)
         fragile += readings.fragile(sums, images, view)
         if view in CONTENT:
             means[view] = ClassMeans.of(sums)

@@ -28,12 +28,16 @@ def stacking_weights(logits: list[Tensor], targets: Tensor, groups: int) -> Tens
     prices = np.full(len(logits), policy.FRAGILE_PRICE / groups**0.5)
     prices[0] = policy.STURDY_PRICE / groups
 
+    # Untested, the sturdy weight stays where it starts, and few groups cannot move it far.
+    pull = prices[0] * policy.UNTESTED_WEIGHT
+
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         joined = rivals @ weights
-        gradient = np.einsum("n,nc,ncv->v", shares, softmax(joined, axis=1), rivals)
-        return shares @ logsumexp(joined, axis=1) + prices @ weights, gradient + prices
+        loss = shares @ logsumexp(joined, axis=1) + prices @ weights - pull * np.log(weights[0])
+        gradient = np.einsum("n,nc,ncv->v", shares, softmax(joined, axis=1), rivals) + prices
+        gradient[0] -= pull / weights[0]
+        return loss, gradient
 
-    # The sturdy one always has a say, or a head that fails its test would know nothing at all.
-    bounds = [(0.01, None)] + [(0, None)] * (len(logits) - 1)
+    bounds = [(1e-3, None)] + [(0, None)] * (len(logits) - 1)
     found = minimize(loss_and_gradient, weights, jac=True, bounds=bounds, tol=1e-13)
     return torch.from_numpy(found.x).float()

@@ -33,7 +33,7 @@ def held_out_logits(
     sums = {view: statistics.sums(view) for view in views}
     for groups in (alone, together):
         images = HeldOutImages(rows, targets, groups, as_they_are)
-        opinions = [readings.sturdy(sums[FINAL], images, meaning)]
+        opinions = [readings.sturdy(statistics, sums[FINAL], images, meaning)]
         opinions += [each for view in views for each in readings.fragile(sums[view], images, view)]
         logits += stacked(opinions, targets, len(groups))[1] / 2
     return places, logits
