@@ -49,12 +49,11 @@ def lessons(new_model, arguments):
     """Each lesson has the same pictures, in which only its own class is boxed."""
     (images, marks), test = load(arguments.data, "learn"), load(arguments.data, "evaluate")
     classes = sorted({record["label"] for records in marks for record in records})
-    for order in classes, classes[::-1]:
-        model = new_model()
-        for label in order:
-            own = [[record for record in records if record["label"] == label] for records in marks]
-            model.learn(images, own, adapter="head")
-        show(", then ".join(order), model.evaluate(*test))
+    model, order = new_model(), classes[::-1] if arguments.reverse else classes
+    for label in order:
+        own = [[record for record in records if record["label"] == label] for records in marks]
+        model.learn(images, own, adapter="head")
+    show(", then ".join(order), model.evaluate(*test))
 
 
 def camera(arguments, visits, seconds, rate):
@@ -135,6 +134,7 @@ def main():
     parser.add_argument("what", choices=["boxes", "lessons", "motion", "speed"])
     parser.add_argument("data", nargs="?", help="bccd, or the aquarium's folder")
     parser.add_argument("--image-size", type=int)
+    parser.add_argument("--reverse", action="store_true", help="the order of the lessons")
     parser.add_argument("--background", help="a clip, whose first frame is the camera's view")
     arguments, numbers = parser.parse_args(), itertools.count()
     with tempfile.TemporaryDirectory() as arguments.folder:

@@ -119,6 +119,14 @@ def test_a_mended_or_withdrawn_picture_leaves_no_trace(taught, folder, new_model
     assert np.allclose(weights(model), weights(Model(taught)), atol=0.01)
 
 
+def test_a_phones_photo_can_be_withdrawn(folder, tmp_path):
+    """It is hashed from a reduced decoding, and boxed in a full one."""
+    (image,), (boxes,) = boxed(1, skip=12)
+    image.resize((4000, 3000)).save(photo := tmp_path / "photo.jpg")
+    Model(folder).learn([photo], [[{**b, "box": np.multiply(b["box"], 25)} for b in boxes]])
+    assert Model(folder).forget(images=photo).images == 1
+
+
 def test_pictures_without_boxes_are_background(folder, new_model):
     decoy = scene([{"box": (60, 40, 96, 76), "label": "gravel"}])
     model = Model(folder)

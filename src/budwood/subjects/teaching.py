@@ -16,6 +16,7 @@ from PIL import Image
 from budwood.backbones.pretrained import Pretrained
 from budwood.data.boxes import Box
 from budwood.subjects import geometry
+from budwood.subjects.finder import Finder
 from budwood.subjects.memory import Group, Marks, Memory
 from budwood.subjects.scoring import edges_of
 from budwood.subjects.sums import Sums
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
 class Seen(NamedTuple):
     """A picture that helps to measure the cuts."""
 
-    views: list[tuple[geometry.Array, View]]
+    views: list[tuple[geometry.Array, View]]  # without their cached rows
     boxes: Sequence[Box]
 
 
@@ -102,18 +103,19 @@ class Teacher:
             if digest in chosen:
                 key = (fold := chosen.index(digest) % FOLDS), classes
                 held[key] = held[key].plus(sums) if key in held else sums
-                seen[fold].append(Seen(views, boxes))
+                seen[fold].append(Seen([(place, replace(view)) for place, view in views], boxes))
         self.memory.solve(name for plan in plans.values() for name in plan.classes)
 
         strengths: dict[str, list[float]] = defaultdict(list)
         counts: Counter[str | None] = Counter()
         for fold, own in seen.items():
-            without = self._without(
-                chosen[fold::FOLDS], {c: s for (f, c), s in held.items() if f == fold}
-            )
-            for name in without.kinds:
-                strengths[name] += _strengths(without, name, own)
-                counts[name] += sum(box.label == name for each in own for box in each.boxes)
+            lacking = {classes: sums for (at, classes), sums in held.items() if at == fold}
+            without = self._without(chosen[fold::FOLDS], lacking)
+            while own:  # Each is let go once it has been looked at.
+                views, boxes = own.pop()
+                counts.update(box.label for box in boxes if box.label in without.kinds)
+                for name in without.kinds:
+                    strengths[name] += _strengths(without.finder([name]), views)
         for name in filter(counts.__getitem__, strengths):
             self._measure_cut(name, strengths[name], counts[name])
 
@@ -190,10 +192,6 @@ def _sums(
     return reduce(Sums.plus, of_each())
 
 
-def _strengths(memory: Memory, name: str, pictures: Sequence[Seen]) -> Iterator[float]:
-    finder = memory.finder([name])
-    for views, _ in pictures:
-        looks = ((place, *finder.candidates(view)[:2]) for place, view in views)
-        yield from geometry.finds(((p, b.numpy(), s.numpy()) for p, b, s in looks), 1e-3)[
-            1
-        ].tolist()
+def _strengths(finder: Finder, views: Sequence[tuple[geometry.Array, View]]) -> list[float]:
+    looks = ([place, *map(np.asarray, finder.candidates(view)[:2])] for place, view in views)
+    return geometry.finds(looks, LOWEST_CUT / 10)[1].tolist()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from budwood import config
 from budwood.backbones.pretrained import Pretrained
-from budwood.data import Box, Frame, Preprocessing, Source, read_frame
+from budwood.data import Box, Frame, Preprocessing, Source, decode_one, read_frame
 from budwood.errors import DataError, ModelError
 from budwood.experts.lessons import revising
 from budwood.experts.lessons.dataset import Dataset
@@ -50,7 +50,7 @@ class Pictures:
                 self.bad.append(f"  {sample.name}: {error}")
             else:
                 self.notes.add(frame.name, frame.notes)
-                yield frame.decoded(self.preprocessing.size).digest, frame
+                yield decode_one(sample, self.preprocessing).digest, frame
         if self.bad and (not self.skip_bad or len(self.bad) == self.source.count):
             advice = "Mend or remove them, or pass over them with --skip-bad."
             lines = [f"{counted(len(self.bad), 'picture')} cannot be used:", *self.bad[:100]]
