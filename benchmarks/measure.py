@@ -41,12 +41,6 @@ def peak_megabytes(*arguments):
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def cost(*arguments):
-    peaks = []
-    taken = seconds(lambda: peaks.append(peak_megabytes(*arguments)))
-    return {"seconds": round(taken, 1), "megabytes": peaks[0]}
-
-
 def run(functions, description):
     """Runs the benchmarks named on the command line, each with a folder of its own."""
     benchmarks = {function.__name__: function for function in functions}

@@ -22,6 +22,13 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
+def run(command):
+    # The reader's backbone is on the Hub. Ours is in a folder, which a task file does not name.
+    where = ["--backbone", config.DEFAULT_BACKBONE] if command[1] == "add" else []
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([*command[1:], *where])
+
+
 @pytest.fixture
 def readers_folder(tmp_path, monkeypatch):
     backbone = save_tiny_backbone("vit", tmp_path / "backbone")
@@ -49,8 +56,7 @@ def test_the_commands_run(readers_folder, page):
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("budwood ")]
     # Those that run until Ctrl-C are tested with their commands.
     for command in (each for each in commands if not {"serve", "--watch"} & set(each)):
-        with pytest.raises(SystemExit, match=r"^0$"):
-            main(command[1:])
+        run(command)
     assert len(Model("my-model").info().experts) == 2
 
 
@@ -82,10 +88,10 @@ def test_the_inspection_commands_run(readers_folder):
 
 def test_the_sharing_commands_run(readers_folder):
     Model("my-model").learn("signs", task="signs")
-    for line in "".join(examples("docs/sharing.md", "sh")).splitlines():
+    blocks = examples("docs/sharing.md", "sh") + examples("docs/export.md", "sh")
+    for line in "".join(blocks).splitlines():
         if line.startswith("budwood "):
-            with pytest.raises(SystemExit, match=r"^0$"):
-                main(shlex.split(line, comments=True)[1:])
+            run(shlex.split(line, comments=True))
     assert Model("their-model").info().classes == ["0", "1"]
     assert Path("exported/example.py").exists()
 

@@ -31,10 +31,12 @@ def test_classes_are_known_through_each_others_camera_and_better_after_adapting(
     assert not later.grew
     assert before > 0.8
 
-    others = pictures(train, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
-    assert model.adapt(others[0]).saved
-    assert model.evaluate(*crossed).accuracy > before
-    assert model.undo() == 2
+    guessed = model.adapt(crossed[0]).images
+    after = model.evaluate(*crossed)
+    assert guessed > 30
+    assert (after.images, after.accuracy > before) == (130, True)  # A guess is no lesson.
+    assert model.learn(*crossed, task="expert-1", adapter="head").images == 130
+    assert model.info().experts[0].images == 210
 
     strangers = model.adapt(digits("0123", 5)[0])
     assert not strangers.saved
@@ -49,7 +51,7 @@ def test_a_class_that_is_seen_only_by_night_is_named(new_model, benchmark_data):
 
 
 @pytest.mark.parametrize(
-    ("options", "reason"), [({"normal": "0"}, "inspects parts"), ({}, "too few to guess")]
+    ("options", "reason"), [({"normal": "0"}, "inspects parts"), ({}, "too alike to guess")]
 )
 def test_adapt_leaves_alone_what_it_could_harm(new_model, options, reason):
     model, (images, _) = new_model(), digits("0", 40)

@@ -149,6 +149,22 @@ def test_a_named_task_takes_only_lessons_of_its_domain(new_model, names):
     assert [model.learn(*digits(each, 6, skip=20)).expert for each in "35"] == ["digits"] * 2
 
 
+def test_a_broad_task_takes_no_narrow_domain_and_a_mixed_lesson_is_parted(
+    new_model, benchmark_data
+):
+    def of(name, classes, count):
+        return some(benchmark_data / name, "train", classes, count)
+
+    model = new_model("timm/resnet18.a1_in1k", 64)
+    model.learn(*of("textures", ["banded", "blotchy", "braided", "bubbly"], 40), task="textures")
+    cells = of("blood", ["platelet"], 8)[0]
+    assert model.learn(cells, ["banded"] * 8).expert == "expert-1"
+    model.learn(*of("coffee", ["healthy", "miner", "cercospora"], 45), task="coffee")
+    model.learn(*joined(of("coffee", ["phoma", "rust"], 16), of("textures", ["cracked"], 8)))
+    coffee = next(each for each in model.info().experts if each.name == "coffee")
+    assert sorted(coffee.classes) == ["cercospora", "healthy", "miner", "phoma", "rust"]
+
+
 def test_the_export_has_the_companion_and_settles_close_calls_alike(grown, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     images = joined(digits("036", 2, skip=30), textures(count=2, skip=30))[0]

@@ -5,6 +5,7 @@ import pytest
 from pictures import digits, joined, scores, snapshot
 
 from budwood import BudwoodError, Model, ModelError
+from budwood.store import Folder
 
 PROBES = digits("012", 5, skip=100)[0]
 TEST = digits("012", 15, skip=60)
@@ -50,6 +51,22 @@ def test_pinned_images_that_are_taught_no_longer_count_and_all_can_be_dropped(mo
     assert model.forget(pinned=True) == 4
     with pytest.raises(ModelError, match="no pinned"):
         model.forget(pinned=True)
+
+
+def test_what_is_forgotten_leaves_the_pinned_images_of_every_revision(model):
+    model.evaluate(*TEST, pin=True)
+    model.forget("2")
+    model.forget(images=TEST[0][:3])
+    assert [model.undo(), model.undo()] == [3, 2]
+    assert Folder(model.path).current().pinned.labels == ["0"] * 12 + ["1"] * 15
+
+
+def test_the_pinned_images_are_asked_of_the_task_that_was_named(model):
+    images, labels = digits("012", 20)
+    model.learn(images, [f"not {label}" for label in labels], task="others", adapter="head")
+    others = TEST[0], [f"not {label}" for label in TEST[1]]
+    accuracy = model.evaluate(*others, task="others", pin=True).accuracy
+    assert model.history()[-1].pinned_accuracy == accuracy > 0.8
 
 
 def test_a_task_that_joins_another_equals_having_taught_both(model, new_model, tmp_path):

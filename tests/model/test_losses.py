@@ -37,6 +37,22 @@ def test_known_pictures_under_another_tasks_class_do_not_empty_their_own(new_mod
     assert model.info().revision == 2
 
 
+def test_one_label_for_every_known_picture_needs_force(new_model):
+    model, (images, labels) = new_model(), digits("01234", 3)
+    model.learn(images, labels)
+    with pytest.raises(DataError, match=r"1 of its 5 classes.*--force"):
+        model.learn(images, ["train"] * 15)
+
+
+def test_observed_images_outlive_a_normal_class_that_is_refused(new_model):
+    model, (bricks, labels) = new_model(), textures(["brick"], 4)
+    model.learn(*parts(20), normal="good", task="parts")
+    model.observe(bricks, labels, normal="brick", task="parts")
+    with pytest.raises(DataError, match="normal class"):
+        model.flush()
+    assert [(each.normal, each.images) for each in model.info().experts] == [("good", 24)]
+
+
 def test_a_second_product_leaves_the_first_its_good_class(new_model):
     model, (bricks, _) = new_model(), textures(["brick"], 20)
     model.learn(*parts(20), normal="good")

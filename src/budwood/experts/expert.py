@@ -1,5 +1,6 @@
 """One expert: an adapter, a head and a density. It never changes; learning makes a new one."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -107,6 +108,15 @@ class Expert:
         pages = sorted(self.rows, key=lambda number: (len(number), number))
         rows = Rows.joined([self.rows[number]() for number in pages])
         return Statistics(dict(self.classes), rows, self.folded() if self.folded else {})
+
+    def labelled_counts(self) -> Counter[str]:
+        return Counter(self.seen_images().values() if self.can_learn else self.classes)
+
+    def guessed_images(self) -> dict[bytes, str]:
+        """Those that `adapt` took. They have rows, but no place among the seen images."""
+        seen = self.seen_images()
+        rows = (each for page in self.rows.values() for each in page().labelled.items())
+        return {digest: label for digest, label in rows if digest not in seen}
 
     def seen_images(self) -> dict[bytes, str]:
         return {digest: label for page in self.index.values() for digest, label in page().items()}

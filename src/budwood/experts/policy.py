@@ -24,6 +24,7 @@ SETTINGS_GAP = 1.8  # times the widest gap within a side, from which two sides a
 # What a lesson may do
 WORSE = 0.05  # a fall in accuracy that the user is told of
 LOOKS_LIKE = 0.9  # the score for another class, from which a label is queried
+BY_CHANCE = 0.005  # or the chance of so many of a label's images going to that class
 MOST_DROPPED = 0.5  # of what an expert knows, by one lesson that is not forced
 
 # Photometric augmentation
@@ -53,7 +54,10 @@ FEWEST_TO_GROW = 20
 COMPARED = 64  # images of a lesson, by which its nearest expert is found
 NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
 KIN = 1.0  # the most by which two lots of one domain have less in common across than within each
-ESTRANGED = 0.25  # the most that a class may be, to join a named task without that name
+# How much further than usual a class may lie from a named task, to join it without that name: on
+# average, and from the nearest few images. A lone image, or a class whose lesson joins, gets more.
+ESTRANGED, NEIGHBOURLY, NEAREST = 0.25, 0.15, 3
+LONE_IMAGE, WITH_ITS_LESSON = 0.2, 0.15
 CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
 
 # Adapting to a camera without labels

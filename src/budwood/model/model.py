@@ -375,7 +375,7 @@ class Model:
             quickest, found, source.split, self._taught(revision), progress
         )
         if pin:
-            editing.pin(self._repository, found.read(found.labels))
+            editing.pin(self._repository, found.read(found.labels), options.task)
         if report is not None:
             examples = list(illustrate(predictor, found, verdicts, progress))
             write_evaluation(expanded(report), result, examples, self.info(), task=task, **names)
@@ -489,7 +489,7 @@ class Model:
         if pinned:
             if any(each is not None for each in (label, task, images)):
                 raise BudwoodError("Forget the pinned images by themselves.")
-            return editing.pin(self._repository, None)
+            return editing.pin(self._repository, (), None)
         if images is None:
             return editing.forget(self._repository, _stored_name(label), _task_name(task))
         if label is not None:

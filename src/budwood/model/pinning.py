@@ -2,7 +2,8 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from statistics import fmean
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from budwood.data import Decoded, digest_of
 from budwood.errors import ModelError
+from budwood.model.asking.taught import Taught
 from budwood.model.methods.base import Method, batch_of
 from budwood.model.reading import in_batches
 from budwood.progress import Progress, track
@@ -20,27 +22,40 @@ from budwood.store.roles import PINNED
 from budwood.store.schema import check
 
 
-def pinned(images: Iterable[Decoded]) -> PinnedRecord:
+def pinned(images: Iterable[Decoded], task: str | None) -> PinnedRecord | None:
     """As PNG, so that a score is the one that `evaluate` gives."""
     content, ends, labels = io.BytesIO(), [], []
     for image in images:
         Image.fromarray(np.asarray(image.pixels)).save(content, "PNG")
         ends.append(content.tell())
         labels.append(str(image.label))
+    if not labels:
+        return None
     png = torch.frombuffer(content.getbuffer(), dtype=torch.uint8)
-    return PinnedRecord(file=TensorFile.of({"png": png, "ends": torch.tensor(ends)}), labels=labels)
+    file = TensorFile.of({"png": png, "ends": torch.tensor(ends)})
+    return PinnedRecord(file=file, labels=labels, task=task)
+
+
+def without(manifest: Manifest, is_gone: Callable[[Decoded], bool]) -> PinnedRecord | None:
+    if not manifest.pinned:
+        return None
+    images = list(_images(manifest.pinned, manifest.image_size))
+    if not any(map(is_gone, images)):
+        return manifest.pinned
+    return pinned(filterfalse(is_gone, images), manifest.pinned.task)
 
 
 def scored(manifest: Manifest, method: Method, progress: Progress) -> PinnedRecord:
     """On the images of its classes that it was not taught."""
     assert manifest.pinned is not None
-    taught, classes = method.seen_images(), set(manifest.contents.classes())
+    task, taught = manifest.pinned.task, Taught(method)
+    classes = set(manifest.contents.classes(task))
     images = _images(manifest.pinned, manifest.image_size)
     images = track(images, "Scoring the pinned images", len(manifest.pinned.labels), progress)
-    asked = (image for image in images if image.label in classes and image.digest not in taught)
+    asked = (image for image in images if image.label in classes and image not in taught)
     right = defaultdict(list)
     for batch in in_batches(asked, method.batch_size):
-        for image, answer in zip(batch, method.answer(batch_of(batch), None), strict=True):
+        for image, answer in zip(batch, method.answer(batch_of(batch), task), strict=True):
             label = answer.classes[int(answer.probabilities.argmax())]
             right[str(image.label)].append(label == image.label)
     every = [each for own in right.values() for each in own]

@@ -172,7 +172,7 @@ class Folder(Revisions):
         past = map(self._past_path, self._kept_revisions())
         for path in (*past, *self._undone_paths(self._revision())):
             if other := self._readable(path):  # A damaged one must not shelter the rest.
-                purged = other.keeping(pictures)
+                purged = other.keeping(pictures).pinning_only(manifest.pinned)
                 if purged.model_dump() != other.model_dump():
                     atomic.write(path, purged.to_bytes())
 

@@ -155,6 +155,7 @@ class PinnedRecord(Record, frozen=True):
 
     file: TensorFile
     labels: list[str]
+    task: str | None = None  # the one that is asked
     accuracy: Share | None = None
     per_class: dict[str, Share] | None = None  # None until it is scored, as in mid-stream
 
@@ -230,6 +231,13 @@ class Manifest(Record, frozen=True):
             bookmark = bookmark.model_copy(update={"rewind": rewind})
         update = {"contents": self.contents.keeping(pictures), "bookmark": bookmark}
         return self.model_copy(update=update)
+
+    def pinning_only(self, kept: PinnedRecord | None) -> Self:
+        """With these pinned images in place of any others, and its own scores."""
+        if not self.pinned or (kept and kept.file.sha256 == self.pinned.file.sha256):
+            return self
+        images = kept and self.pinned.model_copy(update={"file": kept.file, "labels": kept.labels})
+        return self.model_copy(update={"pinned": images})
 
     def portable(self) -> Self:
         """What prediction needs, with the files in memory, to be sent to another machine."""

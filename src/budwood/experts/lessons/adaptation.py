@@ -42,8 +42,8 @@ def guessed(expert: Expert, rows: Rows) -> Guessed:
         return Guessed(
             {},
             before,
-            f"By what things are alone, it gets {accuracy:.0%} of its held-out images right, which "
-            "is too few to guess labels by. Teach it some labelled images from this camera.",
+            f"Its classes are too alike to guess labels for: plain class means get {accuracy:.0%} "
+            "of its held-out images right. Teach it some labelled images from this camera.",
         )
 
     sums, features = taught.sums(FINAL), rows.features[FINAL].values()[:, meaning]

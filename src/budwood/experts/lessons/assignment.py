@@ -1,6 +1,6 @@
 """Which expert learns each image: the one that is named, holds its class, is nearest, or is new."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -81,7 +81,7 @@ class EnsembleUpdate:
                 f"These images are unlike those of '{expert.name}'. To refit it on them all the "
                 "same, name it with --task."
             )
-        dropped = {name: max(0, known - counts[name]) for name, known in expert.classes.items()}
+        dropped = expert.labelled_counts() - counts
         self._guard(expert, dropped, f"Refitting it on {counted(len(dataset), 'image')}", dataset)
         if options.adapter is None and not expert.tunable:
             options = replace(options, adapter=expert.adapter)  # type: ignore[arg-type]
@@ -98,10 +98,11 @@ class EnsembleUpdate:
         """Those that may be given images that name no task."""
         return [expert for expert in self.experts.values() if expert.can_learn]
 
-    def _guard(self, expert: Expert, dropped: dict[str, int], how: str, cause: Dataset) -> None:
+    def _guard(self, expert: Expert, dropped: Counter[str], how: str, cause: Dataset) -> None:
         """Refuses to drop most of an expert's images, or most of its typical class's."""
-        lost, known = sum(dropped.values()), sum(expert.classes.values())
-        by_class = fmean(dropped.get(name, 0) / count for name, count in expert.classes.items())
+        counts = expert.labelled_counts()
+        lost, known = dropped.total(), counts.total()
+        by_class = fmean(dropped[name] / count for name, count in counts.items())
         if max(lost / known, by_class) > policy.MOST_DROPPED and not self.force:
             raise LossError(
                 f"This lesson would drop most of what '{expert.name}' knows. {how} takes away "
@@ -148,6 +149,13 @@ class EnsembleUpdate:
 
     def _leaving(self, expert: Expert, moves: Dataset, others: Sequence[Expert]) -> Dataset:
         """Of an expert's relabelled images, those that another expert's classes now claim."""
+        remaining = set((expert.seen_images() | dict(moves.labels)).values())
+        if 2 * len(remaining) < len(expert.classes) > 3 and not self.force:
+            raise LossError(
+                f"These labels would leave '{expert.name}' {len(remaining):,} of its "
+                f"{counted(len(expert.classes), 'class')}. To go on, give `learn` --force.",
+                moves.labels.keys(),
+            )
         foreign = {label for other in others for label in other.classes} - expert.classes.keys()
         claimed = moves.of_classes(foreign)
         before = replace(claimed, labels=expert.seen_images()).only(claimed.labels)
@@ -184,16 +192,15 @@ class EnsembleUpdate:
     def _by_holder(
         self, dataset: Dataset, experts: Sequence[Expert]
     ) -> Iterator[tuple[Expert, Dataset]]:
-        """The classes that these experts know, each with the nearest one that it may join."""
+        """The classes that these experts know, each with the nearest one, if it may join that."""
         by_holders = defaultdict(set)
         for label in dataset.counts:
             by_holders[tuple(e for e in experts if label in e.classes)].add(label)
         for holders, labels in by_holders.items():
             part = dataset.of_classes(labels)
-            for holder in growth.by_nearness(part, holders):
-                if part and (joining := growth.may_join(part, holder, self.extractor)):
+            for holder in growth.by_nearness(part, holders)[:1]:
+                if joining := growth.may_join(part, holder, self.extractor):
                     yield holder, part.of_classes(joining)
-                    part = part.of_classes(part.counts.keys() - joining)
 
     def _extend_known_classes(self, dataset: Dataset, options: TrainingOptions) -> Dataset:
         """Teach each known class to the expert that holds it, and return the other classes."""
@@ -210,13 +217,14 @@ class EnsembleUpdate:
             return
         extractor = self.extractor
         for part in growth.domains(dataset, self._plain, extractor) if in_order else [dataset]:
-            hosts = self._learners()
+            # An expert that holds one of these names has been passed over, and must not merge it.
+            hosts = [e for e in self._learners() if not e.classes.keys() & part.counts.keys()]
             if self.normal in part.counts:  # An expert inspects one product.
                 hosts = [expert for expert in hosts if expert.normal in (None, self.normal)]
-            host, reason = growth.place(part, hosts, extractor, in_order)
-            self._update(
-                host.name if host else growth.new_name(self.experts), part, options, reason
-            )
+            host, reason, strangers = growth.place(part, hosts, extractor, in_order)
+            name = host.name if host else growth.new_name(self.experts)
+            self._update(name, part.of_classes(part.counts.keys() - strangers), options, reason)
+            self._place_new_classes(part.of_classes(strangers), options, False)
 
     def _update(
         self, name: str, dataset: Dataset, options: TrainingOptions, why: str, afresh: bool = False

@@ -130,7 +130,9 @@ def merged(expert: Expert, old: str, new: str) -> Expert:
 
 def joined(expert: Expert, other: Expert) -> Expert:
     """As if it had been taught the other's images too. One that both know counts once."""
-    ours, theirs, statistics = expert.seen_images(), other.seen_images(), other.statistics()
+    ours, theirs, guesses = expert.seen_images(), other.seen_images(), other.guessed_images()
+    own = expert.statistics().less_rows(expert.guessed_images().keys() & theirs.keys())
+    statistics = other.statistics().less_rows(guesses.keys() & {*ours, *own.rows.digests})
     refusal = f"The task cannot join '{expert.name}'"
     if (expert.network.key, expert.network.views) != (other.network.key, other.network.views):
         raise ModelError(
@@ -156,7 +158,7 @@ def joined(expert: Expert, other: Expert) -> Expert:
         pictures={**other.pictures, **expert.pictures},
         marks=in_memory(Marks.joined([e.marks() for e in (expert, other) if e.marks])),
     )
-    return refitted(both, expert.statistics() + statistics, theirs | ours)[0]
+    return refitted(both, own + statistics, theirs | ours)[0]
 
 
 def withdrawn(expert: Expert, images: Dataset) -> Expert | None:

@@ -1,5 +1,9 @@
 """One expert takes one dataset: by addition, and by training an adapter where that pays."""
 
+from collections import Counter
+
+from scipy.special import bdtrc
+
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts import policy
 from budwood.experts.expert import Expert
@@ -17,15 +21,29 @@ from budwood.experts.training.trainer import Trainer
 
 
 def lookalikes(expert: Expert, rows: Rows) -> dict[bytes, tuple[str, str]]:
-    """New images of its classes that it is sure are of another: the label, and that other."""
+    """New images of its classes that look like another of them: the label, and that other.
+
+    It is sure of the image, or else gives far more of the label's images to that other class than
+    its held-out mistakes would explain.
+    """
     verdict = expert.answer({view: each.values() for view, each in rows.features.items()})
     (scores, places), classes = verdict.probabilities.max(dim=1), list(expert.classes)
     is_sure = (scores > policy.LOOKS_LIKE) & (verdict.unknown_level <= 1 - DEFAULT_UNKNOWN_RATE)
-    found = zip(rows.labelled.items(), places.tolist(), is_sure.tolist(), strict=True)
+    pairs = list(zip(rows.labels, (classes[place] for place in places.tolist()), strict=True))
+    given, taken = Counter(rows.labels), Counter(pairs)
+    accuracies = dict(zip(classes, expert.accuracies, strict=False))
+
+    def is_excessive(label: str, other: str) -> bool:
+        mistakes = 1 - (accuracies.get(label) or 0)
+        return (
+            bdtrc(taken[label, other] - 1, given[label], max(mistakes, policy.WORSE))
+            < policy.BY_CHANCE
+        )
+
     return {
-        digest: (label, classes[place])
-        for (digest, label), place, sure in found
-        if sure and label in expert.classes and label != classes[place]
+        digest: (label, other)
+        for digest, (label, other), sure in zip(rows.digests, pairs, is_sure.tolist(), strict=True)
+        if label in expert.classes and label != other and (sure or is_excessive(label, other))
     }
 
 
@@ -72,9 +90,10 @@ class ExpertUpdate:
         return expert, solution.validation
 
     def _added(self) -> Solution:
-        before = self.expert.statistics() if self.expert else None
+        # An image whose label was guessed now comes with its true one.
+        before = self.expert.statistics().less_rows(self.dataset.labels) if self.expert else None
         statistics = self.extractor.statistics(self.dataset, self.network)
-        return self._solved(before + statistics if before else statistics)
+        return self._solved(before + statistics if before and before.counts else statistics)
 
     def _solved(self, statistics: Statistics) -> Solution:
         return solve(statistics, self.network.views, self.network.backbone.meaning)

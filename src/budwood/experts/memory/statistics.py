@@ -80,6 +80,10 @@ class Statistics:
         counts = dict(Counter(self.counts) - Counter(images.labels))
         return type(self)(counts, rows, folded).only(counts)
 
+    def less_rows(self, digests: Collection[bytes]) -> Self:
+        rows, _ = self.rows.split(digests)
+        return self.without(rows) if rows else self
+
     def relabelled(self, images: Rows, labels: Mapping[bytes, str]) -> Self:
         """With learned images, given under their learned labels, moved to these."""
         stored, _ = self.rows.split(set(images.digests))

@@ -1,7 +1,7 @@
 """Whether images of new classes join the nearest expert, or are a domain that gets its own."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from budwood.experts.expert import Expert
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import Extractor
 from budwood.experts.network import Network
-from budwood.experts.routing.novelty import Novelty, are_kin, estrangement, novelty
+from budwood.experts.routing.novelty import Novelty, estrangement, novelty
 from budwood.experts.routing.router import Router
 from budwood.experts.views import CNN, frozen_features
 from budwood.wording import listed
@@ -23,18 +23,22 @@ from budwood.wording import listed
 class Placement(NamedTuple):
     host: Expert | None  # None: grow
     reason: str
+    strangers: Collection[str] = ()  # classes that the host may not take
 
 
 def place(
     dataset: Dataset, experts: Sequence[Expert], extractor: Extractor, in_order: bool
 ) -> Placement:
     """`in_order` is for a stream, whose domains may well arrive one class at a time."""
-    half = len(dataset.counts) / 2
-    nearest_first = by_nearness(dataset, experts)
-    hosts = (e for e in nearest_first if len(may_join(dataset, e, extractor)) > half)
-    if not (host := next(hosts, None)):
+    for host in by_nearness(dataset, experts):
+        strangers = dataset.counts.keys() - may_join(dataset, host, extractor)
+        if len(strangers) < len(dataset.counts) / 2:
+            break
+    else:
         unlike = f"They are not like the images of {listed(expert.name for expert in experts)}."
         return Placement(None, unlike if experts else "The model had no expert to take them.")
+    if strangers:
+        return Placement(host, "They are like its images.", strangers)
     if not host.backbone.layers("later"):
         return Placement(host, "A backbone that takes no adapter needs no other expert.")
     if not _can_be_judged(dataset) or (len(dataset.counts) == 1 and not in_order):
@@ -63,10 +67,9 @@ def may_join(dataset: Dataset, expert: Expert, extractor: Extractor) -> set[str]
     if re.fullmatch(r"expert-\d+", expert.name):
         return set(dataset.counts)
     rows = extractor.statistics(dataset, expert.network).rows
-    known = expert.statistics().rows
-    if are_kin(rows, known, _meaning(expert.backbone)):
-        return set(dataset.counts)
-    return {name for name, amount in estrangement(rows, known).items() if amount < policy.ESTRANGED}
+    found = estrangement(rows, expert.statistics().rows)
+    mostly_joins = sum(amount < 0 for amount in found.values()) > len(found) / 2
+    return {name for name in found if found[name] < policy.WITH_ITS_LESSON * mostly_joins}
 
 
 def _meaning(backbone: Backbone) -> slice | None:

@@ -87,23 +87,41 @@ def are_kin(a: Rows, b: Rows, meaning: slice | None) -> bool:
 
 
 def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
-    """For each class, the log of how much further it lies from the known images than they do from
-    each other. A class whose name is known is measured against the images of that name.
+    """For each class, by how much it misses being of the known images' domain. Below 0, it is.
+
+    On average it must lie about as near to them as they do to each other. A broad domain finds
+    anything so near, so its nearest known images must also be near, by their measure or by its own.
+    A class whose name is known is measured against the images of that name.
     """
     lesson, known = _sample(lesson), _sample(known)
     views = [view for view in CONTENT if view in known.features]
 
-    def from_known(rows: Rows) -> Tensor:
-        pairs = ([F.normalize(r.features[v].values()) for r in (rows, known)] for v in views)
-        return torch.stack([remoteness(a @ b.T) for a, b in pairs]).mean(dim=0)
+    def between(a: Rows, b: Rows) -> Tensor:
+        pairs = ([F.normalize(rows.features[v].values()) for rows in (a, b)] for v in views)
+        distances = torch.stack([remoteness(x @ y.T) for x, y in pairs]).mean(dim=0)
+        return distances.fill_diagonal_(torch.nan) if a is b else distances
 
-    usual = from_known(known).fill_diagonal_(torch.nan).nanmean()
-    distances, amounts = from_known(lesson), {}
+    def nearest(distances: Tensor) -> Tensor:
+        return distances.sort().values[:, : policy.NEAREST].nanmean()
+
+    at_home, away, among = between(known, known), between(lesson, known), between(lesson, lesson)
     labels, known_labels = np.array(lesson.labels), np.array(known.labels)
+    is_alike = torch.from_numpy(known_labels[:, None] == known_labels)
+    usual = {
+        is_known: nearest(at_home.where(is_alike == is_known, torch.nan)).nan_to_num(
+            float(nearest(at_home))
+        )
+        for is_known in (False, True)
+    }
+    amounts = {}
     for label in set(lesson.labels):
-        namesakes = (known_labels == label) | (label not in known.labels)
-        own = distances[labels == label][:, namesakes]
-        amounts[label] = float(own.mean(dim=1).median() - usual)
+        own, is_known = labels == label, label in known.labels
+        distances = away[own][:, (known_labels == label) | (not is_known)]
+        overall = distances.mean(dim=1).median() - at_home.nanmean() - policy.ESTRANGED
+        # A lone image has no measure of its own, and lies where it happens to.
+        spread = among[own][:, own].nanmean().nan_to_num(float(usual[is_known]) + policy.LONE_IMAGE)
+        closest = nearest(distances) - torch.maximum(usual[is_known], spread) - policy.NEIGHBOURLY
+        amounts[label] = float(torch.maximum(overall, closest))
     return amounts
 
 

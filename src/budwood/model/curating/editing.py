@@ -92,7 +92,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
         remove_learned_copies()
         ensemble = ensemble_of(transaction.method, "mend")
         for name in [name for name in ensemble.experts if task in (None, name)]:
-            seen = ensemble.experts[name].seen_images()
+            seen = ensemble.experts[name].seen_images() | ensemble.experts[name].guessed_images()
             if labels := {digest: seen[digest] for digest in given & seen.keys()}:
                 found.update(labels)
                 if rest := revising.withdrawn(ensemble.experts[name], Dataset(labels, read)):
@@ -100,6 +100,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
                 else:
                     del ensemble.experts[name]
         found |= learning.withdraw(repository, transaction, reading.source, given, task)
+        transaction.amend(pinned=pinning.without(transaction.basis, lambda i: i.digest in given))
         transaction.save(f"withdrew {counted(len(found), 'image')}")
         before, after = transaction.basis.contents, transaction.saved.contents
         return Withdrawal(
@@ -119,23 +120,25 @@ def forget(repository: Repository, label: str | None, task: str | None) -> int:
             return transaction.saved.revision
         if label is not None:
             transaction.method.forget(label, _holder(transaction, label, task).name)
-            transaction.save(f"forgot the class '{label}'")
         elif task is not None:
             require_task(transaction.basis, task)
             transaction.method.forget(None, task)
-            transaction.save(f"forgot the task '{task}'")
         else:
             raise ModelError("Name a class to forget, or a whole task with --task.")
+        gone = {*transaction.basis.contents.classes()} - {*transaction.method.contents().classes()}
+        transaction.amend(pinned=pinning.without(transaction.basis, lambda i: i.label in gone))
+        transaction.save(f"forgot the class '{label}'" if label else f"forgot the task '{task}'")
         return transaction.saved.revision
 
 
-def pin(repository: Repository, images: Iterable[Decoded] | None) -> int:
-    """In place of any earlier test set. None only drops that."""
-    record = None if images is None else pinning.pinned(images)
+def pin(repository: Repository, images: Iterable[Decoded], task: str | None) -> int:
+    """In place of any earlier test set. With no images, it only drops that."""
+    record = pinning.pinned(images, task)
     with repository.transaction() as transaction:
         if not (record or transaction.basis.pinned):
             raise ModelError("The model has no pinned images.")
         transaction.amend(pinned=record)
+        transaction.purges = not record
         pinned = counted(len(record.labels), "test image") if record else None
         transaction.save(f"pinned {pinned}" if pinned else "dropped the pinned images")
         return transaction.saved.revision

@@ -1,10 +1,11 @@
 """`adapt`: a new camera, learned from unlabelled images."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from torch import Tensor
 
+from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import adaptation, revising
 from budwood.experts.lessons.dataset import Dataset
 from budwood.experts.lessons.extraction import rows_of
@@ -34,9 +35,13 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
 
     with repository.transaction() as transaction:
         experts, outcome = ensemble_of(transaction.method, "learn").experts, Outcome()
-        notes = [] if routed else ["The model has learned all of these images already."]
+        notes = []
         for name, expert in list(experts.items()):
-            if not (digests := set(routed[name]) - expert.seen_images().keys()):
+            if not (
+                digests := set(routed[name]).difference(
+                    expert.seen_images(), expert.guessed_images()
+                )
+            ):
                 continue
             if reason := adaptation.objection(expert):
                 notes.append(f"'{name}' is unchanged. {reason}")
@@ -48,12 +53,13 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
             if not labels:
                 notes.append(f"'{name}' is unchanged. {reason}")
                 continue
-            taken = Dataset(labels, read)
-            experts[name] = revising.resolved(
-                expert, solution, expert.seen_images() | labels, taken
+            experts[name] = revising.resolved(expert, solution, expert.seen_images(), NO_IMAGES)
+            outcome.images += len(labels)
+            outcome.record(
+                experts[name], Counter(labels.values()), False, reason, solution.validation
             )
-            outcome.images += len(taken)
-            outcome.record(experts[name], taken.counts, False, reason, solution.validation)
+        if not (notes or outcome.images):
+            notes.append("The model has learned all of these images already.")
         transaction.save(f"adapted to {counted(outcome.images, 'unlabelled image')}")
         notes += [f"Passed over {each.path}: {each.error}." for each in reading.unreadable]
         return report(transaction, task, outcome, len(reading.unreadable), notes)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import takewhile
 from multiprocessing.util import Finalize
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from budwood.model.methods.base import StreamSettings
 from budwood.model.repository import Repository
 from budwood.results import Update
 
+Terms = tuple[StreamSettings, Preprocessing]
+
 
 class Frame(NamedTuple):
     image: Decoded
-    terms: tuple[StreamSettings, Preprocessing]  # Only frames of equal terms share an update.
+    terms: Terms  # Only frames of equal terms share an update.
 
 
 class CameraBuffer:
@@ -72,14 +75,23 @@ class CameraBuffer:
             try:
                 updates.append(Stream(self._repository(), settings).run_once(chunk, preprocessing))
                 del self._waiting[: len(chunk)]
-            except RefusedImagesError as error:
-                if not error.digests:
-                    raise
-                refusal, others = error, (i for i in chunk if i.digest not in error.digests)
-                self._waiting[: len(chunk)] = [Frame(image, terms) for image in others]
+            except DataError as error:
+                refusal = error
+                self._waiting[: len(chunk)] = _blameless(chunk, terms, error)
         if self._at_exit and not self._waiting:
             self._at_exit.cancel()
             self._at_exit = None
         if refusal:
             raise DataError(f"{refusal} The other observed images are unharmed.") from refusal
         return updates
+
+
+def _blameless(chunk: list[Decoded], terms: Terms, error: DataError) -> list[Frame]:
+    """What to try again: all but the refused images, or all without the normal class's role."""
+    settings, preprocessing = terms
+    refused = error.digests if isinstance(error, RefusedImagesError) else set()
+    if any(image.digest in refused for image in chunk):
+        return [Frame(image, terms) for image in chunk if image.digest not in refused]
+    if settings.normal is None:
+        raise error
+    return [Frame(image, (replace(settings, normal=None), preprocessing)) for image in chunk]
