@@ -55,9 +55,9 @@ COMPARED = 64  # images of a lesson, by which its nearest expert is found
 NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
 KIN = 1.0  # the most by which two lots of one domain have less in common across than within each
 # How much further than usual a class may lie from a named task, to join it without that name: on
-# average, and from the nearest few images. A lone image, or a class whose lesson joins, gets more.
+# average, and from the nearest few images. It gets more by its own spread, or if its lesson joins.
 ESTRANGED, NEIGHBOURLY, NEAREST = 0.25, 0.15, 3
-LONE_IMAGE, WITH_ITS_LESSON = 0.2, 0.15
+OWN_MEASURE, WITH_ITS_LESSON = 0.15, 0.15
 CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
 
 # Adapting to a camera without labels

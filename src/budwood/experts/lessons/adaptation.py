@@ -59,7 +59,9 @@ def guessed(expert: Expert, rows: Rows) -> Guessed:
         return among[places], targets, grown
 
     everyone = torch.tensor(sorted(range(len(rows)), key=rows.digests.__getitem__))
-    places, targets, _ = guesses(everyone)
+    places, targets, grown = guesses(everyone)
+    is_sound = _are_distinct(grown - totals, totals)[targets]
+    places, targets = places[is_sound], targets[is_sound]
     if len(places) < 2:
         return Guessed({}, before, "Too few of the images are clearly of a class that it knows.")
     gains = []
@@ -81,6 +83,14 @@ def guessed(expert: Expert, rows: Rows) -> Guessed:
 
 def _cosines(features: Tensor, totals: Tensor) -> Tensor:
     return F.normalize(features) @ F.normalize(totals).T
+
+
+def _are_distinct(guessed: Tensor, taught: Tensor) -> Tensor:
+    """For each class, whether its guesses are more like what it was taught than like another's
+    guesses. An untaught class that is shared out between two is not.
+    """
+    to_others = _cosines(guessed, guessed).fill_diagonal_(-1).amax(dim=1)
+    return F.cosine_similarity(guessed, taught) > to_others
 
 
 def _midway(taught: Statistics, totals: Tensor, meaning: slice) -> Tensor:

@@ -118,9 +118,10 @@ def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
         own, is_known = labels == label, label in known.labels
         distances = away[own][:, (known_labels == label) | (not is_known)]
         overall = distances.mean(dim=1).median() - at_home.nanmean() - policy.ESTRANGED
-        # A lone image has no measure of its own, and lies where it happens to.
-        spread = among[own][:, own].nanmean().nan_to_num(float(usual[is_known]) + policy.LONE_IMAGE)
-        closest = nearest(distances) - torch.maximum(usual[is_known], spread) - policy.NEIGHBOURLY
+        # A lone image has no spread of its own, and gets just the margin.
+        spread = among[own][:, own].nanmean().nan_to_num(float(usual[is_known]))
+        bar = torch.maximum(usual[is_known], spread + policy.OWN_MEASURE) + policy.NEIGHBOURLY
+        closest = nearest(distances) - bar
         amounts[label] = float(torch.maximum(overall, closest))
     return amounts
 

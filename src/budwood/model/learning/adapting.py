@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from torch import Tensor
 
+from budwood.errors import ModelError
 from budwood.experts.inspection.normality import NO_IMAGES
 from budwood.experts.lessons import adaptation, revising
 from budwood.experts.lessons.dataset import Dataset
@@ -24,6 +25,8 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
     """Each expert sees the images that would be routed to it, and decides for itself."""
     require_experts(repository.method_type().name, "learn")
     opened, routed = repository.read(), defaultdict(list)
+    if opened.manifest.finder:
+        raise ModelError("A model with a finder labels crops, so it cannot adapt to whole frames.")
     predictor = Predictor(opened, repository.device, PredictionOptions(task, 1))
     new = once_each(reading.images("Routing images"), but=opened.method.seen_images())
     for image, prediction, _ in predictor.answers(new):
