@@ -69,7 +69,7 @@ def test_rank_sets_the_adapters_size(budwood, model, digits):
 
 
 def test_refit_starts_from_the_images_given(budwood, model, digits):
-    budwood("learn", model, digits, "--split", "test", "--refit", "--adapter", "head")
+    budwood("learn", model, digits, "--split", "test", "--refit", "--force", "--adapter", "head")
     assert budwood("info", model, "--json").record["experts"][0]["images"] == 30
 
 

@@ -166,7 +166,7 @@ def test_only_the_chosen_expert_runs(exported, tmp_path):
     session, _ = run(exported[1], enable_profiling=True, profile_file_prefix=prefix)
     events = json.loads((tmp_path / session.end_profiling()).read_text())
     ran = Counter(event["args"]["op_name"] for event in events if event["cat"] == "Node")
-    assert ran["Softmax"] == len(PROBES) * (4 + 2)  # one for each block, and two for one head
+    assert ran["Softmax"] == len(PROBES) * (4 + 3)  # one for each block, and three for one head
 
 
 def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, capsys):

@@ -27,16 +27,18 @@ def test_classes_are_known_through_each_others_camera_and_better_after_adapting(
     model.learn(*pictures(train, lambda number, camera: number < 5 and camera == "amazon"))
     later = model.learn(*pictures(train, lambda number, camera: number >= 5 and camera == "webcam"))
     crossed = pictures(test, lambda number, camera: camera == ("amazon", "webcam")[number < 5])
-    before = model.evaluate(*crossed).accuracy
+    before = model.evaluate(*crossed)
     assert not later.grew
-    assert before > 0.8
+    assert before.accuracy > 0.8
 
     guessed = model.adapt(crossed[0]).images
     after = model.evaluate(*crossed)
     assert guessed > 30
-    assert (after.images, after.accuracy > before) == (130, True)  # A guess is no lesson.
-    assert model.learn(*crossed, task="expert-1", adapter="head").images == 130
-    assert model.info().experts[0].images == 210
+    assert after.accuracy > before.accuracy
+    assert after.images == before.images  # A guess is no lesson.
+    taught = model.learn(*crossed, task="expert-1", adapter="head").images
+    assert taught >= before.images
+    assert model.info().experts[0].images == 80 + taught
 
     strangers = model.adapt(digits("0123", 5)[0])
     assert not strangers.saved

@@ -37,9 +37,12 @@ def assert_sound(model, images):
 @given(st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=8), min_size=2, max_size=3))
 def test_any_labels_and_corrections_give_a_sound_model(new_model, backbone, kind, rounds):
     model, images = new_model(backbone, 16), KINDS[kind]
-    learn = model.stream if kind == "equal" else model.learn  # which refuses conflicting labels
     for labels in rounds:
-        learn(images[: len(labels)], labels)
+        if kind == "equal":  # In one lesson, their labels would conflict.
+            for label in labels:
+                model.stream(images[:1], [label])
+        else:
+            model.learn(images[: len(labels)], labels)
         assert_sound(model, images)
 
 

@@ -91,7 +91,8 @@ def test_every_tensor_of_an_expert_is_checked(experts, tmp_path):
         return [name for name in tensors_of(folder, entry) if not name.startswith(OTHER_VIEWS)]
 
     changes = (change for entry in entries for change in forgeries(folder, entry, names(entry)))
-    assert accepted(folder, fields, changes, use) == ["knots with a row more"]  # of any number
+    of_any_number = ["knots with a row more", "digests with a row more"]  # those that have no mark
+    assert accepted(folder, fields, changes, use) == of_any_number
     assert accepted(folder, fields, ["nothing"], use) == ["nothing"]
 
 
@@ -144,7 +145,11 @@ def test_patch_filters_are_checked(tmp_path):
         (lambda _, expert: expert["views"].append("smell"), "cannot have"),
         (lambda _, expert: expert["views"].append("cnn"), "cannot have"),
         (lambda _, expert: expert["views"].remove("final"), "cannot have"),
-        (lambda _, expert: expert["classes"].update(more=1), "type or shape"),
+        (lambda _, expert: expert["classes"].update(more=1), "not those of its classes"),
+        (
+            lambda _, e: e.update(classes={**e["classes"], "more": 1}, accuracies=[]),
+            "type or shape",
+        ),
         (lambda _, expert: expert["classes"].update({"0": 2**63}), "cannot be packed"),
     ],
 )

@@ -195,14 +195,17 @@ def test_the_backbone_may_move_but_not_change(new_model, backbones, tmp_path):
     assert np.array_equal(scores(Model(model.path), PROBES), before)
 
 
-def test_an_image_corrected_to_another_experts_class_moves_there(new_model):
+def test_an_image_corrected_to_another_experts_class_moves_there_if_it_belongs(new_model):
     model, (bricks, _) = new_model(), textures(["brick"], 1)
+    zeros, _ = digits("0", 1, skip=10)
     model.learn(*digits("01", 10), task="digits")
-    model.learn(*textures(count=10), task="textures")
-    update = model.learn(bricks, ["0"])
+    model.learn(*joined(textures(count=10), (zeros, ["brick"])), task="textures")
+    update = model.learn(zeros, ["0"])
     assert (update.images, update.relabelled) == (0, 1)
-    assert [(len(e.classes), e.images) for e in model.info().experts] == [(2, 21), (3, 29)]
-    assert model.learn(bricks, ["0"]).already_learned == 1
+    assert [(len(e.classes), e.images) for e in model.info().experts] == [(2, 21), (3, 30)]
+    assert model.learn(zeros, ["0"]).already_learned == 1
+    model.learn(bricks, ["0"])
+    assert [(len(e.classes), e.images) for e in model.info().experts] == [(2, 21), (4, 30)]
 
 
 def test_a_correction_goes_to_the_task_whose_class_it_names(new_model):

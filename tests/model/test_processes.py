@@ -43,7 +43,10 @@ def test_a_signal_leaves_the_old_revision_and_frees_the_lock(model, lesson, numb
 
 
 def test_two_writers_lose_no_update(model, lesson):
-    work = [[["learn", model, lesson(name, skip)] for skip in range(4)] for name in "23"]
+    task = describe(model).experts[0].name
+    work = [
+        [["learn", model, lesson(name, skip), "--task", task] for skip in range(4)] for name in "23"
+    ]
     writers = [Child(*commands) for commands in work]
     assert [ending.code for writer in writers for ending in writer.wait()] == [0] * 8
     info = describe(model, verify=True)

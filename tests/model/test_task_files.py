@@ -257,7 +257,7 @@ def test_no_part_or_tensor_may_be_missing(donor, host):
     task = TaskFile.read(file := packed(donor, with_sums=True))
     for part in task.parts:
         for gone in [*([name] for name in task.parts[part]), task.parts[part]]:
-            if part == "learning/marks" and gone is task.parts[part]:
+            if part in ("learning/marks", "inference/settings") and gone is task.parts[part]:
                 continue  # Older files have none.
             rest = {name: tensor for name, tensor in task.parts[part].items() if name not in gone}
             file.write_bytes(replace(task, parts={**task.parts, part: rest}).to_bytes())

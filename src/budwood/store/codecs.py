@@ -210,6 +210,8 @@ def _encode_marks(marks: Marks, _: Classes) -> Tensors:
 
 
 def _decode_marks(tensors: Tensors, _: Classes) -> Marks:
+    if len(tensors["marks"]) > len(tensors["digests"]):
+        raise ModelError("The model is damaged: it has more marks than images.")
     return Marks(_decode_digests(tensors["digests"]), tensors["marks"])
 
 

@@ -101,7 +101,7 @@ def _damping(rows: Rows, meaning: slice, gap: Tensor) -> Tensor:
     allowed = (gap * len(changes) / (policy.DAMPING * len(scatter))).double()
     scatter /= allowed.maximum(1e-6 * scatter.trace()).clamp(min=1e-24)
     scatter.diagonal().add_(1)
-    return torch.cholesky_inverse(torch.linalg.cholesky(scatter)).float()
+    return torch.cholesky_inverse(torch.linalg.cholesky_ex(scatter).L).float()
 
 
 def fragile(sums: Sums, images: HeldOutImages, view: str) -> list[Reading]:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from budwood.config import FEWEST_FOR_UNKNOWN
 from budwood.errors import LossError, ModelError, RefusedImagesError
 from budwood.experts import policy
 from budwood.experts.ensemble import Ensemble
@@ -234,7 +235,7 @@ class EnsembleUpdate:
         basis = None if afresh else earlier
         network = basis.network if basis else self._plain()
         update = ExpertUpdate(basis, network, dataset, options, self.extractor)
-        if basis:
+        if basis and basis.validated >= FEWEST_FOR_UNKNOWN:  # or its scores mean little
             rows = self.extractor.statistics(dataset, network).rows
             self.outcome.lookalikes |= lookalikes(basis, rows)
         expert, validation = update.run(name)

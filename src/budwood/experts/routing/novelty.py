@@ -81,9 +81,12 @@ def are_kin(a: Rows, b: Rows, meaning: slice | None) -> bool:
         return False
     first, second = (F.normalize(Lot.of(_sample(rows), FINAL).means[:, meaning]) for rows in (a, b))
     within = [(x @ x.T).fill_diagonal_(torch.nan).nanmean() for x in (first, second)]
+    common = torch.stack([(first @ second.T).mean(), *within])
     # As log odds, which weigh a broad domain's small cosines and a narrow one's large ones alike.
-    common = torch.stack([(first @ second.T).mean(), *within]).logit(eps=0.01)
-    return bool(common[1:].mean() - common[0] < policy.KIN)
+    odds, distances = common.logit(eps=0.01), remoteness(common)
+    # A camera moves a lot, but does not draw its classes much closer together.
+    gaps = odds[1:].mean() - odds[0], distances[0] - distances[1:].min()
+    return all(gap < policy.KIN for gap in gaps)
 
 
 def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
