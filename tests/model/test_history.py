@@ -44,6 +44,13 @@ def test_each_later_revision_is_scored_on_the_pinned_images(model):
         model.evaluate(*TEST, revision=5)
 
 
+def test_the_report_of_an_earlier_revision_names_it_and_plots_them_all(model, tmp_path):
+    mislabel(model)
+    model.evaluate(*digits("0", 2, skip=60), revision=1, report=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ("revision 1 " in page, page.count("<title>Held out")) == (True, 2)
+
+
 def test_pinned_images_that_are_taught_no_longer_count_and_all_can_be_dropped(model):
     model.evaluate(*TEST, pin=True)
     model.stream(*TEST, task="digits")

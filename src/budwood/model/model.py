@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Self, TypedDict, Unpack
 
 from budwood import atomic
@@ -378,7 +379,8 @@ class Model:
             editing.pin(self._repository, found.read(found.labels), options.task)
         if report is not None:
             examples = list(illustrate(predictor, found, verdicts, progress))
-            write_evaluation(expanded(report), result, examples, self.info(), task=task, **names)
+            asked = replace(self.info(), revision=predictor.manifest.revision)
+            write_evaluation(expanded(report), result, examples, asked, task=task, **names)
         return result
 
     def calibrate(
