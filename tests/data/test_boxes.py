@@ -172,3 +172,28 @@ def test_class_folders_that_come_with_boxes_are_learned_whole(folder):
     (root / "cat/a.txt").write_text("0 0.5 0.5 0.1 0.1")
     source = open_labelled(root, purpose="learn")
     assert source.boxed is None and [each.label for each in source] == ["cat", "dog"]
+
+
+def labels_from(root, fields):
+    Image.new("RGB", (80, 40)).save(root / "a.png")
+    (root / "boxes.json").write_text(json.dumps(fields))
+    source = open_labelled(root, purpose="learn")
+    (picture,) = source.boxed
+    assert [box.label for box in picture.boxes.given] == [sample.label for sample in source]
+    return [sample.label for sample in source]
+
+
+def test_a_picture_that_coco_lists_twice_keeps_all_its_boxes(tmp_path):
+    fields = json.loads(*coco(BOXES).values())
+    fields["images"] = [image | {"file_name": "a.png"} for image in fields["images"]]
+    assert labels_from(tmp_path, fields) == ["cat", "no", "no"]
+    fields["images"].append({"id": 0, "file_name": "b.png"})
+    with pytest.raises(DataError, match="the same id"):
+        labels_from(tmp_path, fields)
+
+
+def test_a_detectors_faint_guesses_are_no_labels(tmp_path):
+    finds = [{"category": n, "conf": c, "bbox": [0, 0, c, 1]} for n, c in [("1", 0.1), ("2", 0.9)]]
+    fields = {"images": [{"file": "a.png", "detections": finds}]}
+    fields["detection_categories"] = {"1": "person", "2": "animal"}
+    assert labels_from(tmp_path, fields) == ["animal"]

@@ -2,6 +2,7 @@ import socket
 import threading
 import time
 from itertools import islice
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -50,6 +51,32 @@ def test_a_cut_off_clip_gives_what_it_has_and_says_so(tmp_path, name, options):
     clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     *good, last = frames(clip)
     assert 1 < len(good) < 10 and isinstance(last, Unreadable) and "cut off" in last.error
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_sound_neither_hides_a_cut_nor_passes_for_one(tmp_path, name):
+    with av.open(str(clip := tmp_path / name), "w") as container:
+        pictures = container.add_stream("mjpeg", 10, width=32, height=16, pix_fmt="yuvj420p")
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+        for number, image in enumerate(counting(100)):
+            if number < 80:
+                container.mux(pictures.encode(av.VideoFrame.from_image(image)))
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono")
+            silence.sample_rate, silence.pts = 8000, 800 * number
+            container.mux(sound.encode(silence))
+    assert [frame.time for frame in frames(clip, fps=1)] == list(range(8))
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    *good, last = frames(clip)
+    assert good and isinstance(last, Unreadable) and "cut off" in last.error
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_whole(tmp_path):
+    clip = tmp_path / "a.avi"
+    with clip.open("wb") as file, av.open(SimpleNamespace(write=file.write), "w", "avi") as piped:
+        stream = piped.add_stream("mjpeg", 10, width=32, height=16, pix_fmt="yuvj420p")
+        for image in counting(30):
+            piped.mux(stream.encode(av.VideoFrame.from_image(image)))
+    assert [frame.time for frame in frames(clip, fps=1)] == [0, 1, 2]
 
 
 def test_a_playlist_under_a_videos_name_is_not_followed(tmp_path):

@@ -37,6 +37,11 @@ def test_without_a_way_to_find_the_answer_is_as_ever(plain, picture):
     assert type(Model(plain).predict(picture)[0]) is Prediction
 
 
+def test_regions_in_shares_and_in_pixels_may_be_mixed(plain, picture):
+    (record,) = Model(plain).predict(picture, region=[(0, 0, 0.5, 1), (80, 60, 108, 88)])
+    assert [each.box for each in record.subjects] == [(0, 0, 80, 120), (80, 60, 108, 88)]
+
+
 def test_a_region_gets_the_answer_of_its_crop(plain, picture, budwood):
     regions = "--region", "8,8,36,36", "--region", "80,60,108,88"
     (record,) = budwood("predict", plain, picture, *regions, "--json")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from budwood.data import limits
@@ -12,6 +12,7 @@ from budwood.errors import DataError
 Size = tuple[float, float]
 Edges = tuple[int, int, int, int]
 
+LEAST_GIVEN = 0.2  # the score of another detector's box; MegaDetector's authors advise it
 CATEGORY = ("category", "categories", "label", "labels", "category_id")
 # For the EXIF orientations that swap a picture's sides: whether x and y then run backwards.
 TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
@@ -69,6 +70,10 @@ class Boxes:
     @property
     def filled(self) -> list[Box]:
         return [box for box in self.given if box.left < box.right and box.top < box.bottom]
+
+    def likely(self) -> Self:
+        """A detector's file also holds its faintest guesses, which are no labels."""
+        return replace(self, given=[box for box in self.given if box.score >= LEAST_GIVEN])
 
     def within(self, size: Size, orientation: int | None, notes: list[str]) -> list[Box]:
         """The filled ones, in the pixels of an upright picture of this size."""

@@ -53,8 +53,9 @@ def with_boxes(name: str, fetch: Callable[[], object], boxes: Callable[[], Boxes
         return Sample.bad(name, str(error))
 
 
-def subjects_of(pictures: Source) -> Source:
+def subjects_of(given: Source) -> Source:
     """Each box as an image of its own, which any verb can take. `boxed` has the pictures."""
+    pictures = replace(given, samples=lambda: map(_without_guesses, given))
 
     def samples() -> Iterator[Sample]:
         for picture in pictures:
@@ -67,6 +68,10 @@ def subjects_of(pictures: Source) -> Source:
                 yield Sample(f"{picture.name}, box {at + 1}", box.label, picture.fetch, cut=cut)
 
     return replace(pictures, samples=samples, count=sum(1 for _ in samples()), boxed=pictures)
+
+
+def _without_guesses(picture: Sample) -> Sample:
+    return replace(picture, boxes=picture.boxes.likely()) if picture.boxes else picture
 
 
 def _cut(frame: Callable[[Preprocessing], Frame], at: int, how: Preprocessing) -> Image.Image:

@@ -30,6 +30,7 @@ LIVE = re.compile(r"rtsps?://.*|webcam(:.+)?|/dev/video\d+", re.IGNORECASE | re.
 CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
 PATIENCE = 10  # seconds of silence, after which a connection counts as lost
 PAUSES = (0.5, 1, 2, 5, 10)  # seconds before each attempt to connect again; the last repeats
+UNSTATED_FRAMES = 2**30  # what an AVI that was written to a pipe says
 FRAMES_TO_LEARN, LEARNED_SIDE = 16, 1024  # of each clip
 
 
@@ -66,13 +67,22 @@ class Clip:
                     yield Frame(self.name, _upright(frame, longest_side), round(now, 3))
             if start is None:
                 raise DataError("the video has no frames")
-            if now + 2 * period + 1 < (length := _length(container, stream)):
+            is_short = now + 2 * period + 1 < (length := _length(container, stream))
+            # Matroska states only the whole file's length, and the sound may run on.
+            if is_short and (stream.duration or self._last_time() + 1 < length):
                 raise DataError(f"the video is cut off at {now:.1f} s of {length:.1f} s")
 
     def length(self) -> float:
         """In seconds, or 0 if it does not say."""
         with self._opened() as opened:
             return _length(*opened)
+
+    def _last_time(self) -> float:
+        with self._opened() as (container, _):
+            packets = (packet for packet in container.demux() if packet.pts is not None)
+            return float(
+                max(((p.pts + (p.duration or 0)) * p.time_base for p in packets), default=0)
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -191,10 +201,11 @@ def _stream_of(container: Any) -> Any:
 
 
 def _length(container: Any, stream: Any) -> float:
-    """The container's own covers the sound too, which may run on."""
+    if container.format.name == "avi":  # FFmpeg shortens its duration to fit a cut-off file.
+        return float(stream.frames * stream.time_base) if stream.frames < UNSTATED_FRAMES else 0
     if stream.frames and stream.average_rate:
         return min(float(stream.frames / stream.average_rate), _stated(stream) or math.inf)
-    return _stated(stream) or (container.duration or 0) / 1e6 * (len(container.streams) == 1)
+    return _stated(stream) or (container.duration or 0) / 1e6
 
 
 def _stated(stream: Any) -> float:

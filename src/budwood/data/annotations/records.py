@@ -25,12 +25,16 @@ def read(text: str, name: str, locator: Locator) -> list[Entry] | None:
     match fields := json.loads(text):
         case {"images": list(images), "annotations": list(annotations)}:
             names = {each["id"]: each["name"] for each in fields["categories"]}
-            by_image = defaultdict(list)
-            for annotation in annotations:
-                by_image[annotation["image_id"]].append(annotation)
-            if strays := by_image.keys() - {image["id"] for image in images}:
+            files, by_file = {x["id"]: x["file_name"] for x in images}, defaultdict(list)
+            if strays := {each["image_id"] for each in annotations} - files.keys():
                 raise ValueError(f"it has boxes for the image {strays.pop()}, but does not list it")
-            coco = {x["file_name"]: partial(_coco, x, by_image[x["id"]], names) for x in images}
+            if len(files) < len({(x["id"], x["file_name"]) for x in images}):
+                raise ValueError("it gives two images the same id")
+            for annotation in annotations:  # A merged export may list a picture twice.
+                by_file[files[annotation["image_id"]]].append(annotation)
+            coco = {
+                x["file_name"]: partial(_coco, x, by_file[x["file_name"]], names) for x in images
+            }
             return located(coco, locator)
         case {"images": list(images)} if any("detections" in image for image in images):
             names = fields.get("detection_categories", {})

@@ -10,6 +10,7 @@ from typing import Any
 
 from budwood.config import DEFAULT_FPS
 from budwood.data import Box, Boxes, Frame, Scene
+from budwood.data.boxes import LEAST_GIVEN
 from budwood.errors import BudwoodError, DataError
 from budwood.extras import require_extra
 from budwood.model.asking.prediction import BasePredictor
@@ -20,8 +21,6 @@ from budwood.subjects import motion
 from budwood.subjects.geometry import LIKELY, Look
 from budwood.subjects.records import FramePrediction, Subject, Visit
 from budwood.subjects.visits import follow
-
-LEAST_GIVEN = 0.2  # the score of another detector's box; MegaDetector's authors advise it
 
 
 @dataclass(frozen=True)
@@ -37,23 +36,23 @@ class Search:
             raise BudwoodError(f"The frames in a second must be above 0, not {self.fps}.")
         if self.min_score is not None and not 0 <= self.min_score <= 1:
             raise BudwoodError(f"The least score must be from 0 to 1, not {self.min_score}.")
-        if len(self.zones.filled) < len(self.zones.given):
+        if not all(zone.filled for zone in self.zones):
             raise BudwoodError("A region cannot be empty.")
         if self.motion:
             require_extra("video")
 
     @property
     def is_asked(self) -> bool:
-        return bool(self.zones.given or self.motion or self.fps) or self.draw is not None
+        return bool(self.zones or self.motion or self.fps) or self.draw is not None
 
     @cached_property
-    def zones(self) -> Boxes:
+    def zones(self) -> list[Boxes]:
         is_one = len(self.region) > 0 and not hasattr(self.region[0], "__len__")
         try:
             boxes = [Box.of(edges) for edges in ([self.region] if is_one else self.region)]
         except DataError as error:
             raise BudwoodError(f"That region will not do: {error}.") from error
-        return Boxes(boxes, are_shares=all(max(box[:4]) <= 1 for box in boxes))
+        return [Boxes([box], are_shares=max(box[:4]) <= 1) for box in boxes]
 
 
 @dataclass
@@ -119,7 +118,8 @@ class Spotter:
         zones_are_subjects: bool = True,
     ) -> list[Subject] | None:
         """None if there is no way to look for any. Beside motion, regions say where it counts."""
-        least, zones = self.search.min_score, self.search.zones.within(frame.image.size, None, [])
+        least, size = self.search.min_score, frame.image.size
+        zones = [box for zone in self.search.zones for box in zone.within(size, None, [])]
         if frame.boxes is not None:
             floor = LEAST_GIVEN if least is None else least
             boxes = [box for box in frame.boxes if box.score >= floor]
