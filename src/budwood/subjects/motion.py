@@ -62,9 +62,10 @@ class Motion:
 
         _, owners, parts, _ = cv2.connectedComponentsWithStats(moved)
         large = [number for number, part in enumerate(parts) if number and part[4] >= SMALLEST**2]
-        background, has_ghosts = self._model.getBackgroundImage() if large else pixels, False
+        background: Array = self._model.getBackgroundImage() if large else pixels
+        has_ghosts = False
         for number in large:
-            around = _window(*parts[number, :4], SWAY)
+            around = _window(parts[number], SWAY)
             now, before = pixels[around], background[around]
             inside = owners[around] == number
             outline = _steps(inside.astype(np.uint8)) > 0
@@ -74,7 +75,7 @@ class Motion:
             ours, theirs = (_steps(x)[outline & sharp].sum() for x in (now, before))
             if ours < FAINTER * theirs and (outline & sharp).sum() > outline.sum() / 4:
                 before[inside | outline], has_ghosts = now[inside | outline], True
-            elif not _is_shifted(now, background[_window(*parts[number, :4], 2 * SWAY)]):
+            elif not _is_shifted(now, background[_window(parts[number], 2 * SWAY)]):
                 x, y, width, height = cv2.boundingRect((sharp & inside).astype(np.uint8))
                 left, top = around[1].start + x, around[0].start + y
                 if width * height >= SMALLEST**2:
@@ -116,7 +117,8 @@ def _small(image: Image.Image) -> Array:
     return cv2.resize(np.asarray(image), size, interpolation=cv2.INTER_AREA)
 
 
-def _window(left: int, top: int, width: int, height: int, margin: int) -> tuple[slice, slice]:
+def _window(part: Array, margin: int) -> tuple[slice, slice]:
+    left, top, width, height = part[:4]
     rows = slice(max(0, top - margin), top + height + margin)
     return rows, slice(max(0, left - margin), left + width + margin)
 
@@ -124,9 +126,9 @@ def _window(left: int, top: int, width: int, height: int, margin: int) -> tuple[
 def _is_shifted(part: Array, background: Array) -> bool:
     import cv2
 
-    grey = [cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (background, part)]
-    grey[0] = np.pad(grey[0], SWAY, "edge")
-    return bool(grey[1].std() > 0 and cv2.matchTemplate(*grey, cv2.TM_CCOEFF_NORMED).max() > SAME)
+    before, now = (cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (background, part))
+    likeness = cv2.matchTemplate(np.pad(before, SWAY, "edge"), now, cv2.TM_CCOEFF_NORMED)
+    return bool(np.std(now) > 0 and likeness.max() > SAME)
 
 
 def _steps(values: Array) -> Array:

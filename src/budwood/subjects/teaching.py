@@ -112,8 +112,8 @@ class Teacher:
             lacking = {classes: sums for (at, classes), sums in held.items() if at == fold}
             without = self._without(chosen[fold::FOLDS], lacking)
             while own:  # Each is let go once it has been looked at.
-                views, boxes = own.pop()
-                counts.update(box.label for box in boxes if box.label in without.kinds)
+                views, true = own.pop()
+                counts.update(box.label for box in true if box.label in without.kinds)
                 for name in without.kinds:
                     strengths[name] += _strengths(without.finder([name]), views)
         for name in filter(counts.__getitem__, strengths):
