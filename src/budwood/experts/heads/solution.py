@@ -51,11 +51,13 @@ def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) 
             features = images.rows.features[view].values()
             distances.append(means[view].held_out(features, images.targets, own)[judged])
 
-    head, logits = stacked([sturdy, *fragile], asked_targets, len(images.groups))
+    # Past `VALIDATED` images, the held-out groups are only a sample of those that bear a price.
+    scenes = len(images.groups) * max(1, sum(statistics.counts.values()) / policy.VALIDATED)
+    head, logits = stacked([sturdy, *fragile], asked_targets, scenes)
     alone = sturdy._replace(
         view=MEANING, centre=sturdy.centre[meaning], weights=sturdy.weights[meaning]
     )
-    plain_head, plain = stacked([alone], asked_targets, len(images.groups))
+    plain_head, plain = stacked([alone], asked_targets, scenes)
     logits, plain = logits[: len(targets)], plain[: len(targets)]  # of the images as they are
     apart = settings.set_apart(statistics.rows, classes)
     trust = settings.trust_in(logits, plain, targets, apart, len(images.groups))
@@ -77,7 +79,7 @@ def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) 
     )
 
 
-def stacked(opinions: Sequence[Reading], targets: Tensor, groups: int) -> tuple[Head, Tensor]:
+def stacked(opinions: Sequence[Reading], targets: Tensor, groups: float) -> tuple[Head, Tensor]:
     """The readings as one head, and its held-out logits. The sturdy one comes first."""
     weights = stacking_weights([each.held_out for each in opinions], targets, groups)
     centres = {each.view: each.centre for each in opinions}

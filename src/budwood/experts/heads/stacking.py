@@ -11,7 +11,7 @@ from budwood.experts import policy
 RIVALS = 16  # The classes that come nearest to an image's own say all that matters.
 
 
-def stacking_weights(logits: list[Tensor], targets: Tensor, groups: int) -> Tensor:
+def stacking_weights(logits: list[Tensor], targets: Tensor, groups: float) -> Tensor:
     """For each reading's logits, the sturdy one first. Every class counts the same.
 
     Each weight has a price, so a fragile reading gets none unless it mends mistakes that the sturdy
