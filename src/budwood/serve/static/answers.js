@@ -109,6 +109,7 @@ class Card {
       event.preventDefault();
       const name = nameIn(label);
       if (!name) return;
+      this.#answeredBy ??= (await ask(this.file, { why: false })).task; // Its answer may not be in yet.
       const options = { task: task.value || taskOf(name, [this.#answeredBy]) };
       details.open = false;
       summary.focus();
