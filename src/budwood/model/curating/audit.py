@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,7 +21,7 @@ from budwood.experts.memory.rows import Rows
 from budwood.experts.memory.statistics import Statistics
 from budwood.experts.network import Network
 from budwood.model.asking.prediction import require_classes
-from budwood.model.methods.base import Opened, batch_of, pixels_of
+from budwood.model.methods.base import Opened, batch_of, pixels_of, reader_of
 from budwood.model.methods.experts import ensemble_of
 from budwood.model.reading import Reading, in_batches, once_each
 from budwood.results import Findings, Suspect
@@ -121,11 +121,7 @@ def _notes(unjudged: list[str], judged: list[str], statistics: Statistics) -> It
 
 def _strays(good: dict[bytes, Entry], reading: Reading, expert: Expert) -> Iterator[Suspect]:
     """A defect hardly moves a whole image's features, so good parts are judged by their patches."""
-
-    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
-        images = once_each(reading.images("Looking for defects"))
-        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
-
+    read = reader_of(reading, "Looking for defects")
     labels = {digest: entry.label for digest, entry in good.items()}
     strays = strays_among(Dataset(labels, read), expert.backbone)
     for digest in sorted(strays, key=lambda digest: -strays[digest]):

@@ -1,8 +1,6 @@
 """`rename` and `forget`."""
 
-from collections.abc import Collection, Iterable, Iterator
-
-from torch import Tensor
+from collections.abc import Iterable
 
 from budwood.data import Decoded
 from budwood.engine.cache import remove_learned_copies
@@ -14,9 +12,9 @@ from budwood.experts.memory.pictures import keeping
 from budwood.model import pinning
 from budwood.model.asking.prediction import require_task
 from budwood.model.finding import learning, stored
-from budwood.model.methods.base import Method, pixels_of
+from budwood.model.methods.base import Method, reader_of
 from budwood.model.methods.experts import ensemble_of, require_experts
-from budwood.model.reading import Reading, once_each
+from budwood.model.reading import Reading
 from budwood.model.repository import Repository
 from budwood.model.transaction import Transaction
 from budwood.results import Withdrawal
@@ -82,11 +80,7 @@ def withdraw(repository: Repository, reading: Reading, task: str | None) -> With
     require_experts(repository.method_type().name, "mend")
     require_task(repository.read().manifest, task)
     given = {image.digest for image in reading.images("Checking images")}
-
-    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
-        images = once_each(reading.images("Withdrawing images"))
-        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
-
+    read = reader_of(reading, "Withdrawing images")
     with repository.transaction() as transaction:
         transaction.purges, found = True, set[bytes]()
         remove_learned_copies()

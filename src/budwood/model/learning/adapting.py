@@ -1,9 +1,6 @@
 """`adapt`: a new camera, learned from unlabelled images."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-
-from torch import Tensor
 
 from budwood.errors import ModelError
 from budwood.experts.inspection.normality import NO_IMAGES
@@ -13,7 +10,7 @@ from budwood.experts.lessons.extraction import rows_of
 from budwood.experts.lessons.outcome import Outcome
 from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.learning.reporting import report
-from budwood.model.methods.base import pixels_of
+from budwood.model.methods.base import reader_of
 from budwood.model.methods.experts import ensemble_of, require_experts
 from budwood.model.reading import Reading, once_each
 from budwood.model.repository import Repository
@@ -32,10 +29,7 @@ def adapt(repository: Repository, reading: Reading, task: str | None) -> Update:
     for image, prediction, _ in predictor.answers(new):
         routed[prediction.task].append(image.digest)
 
-    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
-        images = once_each(reading.images("Comparing images"))
-        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
-
+    read = reader_of(reading, "Comparing images")
     with repository.transaction() as transaction:
         experts, outcome = ensemble_of(transaction.method, "learn").experts, Outcome()
         notes = []

@@ -1,7 +1,7 @@
 """What every stored method does: stream, answer, rename and forget. Other verbs need experts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from budwood.experts.answers import Answer
 from budwood.experts.lessons.outcome import Outcome
 from budwood.experts.policy import check_keep, check_seed
 from budwood.model.backbones import Backbones
+from budwood.model.reading import Reading, once_each
 from budwood.progress import Progress
 from budwood.store import BackboneRecord, Contents, Manifest
 
@@ -113,6 +114,18 @@ class Opened(NamedTuple):
 
 def pixels_of(image: Decoded) -> Tensor:
     return torch.from_numpy(np.array(image.pixels)).permute(2, 0, 1)
+
+
+def reader_of(
+    reading: Reading, stage: str
+) -> Callable[[Collection[bytes]], Iterator[tuple[bytes, Tensor]]]:
+    """What a `Dataset` reads with: each call is a new pass, for the images of the given hashes."""
+
+    def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+        images = once_each(reading.images(stage))
+        return ((image.digest, pixels_of(image)) for image in images if image.digest in wanted)
+
+    return read
 
 
 def batch_of(images: Sequence[Decoded]) -> Tensor:
