@@ -105,6 +105,40 @@ def test_adapt_and_evaluate_answer_as_the_verbs_do(serve, folder, unseen, tmp_pa
     assert Model(folder).history()[-1].pinned_accuracy is None
 
 
+def test_an_earlier_revision_is_tested(serve, unseen):
+    client, test = serve(teach=True), unseen["0"][:2] + unseen["brick"][:3]
+
+    def tested(**fields):
+        labels = ["0"] * 2 + ["brick"] * 3
+        return client.finished(client.form("/evaluate", test, label=labels, **fields))
+
+    assert [job["unjudged"] for job in (tested(), tested(revision=1))] == [0, 3]
+    assert "keeps revisions 1 to 2 only" in tested(revision=3)["error"]
+
+
+def test_a_packed_task_is_added_or_joined_as_by_the_verbs(serve, folder, unseen, tmp_path):
+    client, file = serve(teach=True), tmp_path / "theirs"
+    for task, name in (("ours", "gravel"), ("theirs", "2")):
+        Model(folder).learn(unseen[name][:4], [name] * 4, task=task, adapter="head")
+    bare = client.get("/pack?task=theirs").content
+    file.write_bytes(whole := client.get("/pack?task=theirs&with_sums=true").content)
+    assert "no task 'absent'" in client.get("/pack?task=absent").json()["error"]
+    twin = Model(shutil.copytree(folder, tmp_path / "twin"))
+
+    def added(content, **fields):
+        return client.finished(client.form("/add", [content], **fields))
+
+    assert added(whole[:-9])["error"].startswith("0.png is damaged")
+    assert "--with-sums" in added(bare, into="ours")["error"]
+    assert added(whole, into="ours")["revision"] == twin.add(file, into="ours")
+    assert Model(folder).predict(unseen["2"], task="ours") == twin.predict(unseen["2"], task="ours")
+
+    shutil.rmtree(folder)
+    client = serve(teach=True)
+    assert added(bare, task="given")["revision"] == 1
+    assert client.predict(unseen["2"][5]).json()["task"] == "given"
+
+
 def test_pictures_are_withdrawn_and_classes_merged(serve, folder, unseen):
     client, pictures = serve(teach=True), unseen["gravel"][:4]
     client.finished(client.teach(pictures[:3], "gravel", task="textures"))

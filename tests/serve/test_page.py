@@ -666,6 +666,34 @@ def test_a_pinned_test_set_shows_what_a_lesson_made_worse(visit, folder, unseen)
     assert first.bounding_box()["y"] < second.bounding_box()["y"]
 
 
+def test_a_task_file_joins_an_expert_and_the_revision_before_is_tested(visit, folder, unseen):
+    for task, name in (("ours", "gravel"), (MARKUP, "2")):
+        Model(folder).learn(unseen[name][:4], [f"{name}!"] * 4, task=task, adapter="head")
+    page = visit(teach=True)
+    press(page, "Task files")
+    page.get_by_label("Give one of yours").select_option(MARKUP)
+    page.get_by_label("Able to learn").check()
+    with page.expect_download() as download:
+        press(page, "Download")
+    press(page, "Task files")
+    page.locator("#task-file").set_input_files(download.value.path())
+    press(page, "Add")
+    expect(page.locator(".warning")).to_contain_text("another name with “Expert”")
+    press(page, "Task files")
+    page.get_by_label("Add it as").select_option("ours")
+    press(page, "Add")
+    expect(page.locator(".news")).to_contain_text("to “ours”, which now has 2 classes.Undo")
+
+    fill_tray(page, "gravel!", unseen["gravel"][4:7])
+    page.get_by_text("Other uses").click()
+    page.get_by_label("Revision to test").select_option("3")
+    press(page, "Test")
+    expect(page.locator(".news")).to_contain_text("of 3 pictures came out right in revision 3.")
+    page.get_by_label("Revision to test").select_option("2")
+    press(page, "Test")
+    expect(page.locator("#messages")).to_contain_text("has not learned")
+
+
 def test_the_inbox_says_why_it_did_not_adapt(visit, folder, unseen):
     expected = Model(folder).adapt(unseen["0"][:2])
     page = visit("/?inbox", teach=True)

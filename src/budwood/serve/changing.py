@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Query
+from fastapi import APIRouter, Depends, Form, HTTPException, Query, Response, UploadFile
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
@@ -17,6 +17,7 @@ from budwood.serve.forms import MULTIPART, BoxedImages, FormRoute, Images, Label
 from budwood.serve.jobs import Job, Jobs, Kind, Work
 from budwood.serve.reference import TOKEN, UPLOAD_REFUSALS, responses
 from budwood.serve.refusals import UnreadableImages
+from budwood.serve.sharing import add_upload, packed
 
 Key = Annotated[
     str | None,
@@ -64,6 +65,18 @@ class Testing(LabelledImages):
     pin: bool = Field(
         False, description="Store these images, and score each later revision on them."
     )
+    revision: int | None = Field(
+        None, ge=1, description="An earlier one to ask, of those in `/info`. Default: the current."
+    )
+
+
+class Adding(BaseModel, extra="forbid"):
+    file: UploadFile = Field(description="A task file, from `budwood pack` or `GET /pack`.")
+    task: Name | None = Field(None, description="Its name here. Default: as it was packed.")
+    into: Name | None = Field(
+        None, description="The expert that it joins, as if both were taught there. Default: none."
+    )
+    keep: int | None = Field(None, ge=0, description="As for `/teach`.")
 
 
 class Renaming(BaseModel, extra="forbid"):
@@ -173,8 +186,25 @@ def changing_routes(jobs: Jobs, exporter: Exporter) -> APIRouter:
         """Start to test the model on images that it has not learned. It ends with `accuracy`."""
         source = form.source()
         conflicts = _conflicts(source, repository.preprocessing_to_learn(source))
-        work = partial(model.evaluate, source, task=form.task, pin=form.pin)
+        work = partial(model.evaluate, source, task=form.task, pin=form.pin, revision=form.revision)
         return jobs.start("evaluate", work, key, conflicts=conflicts)
+
+    @starts("add")
+    def add(form: Annotated[Adding, Form(media_type=MULTIPART)], key: Key = None) -> Job:
+        """Start to take in a packed task. To join another, it must have come with its sums."""
+        adding = partial(model.add, task=form.task, into=form.into, keep=form.keep)
+        upload = form.file.filename or "The upload", form.file.file.read()
+        return jobs.start("add", partial(add_upload, adding, *upload), key)
+
+    @router.get("/pack", response_class=Response, responses=responses(401, 403, 422))
+    def pack(
+        task: Annotated[Name, Query(description="The expert to pack.", examples=["birds"])],
+        with_sums: Annotated[bool, Query(description="Include what it needs to learn.")] = False,
+        with_pictures: Annotated[bool, Query(description="And its kept pictures.")] = False,
+    ) -> Response:
+        """One expert as a task file, as `budwood pack` writes it."""
+        packing = partial(model.pack, task=task, with_sums=with_sums, with_pictures=with_pictures)
+        return Response(packed(packing), media_type="application/octet-stream")
 
     @starts("export")
     def export(

@@ -27,7 +27,7 @@ JOBS_REMEMBERED = 100
 
 Kind = Literal[
     "teach", "boxes", "adapt", "undo", "redo", "rename", "forget", "withdraw",
-    "suggest", "audit", "calibrate", "evaluate", "export",
+    "suggest", "audit", "calibrate", "evaluate", "add", "export",
 ]  # fmt: skip
 Work = Callable[[], object]
 

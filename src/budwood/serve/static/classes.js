@@ -1,7 +1,7 @@
 // The model as it stands: its classes, which can be mended, its revisions and its export.
 
 import { get, persistently } from "./api.js";
-import { $, button, counted, fill, make, named, nameIn, percent, quoted, withArrowKeys } from "./dom.js";
+import { $, button, counted, download, fill, make, named, nameIn, percent, quoted, withArrowKeys } from "./dom.js";
 import { plot, SERIES } from "./drawing.js";
 import { change, inTurn, perform, redo, undo } from "./jobs.js";
 import { extend } from "./lesson.js";
@@ -115,8 +115,6 @@ $("#export").onclick = () =>
   inTurn("Exporting", async () => {
     await perform("export");
     const zip = await persistently(() => get("export"));
-    const href = URL.createObjectURL(zip);
-    make("a", { href, download: zip.name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    download(zip, zip.name);
     tell(`${zip.name} is in your downloads: the model as ONNX, its labels and an example that runs it.`);
   });

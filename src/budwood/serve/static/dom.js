@@ -34,6 +34,12 @@ export function listed(names, most = 10) {
 
 export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
+export function download(content, name) {
+  const href = URL.createObjectURL(content);
+  make("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 // The server reads formats, such as HEIC, that a browser may not show: those keep their name.
 export function thumbnail(file) {
   const image = make("img", { alt: file.name, loading: "lazy", decoding: "async" });

@@ -206,14 +206,14 @@ const calibrate = (pictures) =>
     announce(saved === false ? "That promise cannot be met, so the earlier one stays." : news, job);
   });
 
-const evaluate = (pin) => (pictures) =>
+const evaluate = (pin, revision = $("#tested").value || null) => (pictures) =>
   inTurn(pin ? "Pinning a test set" : "Testing", async () => {
-    const job = await performOn(inOneRequest(pictures), "evaluate", { ...labelsOf(pictures), pin });
+    const job = await performOn(inOneRequest(pictures), "evaluate", { ...labelsOf(pictures), pin, revision });
     const { accuracy, judged, unjudged, notes } = job;
     for (const picture of pictures) picture.isDone = pin && !picture.doubt;
     inform(notes.join(" "));
     const news = [
-      judged && `${percent(accuracy)} of ${counted(judged, "picture")} came out right.`,
+      judged && `${percent(accuracy)} of ${counted(judged, "picture")} came out right${revision ? ` in revision ${revision}` : ""}.`,
       unjudged && `Left out ${counted(unjudged, "picture")} whose class the model has not learned.`,
       pin && "Each later revision will be scored on this test set.",
     ];
@@ -244,7 +244,7 @@ $("#clear-trays").onclick = () => remove(...trays);
 $("#audit").onclick = () => withPictures(audit);
 $("#withdraw").onclick = () => withPictures(withdraw, { needsNames: false });
 
-onModelChange(({ classes, keep = 0 }) => {
+onModelChange(({ classes, revisions, keep = 0 }) => {
   $("#welcome").hidden = classes.length > 0;
   // A number that was typed must not outlast its undoing, or the next lesson would store pictures.
   if ($("#keep").defaultValue !== String(keep)) $("#keep").value = $("#keep").defaultValue = keep;
@@ -252,6 +252,8 @@ onModelChange(({ classes, keep = 0 }) => {
   const promised = $("#promised").value;
   const choice = (name) => new Option(`of ${quoted(name)} answers`, name, false, name === promised);
   fill($("#promised"), new Option("of all answers", ""), ...classes.map(choice));
+  const earlier = revisions.slice(0, -1).reverse().map(({ revision, summary }) => new Option(`Revision ${revision}: ${summary}`, revision));
+  fill($("#tested"), new Option("The current revision", ""), ...earlier).hidden = !earlier.length;
   if (!trays.length && !classes.length) addTray();
   if (trays.length < (classes.length ? 1 : 2)) addTray();
   for (const tray of trays) tray.draw();

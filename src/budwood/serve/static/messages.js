@@ -10,6 +10,7 @@ const CONTROLS = {
   "--task": "“Expert”",
   "--normal": "“Good parts”",
   "--merge": "“Merge”",
+  "--with-sums": "“Able to learn”",
   "`rename --merge`": "“Merge”, under “Classes”",
   "`learn`": "“Teach”",
   "`adapt`": "the inbox's “Adapt”",

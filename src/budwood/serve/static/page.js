@@ -9,6 +9,7 @@ import { addToInbox, hasWaiting } from "./inbox.js";
 import { isWorkWaiting, rejoin } from "./jobs.js";
 import { hasLesson, placeNear } from "./lesson.js";
 import { refresh, server } from "./server.js";
+import "./sharing.js";
 import { askForToken } from "./token.js";
 import { openView, showView, VIEWS } from "./views.js";
 

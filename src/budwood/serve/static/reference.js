@@ -51,18 +51,20 @@ const panel = (title, description, ...parts) =>
     ...parts,
   );
 
+const FILES = { "/export": "export.zip", "/pack": "task.safetensors", "/add": "task.safetensors" };
+
 // A command with the fields that are required, or that have an example.
 function curl(path, method, form, query, security) {
   const shown = (fields) => fields.filter(({ schema, required }) => required || schema.examples);
   const pair = ({ name, schema }) =>
-    `${name}=${typeOf(schema).includes("file") ? "@photo.jpg" : [schema.examples[0]].flat()[0]}`;
+    `${name}=${typeOf(schema).includes("file") ? `@${FILES[path] ?? "photo.jpg"}` : [schema.examples[0]].flat()[0]}`;
   const address = new URL(`.${path}`, location);
   address.search = shown(query).map(pair).join("&");
   return [
     method === "post" && !form.length ? "curl -X POST" : "curl",
     security && '-H "Authorization: Bearer $BUDWOOD_TOKEN"',
     ...shown(form).map((field) => `-F ${pair(field).replace(/.*[ "].*/, "'$&'")}`),
-    path === "/export" && method === "get" && "-o export.zip",
+    method === "get" && FILES[path] && `-o ${FILES[path]}`,
     `"${address}"`,
   ]
     .filter(Boolean)
