@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from itertools import islice
-from operator import add
 
 import numpy as np
 import torch
@@ -15,8 +14,7 @@ from budwood.backbones import batch_size_for
 from budwood.cluster import spread
 from budwood.data import Decoded
 from budwood.experts.lessons.dataset import Dataset
-from budwood.experts.lessons.extraction import extract
-from budwood.experts.memory.statistics import Statistics
+from budwood.experts.lessons.extraction import Embedded, Extracted, added_up, embedded
 from budwood.experts.network import Network
 from budwood.model.asking.prediction import PredictionOptions, Predictor
 from budwood.model.backbones import Backbones
@@ -41,7 +39,7 @@ def shard_length(images: int, image_size: int, batch_size: int) -> int:
     return batch_size * max(1, length // batch_size)
 
 
-def extract_on(address: str, model: Manifest, dataset: Dataset, network: Network) -> Statistics:
+def extract_on(address: str, model: Manifest, dataset: Dataset, network: Network) -> Extracted:
     """`extract`, by workers. All else, training included, happens here."""
     length = shard_length(len(dataset), model.image_size, batch_size_for(network.backbone))
     shards = (
@@ -52,15 +50,15 @@ def extract_on(address: str, model: Manifest, dataset: Dataset, network: Network
         shard_statistics, model, network.views, network.adapter, network.weights, network.base
     )
 
-    def parts() -> Iterator[Statistics]:
+    def parts() -> Iterator[Embedded]:
         stage, done = "Learning images on the cluster", 0
         dataset.progress(stage, done, len(dataset))
         for part in spread(address, work, shards):
-            done += sum(part.counts.values())
+            done += len(part.rows)
             dataset.progress(stage, done, len(dataset))
             yield part
 
-    return reduce(add, parts())
+    return added_up(parts())
 
 
 def predict(
@@ -86,12 +84,12 @@ def shard_statistics(
     weights: Packed | None,
     base: Packed | None,
     shard: Shard,
-) -> Statistics:
+) -> Embedded:
     backbone, (labels, pixels) = restored(model).backbone, shard
     assert backbone is not None
     images = dict(zip(labels, torch.tensor(pixels), strict=True))
     dataset = Dataset.held_in_memory(images, labels, silent)
-    return extract(dataset, Network(backbone, views, adapter, weights, base))
+    return Embedded.joined(embedded(dataset, Network(backbone, views, adapter, weights, base)))
 
 
 def shard_predictions(

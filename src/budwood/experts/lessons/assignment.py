@@ -240,7 +240,8 @@ class EnsembleUpdate:
             self.outcome.lookalikes |= lookalikes(basis, rows)
         expert, validation = update.run(name)
         expert = keeping(expert, self.ensemble.keep, dataset)
-        self.experts[name] = revising.succeeding(expert, earlier, dataset, normal)
+        marks = self.extractor.marks(dataset, network)
+        self.experts[name] = revising.succeeding(expert, earlier, dataset, normal, marks)
         self.ensemble.base = self.ensemble.base or expert.base
         self.outcome.record(
             self.experts[name],

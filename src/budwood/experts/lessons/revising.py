@@ -66,10 +66,14 @@ def fit(
 
 
 def succeeding(
-    expert: Expert, earlier: Expert | None, at_hand: Dataset, normal: str | None = None
+    expert: Expert,
+    earlier: Expert | None,
+    at_hand: Dataset,
+    normal: str | None = None,
+    new_marks: Marks | None = None,
 ) -> Expert:
     """With the parts that are made of pixels, and not of statistics, brought in step."""
-    known = earlier.marks() if earlier and earlier.marks else None
+    known = filter(None, [earlier.marks() if earlier and earlier.marks else None, new_marks])
     marks = Marks.following(known, expert.seen_images(), at_hand.read, at_hand.labels)
     return inspected(replace(expert, marks=in_memory(marks)), earlier, at_hand, normal)
 

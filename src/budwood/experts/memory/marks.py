@@ -4,9 +4,11 @@ Networks are too sensitive to compression to tell a copy by, so a mark is made o
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
+from itertools import compress
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -30,23 +32,27 @@ class Marks(NamedTuple):
     @classmethod
     def following(
         cls,
-        earlier: Self | None,
+        known: Iterable[Self],
         taught: Collection[bytes],
         read: Callable[[Collection[bytes]], Iterable[tuple[bytes, Tensor]]],
-        at_hand: Collection[bytes],
+        at_hand: Container[bytes],
     ) -> Self:
-        """Of just the `taught` images. Those `at_hand` that have no mark yet are read."""
-        marks = dict(zip(*earlier, strict=False)) if earlier else {}
-        marks = {digest: mark for digest, mark in marks.items() if digest in taught}
-        if new := {digest for digest in at_hand if digest in taught and digest not in marks}:
-            marks |= {digest: mark_of(pixels) for digest, pixels in read(new)}
-        marked = sorted(marks)
-        rows = [marks[digest] for digest in marked]
-        stacked = torch.stack(rows) if rows else torch.empty(0, MARK_WIDTH).half()
-        return cls([*marked, *sorted(set(taught) - marks.keys())], stacked)
+        """Of just the `taught` images. Those `at_hand` that have no known mark are read."""
+        digests, marks = cls.joined(known)
+        staying = [digest in taught for digest in digests]
+        own = cls(list(compress(digests, staying)), marks[torch.tensor(staying, dtype=torch.bool)])
+        if len(own.digests) == len(taught):
+            return own
+        if new := {digest for digest in set(taught).difference(own.digests) if digest in at_hand}:
+            made = (cls([digest], mark_of(pixels)[None]) for digest, pixels in read(new))
+            own = cls.joined([own, *made])
+        return cls([*own.digests, *sorted(set(taught).difference(own.digests))], own.marks)
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
-        """Those of their images that have marks."""
-        marks = {digest: mark for part in parts for digest, mark in zip(*part, strict=False)}
-        return cls(list(marks), torch.stack([*marks.values(), torch.empty(MARK_WIDTH).half()])[:-1])
+        """Those of their images that have marks, once each, in the order of their hashes."""
+        parts = list(parts)
+        digests = [digest for part in parts for digest in part.digests[: len(part.marks)]]
+        marks = torch.cat([torch.empty(0, MARK_WIDTH).half(), *(part.marks for part in parts)])
+        _, order = np.unique(np.array(digests, dtype=bytes), return_index=True)
+        return cls([digests[place] for place in order], marks[torch.from_numpy(order)])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import compress
 from typing import NamedTuple, Self
 
 import torch
@@ -121,12 +122,12 @@ class Rows:
         """Which images have features in this view."""
         return (self.statuses != Status.STALE) | (view != FINAL)
 
-    def sums(self, view: str) -> Sums:
+    def sums(self, view: str, among: Tensor | bool = True) -> Sums:
         """What augmentation changed counts as variation within a class, which heads then ignore."""
-        have, (codes, steps) = self.have(view), self.changes[view]
+        have, (codes, steps) = self.have(view) & among, self.changes[view]
         labels = [DOMAIN] * len(self) if view == ROUTING else self.labels
-        features = Quantised(*(part[have] for part in self.features[view])).values()
-        sums = Sums.of(features, [labels[place] for place in have.nonzero()[:, 0].tolist()])
+        features = Quantised(*(part[have] for part in self.features[view]))
+        sums = Sums.of(features.values(), list(compress(labels, have.tolist())))
         changed = have & (steps > 0)
         changes = Quantised(codes[changed], steps[changed]).values()
         return sums.widened(policy.AUGMENTED_WEIGHT**0.5 * changes)

@@ -30,6 +30,15 @@ class Statistics:
     def __add__(self, other: Self) -> Self:
         counts = dict(Counter(self.counts) + Counter(other.counts))
         earlier, later = (other, self) if other.folded and not self.folded else (self, other)
+        # A fold's memory grows with the square of its rows, so a large lot comes in pieces.
+        if len(later.rows) > (
+            room := policy.VALIDATED + max(0, policy.MOST_ROWS - len(earlier.rows))
+        ):
+            first = type(self).of(later.rows[range(room)])
+            left = dict(Counter(later.counts) - Counter(first.counts))
+            earlier += first
+            rest = replace(later, counts=left, rows=later.rows[range(room, len(later.rows))])
+            return replace(earlier + rest, counts=counts)
         rows = Rows.joined([earlier.rows, later.rows])
         return type(self)(counts, rows, _added(self.folded, other.folded))._bounded()
 
@@ -143,8 +152,9 @@ class Statistics:
                 staying += group
         others = sorted(set(range(len(self.rows))).difference(staying))
         room = max(0, policy.VALIDATED - len(staying))  # for images that an adapter was trained on
-        leaving = self.rows[others[room:]]
-        sums = {view: leaving.sums(view) for view in leaving.features}
+        leaving = torch.zeros(len(self.rows), dtype=torch.bool)
+        leaving[others[room:]] = True
+        sums = {view: self.rows.sums(view, leaving) for view in self.rows.features}
         return type(self)(
             self.counts, self.rows[staying + others[:room]], _added(self.folded, sums)
         )

@@ -26,7 +26,7 @@ class Sums:
         targets = torch.tensor([places[label] for label in labels], dtype=torch.long)
         counts = targets.bincount().float()
         totals = features.new_zeros(len(places), features.shape[1]).index_add_(0, targets, features)
-        deviations = features - (totals / counts[:, None])[targets]
+        deviations = (totals / counts[:, None])[targets].sub_(features)
         return cls(tuple(places), counts, totals, _outer_sum(deviations), len(labels))
 
     @property

@@ -1,6 +1,6 @@
 """budwood's own method, as one that a model stores."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Self
 
 import torch
@@ -111,8 +111,12 @@ class ExpertsMethod(Method):
         self, images: Sequence[Decoded], settings: StreamSettings, progress: Progress
     ) -> Outcome:
         labels = {image.digest: str(image.label) for image in images}
-        pixels = {image.digest: pixels_of(image) for image in images}
-        dataset = Dataset.held_in_memory(pixels, labels, progress)
+        distinct = {image.digest: image for image in images}
+
+        def read(wanted: Collection[bytes]) -> Iterator[tuple[bytes, Tensor]]:
+            return ((d, pixels_of(image)) for d, image in distinct.items() if d in wanted)
+
+        dataset = Dataset(labels, read, progress)
         update = EnsembleUpdate(self.ensemble, normal=settings.normal)
         options = TrainingOptions(seed=settings.seed)
         outcome = update.learn(dataset, settings.task, options, in_order=True)
