@@ -8,6 +8,7 @@ import sys
 
 import format_one
 import numpy as np
+import onnx
 import pytest
 import torch
 from pictures import digits, joined, parts, textures
@@ -159,6 +160,16 @@ def test_fast_computes_in_integers_and_stays_close(root):
     assert 1e-6 < np.abs(gaps).mean() < 0.03
     assert model.predict(exact[3].path, task="low", fast=True, top=1) == fast[3:4]
     assert isinstance(quickest(root / "model", fast=True), CompiledPredictor)
+
+
+def test_fast_merges_an_adapter_into_the_weights_only_if_no_other_reads_them(root, tmp_path):
+    def shapes(task):
+        Model(root / "model", device="cpu").export(tmp_path, task=task, int8=True)
+        return [list(each.dims) for each in onnx.load(tmp_path / "model.onnx").graph.initializer]
+
+    alone, together, widening, factor = shapes("middle"), shapes(None), [96, 384], [3, 384]
+    assert alone.count(widening) == together.count(widening) == 2  # one for each block
+    assert factor not in alone and [2, *factor] in together
 
 
 def quickest(folder, compiler=None, device="cpu", **options):

@@ -65,7 +65,7 @@ class SignRKR(Adapter):
         changes = {}
         for path, layer in backbone.layers(cls.reach).items():
             left, right = (
-                stored.bits(shape).float().sub_(0.5).mul_(2 * LATENT_SIZE)
+                torch.where(stored.bits(shape), LATENT_SIZE, -LATENT_SIZE)
                 for shape in factor_shapes(layer, stored.rank)
             )
             changes[path] = Signs(left, right, gain=stored.floats(()), unit=stored.floats(()))
@@ -74,4 +74,4 @@ class SignRKR(Adapter):
 
 def _sign(latent: Tensor) -> Tensor:
     """±1 and never 0, which one bit could not store."""
-    return straight_through((latent.detach().sign() + 0.5).sign(), latent)
+    return straight_through(torch.where(latent >= 0, 1.0, -1.0), latent)

@@ -22,11 +22,18 @@ class Attention(nn.Module):
         self.heads = fused.num_heads
 
     def forward(self, tokens: Tensor, bias: Tensor | None = None) -> Tensor:
-        q, k, v = (
-            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for projected in (self.q(tokens), self.k(tokens), self.v(tokens))
-        )
+        projected = self.q(tokens), self.k(tokens), self.v(tokens)
+        if torch.compiler.is_exporting() and bias is None and len(tokens) == 1:
+            q, k, v = (x.view(x.shape[1], self.heads, -1) for x in projected)
+            return self.out(_attend_alone(q, k, v).reshape(projected[0].shape))
+        q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected)
         return self.out(_attend(q, k, v, bias).transpose(1, 2).flatten(2))
+
+
+def _attend_alone(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """For one image's (tokens, heads, channels), which ONNX Runtime multiplies where they lie."""
+    scores = q.transpose(0, 1) @ k.permute(1, 2, 0) * q.shape[-1] ** -0.5
+    return (scores.softmax(dim=-1) @ v.transpose(0, 1)).transpose(0, 1)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:

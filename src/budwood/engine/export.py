@@ -64,9 +64,9 @@ def write(
             shutil.rmtree(leftover, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=atomic.UNFINISHED, dir=folder) as name:
             draft, graph = Path(name), Graph()
-            _save(_for_batches(graph, link(), limits, int8), graph, draft / GRAPH)
+            save(_for_batches(graph, link(), limits, int8), graph, draft / GRAPH)
             if finder:
-                _save(finder(graph := Graph()), graph, draft / FINDER)
+                save(finder(graph := Graph()), graph, draft / FINDER)
             described = json.dumps({"budwood_export": FORMAT, **labels}, indent=1)
             (draft / LABELS).write_text(described + "\n")
             (draft / EXAMPLE).write_text(_example(), encoding="utf-8")
@@ -121,7 +121,7 @@ def _accepted(graph: Graph, linker: Linker, limits: TaskLimits, found: Values) -
     return Placing(graph, int8=False).paste(Bound.of(piece, {}), inputs)
 
 
-def _save(model: ModelProto, graph: Graph, path: Path) -> None:
+def save(model: ModelProto, graph: Graph, path: Path) -> None:
     large = [(each, graph.constants[each.name]) for each in declared_only(model)]
     for tensor, _ in large:
         tensor.ClearField("external_data")

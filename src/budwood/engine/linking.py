@@ -41,6 +41,7 @@ class Bound(NamedTuple):
     nodes: list[NodeProto]
     arrays: Arrays
     are_weights: bool = False  # whether the arrays take the place of the network's own
+    is_sole: bool = False  # whether no other piece needs the later blocks' weights as they are
 
     @classmethod
     def of(cls, piece: Piece, learned: Arrays, are_weights: bool = False) -> "Bound":
@@ -78,6 +79,9 @@ class Linker:
                 self.inspectors[place] = Bound.of(piece, learned)
             learned = _flat({path: x for path, x in own.items() if path != INSPECTOR})
             self.heads.append(Bound.of(pieces.get("head", features, learned, **kind), learned))
+
+        if len(networks) == 1 and not self.inspectors:
+            self.networks = [self.networks[0]._replace(is_sole=True)] * len(experts)
 
         signs = [_signs(head) for head in self.heads]
         # A lone expert needs no router. One is traced now, so that a second costs no trace.
@@ -158,7 +162,8 @@ class Placing(NamedTuple):
         own = {name: graph.constant(array) for name, array in bound.arrays.items()}
         made = graph.paste(bound.nodes, {**inputs, **own}, piece.outputs.values())
         if self.int8:
-            quantise(graph, start, [*piece.weights, *(own.values() if bound.are_weights else ())])
+            weights = [*piece.weights, *(own.values() if bound.are_weights else ())]
+            quantise(graph, start, list(made.values()), weights, bound.is_sole)
         outputs = {name: made[v] for name, v in piece.outputs.items() if not name.startswith(SIGN)}
         if self.classes:
             padded = graph.add("Pad", outputs["probabilities"], [0, self.classes])

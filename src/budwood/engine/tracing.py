@@ -112,6 +112,7 @@ def _tracing() -> Iterator[None]:
         for logger in map(logging.getLogger, ("torch.onnx", "torch._export.non_strict_utils")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
+        stack.enter_context(patch("torch.fx.config.do_not_emit_stack_traces", True, create=True))
         # It makes so many objects that a sixth of its time would go on searching old ones.
         gc.freeze()
         stack.callback(gc.unfreeze)
