@@ -1,7 +1,8 @@
-"""The same work, done with transformers, PEFT and Avalanche. Each is imported only when used."""
+"""The same work, done by other libraries. Each is imported only when used."""
 
 import sys
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -9,7 +10,7 @@ from torch import nn
 
 from budwood.config import DEFAULT_BACKBONE
 
-WIDTH = 384
+WIDTH, DEPTH, TOKENS = 384, 12, 257
 BATCH = 8  # as ours at this size
 
 
@@ -35,6 +36,39 @@ def transformers_predictor():
         return labels
 
     return predict
+
+
+def bare_products():
+    """The linear layers of so many images as bare MatMulInteger, which no 8-bit path can beat."""
+    from budwood.engine.graph import Graph
+    from budwood.engine.protos import declared
+
+    graph, random = Graph(), np.random.default_rng(0)
+    shapes = DEPTH * [*4 * [(WIDTH, WIDTH)], (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)]
+    given = {f"x{n}": random.integers(256, size=(TOKENS, n), dtype=np.uint8) for n, _ in shapes}
+    corners = {}
+    for number, shape in enumerate(shapes):
+        weight = random.integers(-63, 64, shape, dtype=np.int8)
+        sums = graph.add("MatMulInteger", f"x{shape[0]}", weight)
+        corners[number] = graph.add("Slice", sums, [0, 0], [1, 1])  # so that its memory is reused
+    run = graph.session([declared(name, x.dtype, x.shape) for name, x in given.items()], corners)
+    return lambda images: [run(given) for _ in range(images)]
+
+
+def in_openvino(file, calibration=None):
+    """In float32 on one thread or, given some inputs, in eight bits as NNCF advises for a ViT."""
+    sys.modules["openvino_telemetry"] = None  # or else the imports would report themselves
+    import openvino
+
+    network = (core := openvino.Core()).read_model(file)
+    if calibration is not None:
+        import nncf
+
+        inputs, kind = nncf.Dataset(calibration), nncf.ModelType.TRANSFORMER
+        network = nncf.quantize(network, inputs, model_type=kind, subset_size=len(calibration))
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = core.compile_model(network, "CPU", settings)
+    return lambda pixels: compiled(pixels)[0]
 
 
 def with_lora(names, rank, first_block):

@@ -1,14 +1,15 @@
 """`budwood serve` against `predict`, on the same files, while another process updates the model.
 
-The updates run at one pace throughout, so both figures bear them. `predict` runs for half the time
-before the clients and half after, with its model loaded already. Prints the result as JSON, and
-exits with 1 if a request failed.
+The updates run at one pace throughout, so both figures bear them. `predict`, with its model loaded
+already, takes turns with the clients. Prints the result as JSON, and exits with 1 if a request
+failed.
 """
 
 import argparse
 import http.client
 import json
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,8 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +31,7 @@ from budwood import Model, Prediction
 from budwood.config import DEFAULT_BACKBONE, DEFAULT_IMAGE_SIZE
 
 FILES = 400
+TURNS = 4
 IMAGES_IN_AN_UPDATE = 4
 BOUNDARY = "budwood-benchmark-boundary"
 
@@ -68,15 +71,15 @@ def updates(folder, every):
 
 
 @contextmanager
-def server(folder, file):
+def server(folder, file, fast):
     """`predict` first fills the engine's cache, or the server's tracing would be timed too."""
     budwood = [sys.executable, "-m", "budwood"]
     subprocess.run([*budwood, "predict", folder, file], stdout=subprocess.DEVNULL, check=True)
     options = ["--port", "0", "--device", "cpu", "--threads", str(torch.get_num_threads())]
-    command = [*budwood, "serve", folder, "--json", *options]
+    command = [*budwood, "serve", folder, "--json", *options, *["--fast"] * fast]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
-            yield urlsplit(json.loads(process.stdout.readline())["url"]).netloc
+            yield urlsplit(json.loads(process.stdout.readline())["url"]).netloc, process.pid
         finally:
             process.terminate()
 
@@ -115,32 +118,39 @@ def run_clients(address, files, clients, seconds):
         return [reply for replies in pool.map(client, range(clients)) for reply in replies]
 
 
-def run_predict(model, files, seconds):
+def run_predict(model, files, fast, seconds):
     """Whole calls, so that every image that is computed is counted."""
     deadline, images = time.monotonic() + seconds, 0
     while not images or time.monotonic() < deadline:
-        images += sum(isinstance(record, Prediction) for record in model.predict(files))
+        images += sum(isinstance(record, Prediction) for record in model.predict(files, fast=fast))
     return images
 
 
+def cpu_seconds(pid):
+    """On Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 @contextmanager
-def timed(model, totals):
-    revision, began = model.info().revision, time.monotonic()
+def timed(model, totals, clock):
+    revision, began = model.info().revision, clock()
     yield
-    totals["seconds"] += time.monotonic() - began
+    totals["seconds"] += clock() - began
     totals["updates"] += model.info().revision - revision
 
 
-def measure(model, address, files, options):
-    direct, served = Counter(), Counter()
-    run_predict(model, files[: options.clients], 0)  # Each warms up.
+def measure(model, address, pid, files, options):
+    direct, served, replies = Counter(), Counter(), []
+    clocks = time.process_time, partial(cpu_seconds, pid)
+    our_clock, servers_clock = clocks if options.cpu_time else 2 * [time.monotonic]
+    run_predict(model, files[: options.clients], options.fast, 0)  # Each warms up.
     run_clients(address, files, options.clients, 0)
-    with timed(model, direct):
-        direct["images"] += run_predict(model, files, options.seconds / 2)
-    with timed(model, served):
-        replies = run_clients(address, files, options.clients, options.seconds)
-    with timed(model, direct):
-        direct["images"] += run_predict(model, files, options.seconds / 2)
+    for _ in range(TURNS):
+        with timed(model, direct, our_clock):
+            direct["images"] += run_predict(model, files, options.fast, options.seconds / TURNS)
+        with timed(model, served, servers_clock):
+            replies += run_clients(address, files, options.clients, options.seconds / TURNS)
 
     errors = Counter(reply.outcome for reply in replies)
     served["images"] = errors.pop("200", 0)
@@ -161,7 +171,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="for each of the two figures")
     parser.add_argument("--clients", type=int, default=16)
-    parser.add_argument("--update-every", type=float, default=5, metavar="SECONDS")
+    parser.add_argument("--update-every", type=float, default=5, metavar="SECONDS", help="0: never")
+    parser.add_argument("--fast", action="store_true", help="for both")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, on Linux")
     parser.add_argument("--files", type=int, default=FILES)
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--image-size", type=int, default=DEFAULT_IMAGE_SIZE)
@@ -180,8 +192,9 @@ def main():
         for number, content in enumerate(load("textures", "test").images[: options.files]):
             files.append(Path(place) / f"{number}.jpg")
             files[-1].write_bytes(content)
-        with updates(folder, options.update_every), server(folder, files[0]) as address:
-            result = measure(model, address, files, options)
+        updating = updates(folder, options.update_every) if options.update_every else nullcontext()
+        with updating, server(folder, files[0], options.fast) as (address, pid):
+            result = measure(model, address, pid, files, options)
     print(json.dumps(vars(options) | result, indent=1))
     sys.exit(1 if result["errors"] else 0)
 

@@ -7,11 +7,12 @@ import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from tempfile import mkdtemp
 
 import peers
 import torch
-from measure import peak_megabytes, race, rates, run, seconds
+from measure import peak_megabytes, race, rates, run, seconds, settings
 from PIL import Image
 from sets import Set, as_files, as_parquet, load, pixels_of
 from torch import nn
@@ -49,6 +50,7 @@ def predict(folder):
         "exact": partial(plain.predict, paths),
         "fast": partial(plain.predict, paths, fast=True),
         "fast, with an adapter": partial(adapted.predict, paths, fast=True),
+        "8-bit products alone": partial(peers.bare_products(), len(paths)),
     }
     return rates(len(paths), rivals)
 
@@ -199,10 +201,14 @@ def start_up(folder):
         "info": partial(python, "-m", "budwood", "info", model),
         "predict": partial(python, "-m", "budwood", "predict", model, path),
     }
-    times = race(rivals)
-    taught.learn([path], ["new"], task=taught.info().experts[0].name, adapter="head")
-    times["predict after a lesson"] = seconds(rivals["predict"])
-    taught.undo()
+    times, firsts, seconds_after = race(rivals), [], []
+    for number in range(settings.rounds):
+        taught.learn([path], [f"new {number}"], task=taught.info().experts[0].name, adapter="head")
+        firsts.append(seconds(rivals["predict"]))
+        seconds_after.append(seconds(rivals["predict"]))
+        taught.undo()
+    times["first predict after a lesson"] = median(firsts)
+    times["second predict after a lesson"] = median(seconds_after)
     return {name: round(taken, 3) for name, taken in times.items()}
 
 
