@@ -674,7 +674,7 @@ def test_a_task_file_joins_an_expert_and_the_revision_before_is_tested(visit, fo
     page.get_by_label("Give one of yours").select_option(MARKUP)
     page.get_by_label("Able to learn").check()
     with page.expect_download() as download:
-        press(page, "Download")
+        press(page, "Save")
     press(page, "Task files")
     page.locator("#task-file").set_input_files(download.value.path())
     press(page, "Add")

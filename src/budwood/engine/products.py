@@ -82,7 +82,7 @@ def with_products(
         narrowing = makers.get(node.input[0])
         if not narrowing or narrowing.op_type != "MatMul" or node.input[2:] != [product.output]:
             return None
-        x, left, right = *narrowing.input, node.input[1]
+        (x, left), right = narrowing.input, node.input[1]
         is_plain = x == product.x and _settings(node).items() <= PLAIN_SETTINGS
         is_known = left in constants and right in constants
         return (constants[left], constants[right]) if is_plain and is_known else None

@@ -38,7 +38,7 @@ $("#add-task").onsubmit = (event) => {
     const doubled = into ? [] : classes.filter((each) => before.classes.includes(each));
     const notes = [
       doubled.length && `Another expert has ${listed(doubled.map(quoted))} too. If the two are of one domain, press Undo, and add the file as part of it.`,
-      !can_learn && "It came without its sums, so it answers but cannot learn more.",
+      !can_learn && "It was not packed “Able to learn”, so it only answers.",
     ];
     inform(notes.filter(Boolean).join(" "));
     const news = into ? `Added the file to ${quoted(name)}, which now has` : `Added the expert ${quoted(name)}, with`;
