@@ -1,11 +1,12 @@
 """Very small backbones with seeded random weights, for tests that need no pretraining."""
 
 import json
+import re
 from pathlib import Path
 
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 FAMILIES = ("dinov2", "vit", "swin", "resnet")
 GENERIC = ("efficientnet", "convnext", "siglip", "dinov3")  # which the one generic backbone takes
@@ -29,6 +30,15 @@ _NETWORKS = {
 def save_tiny_backbone(family, folder):
     """Write a backbone made for 32 px into the folder, and return the folder."""
     return save_timm_backbone(*_NETWORKS[family], folder)
+
+
+def save_tiny_companion(folder):
+    """A narrow MobileNetV3 with one block in each stage."""
+    save_timm_backbone("mobilenetv3_large_075", {}, folder)
+    weights = Path(folder) / "model.safetensors"
+    first = {k: x for k, x in load_file(weights).items() if not re.match(r"blocks\.\d\.[1-9]", k)}
+    save_file({key: x.clone() for key, x in first.items()}, weights)
+    return folder
 
 
 def save_timm_backbone(architecture, arguments, folder):

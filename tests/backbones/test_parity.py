@@ -7,6 +7,9 @@ from safetensors.torch import load_file
 from tiny_backbones import FAMILIES, randomise, save_timm_backbone, save_tiny_backbone
 
 from budwood.backbones import load_backbone
+from budwood.backbones.checkpoint import read_checkpoint, read_files
+from budwood.backbones.companion import Companion
+from budwood.config import COMPANION
 
 CPU = torch.device("cpu")
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -132,3 +135,15 @@ def test_resized_vit_matches_timm(architecture, photos, tmp_path):
     reference = timm_network(save_timm_backbone(architecture, arguments, tmp_path))
     reference.set_input_size((24, 24))
     assert_matches_timm(tmp_path, reference, photos(24))
+
+
+@torch.no_grad()
+def test_companion_matches_timm(photos):
+    reference = timm.create_model(f"hf-hub:{COMPANION}", pretrained=True).eval()
+    x, maps = reference.bn1(reference.conv_stem(normalised(photos(130), *IMAGENET))), []
+    for stage in reference.blocks:
+        maps.append(x := stage(x))
+    companion = read_files(COMPANION, None, Companion)
+    torch.testing.assert_close(companion(photos(130)), maps[-5:], atol=2e-3, rtol=1e-4)
+    # Stored experts name their companion by this.
+    assert companion.fingerprint == read_checkpoint(COMPANION).fingerprint

@@ -11,7 +11,13 @@ import pytest
 import tifffile
 from pictures import digits, joined, parts, textures
 from PIL import Image
-from tiny_backbones import FAMILIES, GENERIC, save_timm_backbone, save_tiny_backbone
+from tiny_backbones import (
+    FAMILIES,
+    GENERIC,
+    save_timm_backbone,
+    save_tiny_backbone,
+    save_tiny_companion,
+)
 
 from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
@@ -184,7 +190,7 @@ def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, ca
 
 
 def test_it_says_when_unknown_is_off_and_names_the_companion(tmp_path, monkeypatch, caplog):
-    companion = str(save_tiny_backbone("efficientnet", tmp_path / "companion"))
+    companion = str(save_tiny_companion(tmp_path / "companion"))
     monkeypatch.setattr("budwood.config.COMPANION", companion)
     monkeypatch.setattr("budwood.experts.views.has_companion", lambda _: True)
     model = Model(tmp_path / "model", backbone=save_tiny_backbone("vit", tmp_path), image_size=30)

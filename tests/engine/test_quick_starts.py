@@ -13,7 +13,7 @@ import pytest
 import torch
 from pictures import digits, joined, parts, textures
 from PIL import Image
-from tiny_backbones import save_timm_backbone
+from tiny_backbones import save_timm_backbone, save_tiny_companion
 
 from budwood import Model, config
 from budwood.cli import main
@@ -42,7 +42,7 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("compiled")
     shape = {"img_size": 32, "patch_size": 8, "embed_dim": 96, "depth": 2, "num_heads": 2}
     backbone = save_timm_backbone("vit_base_patch16_224", shape, root / "backbone")
-    companion = save_timm_backbone("test_efficientnet", {}, root / "companion")
+    companion = save_tiny_companion(root / "companion")
     lessons = {
         "low": (digits("012", 15), "head"),
         "high": (digits("789", 15), "head"),

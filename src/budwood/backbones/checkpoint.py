@@ -1,18 +1,20 @@
-"""Reading a checkpoint of either format into a timm network."""
+"""Reading a checkpoint of either format into a network that is laid out as timm's.
+
+Importing timm takes as long as importing torch, so the default networks do without it.
+"""
 
 import hashlib
 import json
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from budwood.backbones import transformers_format
@@ -20,6 +22,7 @@ from budwood.backbones.files import CONFIG, PINNED, PREPROCESSOR, WEIGHTS, Files
 from budwood.errors import BackboneError
 
 Format = Literal["timm", "transformers"]
+T = TypeVar("T")
 
 # Pretraining aids, and tables that follow from the image size.
 _UNUSED = re.compile(r"pooler\.|(mask_token|relative_position_index|attn_mask|_tracked)$")
@@ -40,7 +43,7 @@ FAULTS = (
 class Checkpoint:
     name: str
     format: Format
-    network: Any  # a timm model at its native size; timm leaves its attributes untyped
+    network: Any  # at its native size; timm leaves its attributes untyped
     mean: list[float]
     std: list[float]
     fingerprint: str  # of the weights and the normalisation
@@ -49,33 +52,36 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str, commit: str | None = None) -> Checkpoint:
+    return read_files(name, commit, _read)
+
+
+def read_files(name: str, commit: str | None, read: Callable[[Files], T]) -> T:
     """If the commit cannot be had, the usual one may still hold the same network."""
     found = full_name(name)
     if commit:
         with suppress(BackboneError, *FAULTS):
-            return _read(Files(found, commit))
+            return read(Files(found, commit))
     try:
-        return _read(Files(found, PINNED.get(found)))
+        return read(Files(found, PINNED.get(found)))
     except FAULTS as error:
         raise BackboneError(f"The backbone {name} cannot be used: {error}") from error
 
 
 def _read(files: Files) -> Checkpoint:
-    config = _read_json(files.require(CONFIG))
+    config = read_json(files.require(CONFIG))
     library: Format = "timm" if "architecture" in config else "transformers"
     # On the meta device no weight is allocated or drawn, only to be overwritten.
     with torch.device("meta"):
-        network = _build_timm(config) if library == "timm" else transformers_format.build(config)
-    tensors = _read_tensors(files.require(WEIGHTS))
+        network: Any = (_build_timm if library == "timm" else transformers_format.build)(config)
+    tensors = read_tensors(files.require(WEIGHTS))
     if library == "timm":
-        data = resolve_model_data_config(network)
-        mean, std = data["mean"], data["std"]
+        mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
         settings = {"architecture": config["architecture"], **config.get("model_args", {})}
     else:
         tensors = transformers_format.to_timm(tensors, config)
         preprocessor = files.find(PREPROCESSOR)
         mean, std = transformers_format.normalisation(
-            config, _read_json(preprocessor) if preprocessor else {}
+            config, read_json(preprocessor) if preprocessor else {}
         )
         settings = transformers_format.settings(config)
     if not getattr(network, "in_chans", 3) == len(mean) == len(std) == 3:
@@ -87,20 +93,20 @@ def _read(files: Files) -> Checkpoint:
         network,
         list(mean),
         list(std),
-        fingerprint=_fingerprint(network, [library, *mean, *std]),
+        fingerprint=fingerprint_of(network.state_dict(), [library, *mean, *std]),
         configuration=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest(),
         commit=files.commit(),
     )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path.name} is not a JSON object ({error})") from error
 
 
-def _read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         return {key: tensor for key, tensor in load_file(path).items() if not _UNUSED.search(key)}
     except SafetensorError as error:
@@ -108,6 +114,8 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def _build_timm(config: dict[str, Any]) -> nn.Module:
+    import timm
+
     if not timm.is_model(config["architecture"]):
         raise ValueError(f"it is a {config['architecture']!r} network, which timm does not know")
     settings = config.get("pretrained_cfg", config)
@@ -152,10 +160,10 @@ def _compute_buffers(network: nn.Module) -> None:
         getattr(module, "init_non_persistent_buffers", lambda: None)()
 
 
-def _fingerprint(network: nn.Module, settings: list[object]) -> str:
+def fingerprint_of(tensors: Mapping[str, Tensor], settings: list[object]) -> str:
     """A hash of every weight, and of the library and normalisation that they are used with."""
     digest = hashlib.sha256(json.dumps(settings).encode())
-    for key, tensor in sorted(network.state_dict().items()):
+    for key, tensor in sorted(tensors.items()):
         if not _UNUSED.search(key):
             digest.update(tensor.numpy().data)
     return digest.hexdigest()

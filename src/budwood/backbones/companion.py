@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from budwood import config
 from budwood.backbones.base import Backbone
-from budwood.backbones.checkpoint import Checkpoint, read_checkpoint
+from budwood.backbones.checkpoint import fingerprint_of, read_files, read_json, read_tensors
+from budwood.backbones.files import CONFIG, WEIGHTS, Files
+from budwood.backbones.mobilenet import stem_and_stages
 
 SMALLEST_INPUT = 112  # Smaller images are enlarged, or the last maps would be a few cells wide.
 # The fingerprint of the default backbone, whatever it is called and wherever it lies.
@@ -18,13 +20,15 @@ _loaded: WeakKeyDictionary[Backbone, "Companion"] = WeakKeyDictionary()
 
 
 class Companion(nn.Module):
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, files: Files) -> None:
         super().__init__()
-        network = checkpoint.network.to(memory_format=torch.channels_last)
-        self.fingerprint = checkpoint.fingerprint
-        self.mean = nn.Buffer(255 * torch.tensor(checkpoint.mean).view(3, 1, 1))
-        self.std = nn.Buffer(255 * torch.tensor(checkpoint.std).view(3, 1, 1))
-        self.stem, self.stages = nn.Sequential(network.conv_stem, network.bn1), network.blocks
+        mean, std = (read_json(files.require(CONFIG))["pretrained_cfg"][k] for k in ("mean", "std"))
+        stored = read_tensors(files.require(WEIGHTS))
+        tensors = {key: x.float() for key, x in stored.items() if not key.startswith("classifier.")}
+        self.fingerprint = fingerprint_of(tensors, ["timm", *mean, *std])
+        self.mean = nn.Buffer(255 * torch.tensor(mean).view(3, 1, 1))
+        self.std = nn.Buffer(255 * torch.tensor(std).view(3, 1, 1))
+        self.stem, self.stages = stem_and_stages(tensors)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         """The maps of its last five stages, for NCHW pixels in 0..255 on any device."""
@@ -48,6 +52,6 @@ def companion_of(backbone: Backbone) -> Companion:
     if backbone not in _loaded:
         # MPS has faults in convolutions over channels-last maps.
         device = "cpu" if backbone.device.type == "mps" else backbone.device
-        companion = Companion(read_checkpoint(config.COMPANION))
+        companion = read_files(config.COMPANION, None, Companion)
         _loaded[backbone] = companion.eval().requires_grad_(False).to(device)
     return _loaded[backbone]

@@ -1,14 +1,11 @@
 """From a name to a frozen backbone."""
 
 import torch
-from timm import models
 
-from budwood.backbones import vit
 from budwood.backbones.base import Backbone
-from budwood.backbones.checkpoint import read_checkpoint
-from budwood.backbones.generic import Generic
-from budwood.backbones.resnet import ResNet
-from budwood.backbones.swin import Swin
+from budwood.backbones.checkpoint import Checkpoint, read_checkpoint
+from budwood.backbones.vit import ViT
+from budwood.backbones.vit_layout import VisionTransformer
 from budwood.config import LARGEST_IMAGE_SIZE
 from budwood.errors import BackboneError
 
@@ -26,12 +23,12 @@ def load_backbone(
         )
     checkpoint = read_checkpoint(name, commit)
     with torch.no_grad():
-        return _family_of(checkpoint.network)(checkpoint, image_size).freeze(device)
+        return _backbone_of(checkpoint, image_size).freeze(device)
 
 
-def _family_of(network: torch.nn.Module) -> type[vit.ViT | Swin | ResNet | Generic]:
-    if type(network) is models.VisionTransformer and vit.is_standard(network):
-        return vit.ViT
-    if type(network) is models.SwinTransformer:
-        return Swin
-    return ResNet if type(network) is models.ResNet else Generic
+def _backbone_of(checkpoint: Checkpoint, image_size: int) -> Backbone:
+    if isinstance(checkpoint.network, VisionTransformer):
+        return ViT(checkpoint, image_size)
+    from budwood.backbones.timm_families import family_of
+
+    return family_of(checkpoint.network)(checkpoint, image_size)

@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import Mlp, SwiGLUPacked
-from timm.models import ResNet, SwinTransformer, VisionTransformer
-from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
+
+from budwood.backbones.vit_layout import VisionTransformer
 
 Config = dict[str, Any]
 Renames = list[tuple[str, str | Callable[[re.Match[str]], str]]]
@@ -25,23 +22,22 @@ def _vit(config: Config) -> nn.Module:
     else:
         hidden = config["intermediate_size"]
     return VisionTransformer(
-        img_size=config["image_size"],
+        image_size=config["image_size"],
         patch_size=config["patch_size"],
-        embed_dim=width,
+        width=width,
+        hidden=hidden,
         depth=config["num_hidden_layers"],
-        num_heads=config["num_attention_heads"],
-        mlp_ratio=(hidden + 0.5) / width,  # timm rounds the product down
+        heads=config["num_attention_heads"],
         qkv_bias=config.get("qkv_bias", True),
-        init_values=1.0 if config["model_type"] == "dinov2" else None,
-        norm_layer=partial(nn.LayerNorm, eps=config["layer_norm_eps"]),
-        act_layer=nn.SiLU if gated else nn.GELU,
-        mlp_layer=SwiGLUPacked if gated else Mlp,  # type: ignore[arg-type]
-        num_classes=0,
-        weight_init="skip",
+        scaled=config["model_type"] == "dinov2",
+        gated=gated,
+        eps=config["layer_norm_eps"],
     )
 
 
 def _swin(config: Config) -> nn.Module:
+    from timm.models import SwinTransformer
+
     return SwinTransformer(
         # Large enough that timm shrinks no window: the stored bias tables are all full-size.
         img_size=config["patch_size"] * config["window_size"] * 2 ** len(config["depths"]),
@@ -59,6 +55,8 @@ def _swin(config: Config) -> nn.Module:
 
 
 def _resnet(config: Config) -> nn.Module:
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
     block: Any = Bottleneck if config["layer_type"] == "bottleneck" else BasicBlock
     return ResNet(
         block,
@@ -113,8 +111,8 @@ class _Family(NamedTuple):
     # Settings that change the function but no tensor's shape, and the one value we follow.
     fixed: Config
     followed: tuple[str, ...]  # more such settings, of which we follow any value
-    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
-    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # ImageNet's
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
 
 _VIT_SETTINGS = ("num_attention_heads", "layer_norm_eps")
@@ -136,7 +134,7 @@ _FAMILIES = {
 
 
 def build(config: Config) -> nn.Module:
-    """The timm network that computes the same function."""
+    """The network that computes the same function from tensors under timm's names."""
     family = _FAMILIES.get(config.get("model_type", ""))
     if family is None:
         raise ValueError(

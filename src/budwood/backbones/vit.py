@@ -1,10 +1,10 @@
 """ViT and DINOv2."""
 
 import math
+from typing import Any
 
 import torch
-from timm.layers import LayerScale, resample_abs_pos_embed
-from timm.models import vision_transformer as timm_vit
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from budwood.backbones.attention import Attention, with_fast_layers
@@ -22,7 +22,7 @@ class ViT(Pretrained):
 
     def __init__(self, checkpoint: Checkpoint, image_size: int) -> None:
         network = checkpoint.network
-        patch_size = network.patch_embed.patch_size[0]
+        patch_size = network.patch_embed.proj.kernel_size[0]
         across = patches_across(image_size, patch_size)
         # Each library resizes the position embedding in its own way; follow the checkpoint's.
         positions = Positions(network, across, antialias=checkpoint.format == "timm")
@@ -63,22 +63,19 @@ class ViT(Pretrained):
 class Positions(nn.Module):
     """Puts the class token and any registers before the patches, and adds where each one is."""
 
-    def __init__(self, network: timm_vit.VisionTransformer, across: int, antialias: bool) -> None:
+    def __init__(self, network: Any, across: int, antialias: bool) -> None:
         super().__init__()
         tokens = (network.cls_token, network.reg_token)
         prefix = torch.cat([token for token in tokens if token is not None], dim=1)
         embedding = network.pos_embed
-        assert embedding is not None
-        placed = torch.cat([torch.zeros_like(prefix), embedding], dim=1)
+        if network.no_embed_class:
+            embedding = torch.cat([torch.zeros_like(prefix), embedding], dim=1)
+        own, patches = embedding.tensor_split([prefix.shape[1]], dim=1)
+        grid = patches.unflatten(1, (math.isqrt(patches.shape[1]), -1)).permute(0, 3, 1, 2)
+        if grid.shape[2] != across:
+            grid = F.interpolate(grid, across, mode="bicubic", antialias=antialias)
         self.prefix = nn.Parameter(prefix)
-        self.embedding = nn.Parameter(
-            resample_abs_pos_embed(
-                placed if network.no_embed_class else embedding,
-                new_size=[across, across],
-                num_prefix_tokens=prefix.shape[1],
-                antialias=antialias,
-            )
-        )
+        self.embedding = nn.Parameter(torch.cat([own, grid.flatten(2).mT], dim=1))
 
     def forward(self, grid: Tensor) -> Tensor:
         prefix = self.prefix.expand(grid.shape[0], -1, -1)
@@ -86,7 +83,7 @@ class Positions(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, block: timm_vit.Block) -> None:
+    def __init__(self, block: Any) -> None:
         super().__init__()
         self.norm1, self.norm2 = block.norm1, block.norm2
         self.attention = Attention(block.attn)
@@ -98,22 +95,6 @@ class Block(nn.Module):
         return _add(x, self.mlp(cast_once(self.norm2(x))), self.scale2)
 
 
-def _add(x: Tensor, branch: Tensor, scale: nn.Module) -> Tensor:
+def _add(x: Tensor, branch: Tensor, scale: Any) -> Tensor:
     """x + scale(branch), in one pass over memory."""
-    return torch.addcmul(x, branch, scale.gamma) if isinstance(scale, LayerScale) else x + branch
-
-
-def is_standard(network: timm_vit.VisionTransformer) -> bool:
-    """Whether it has plain blocks, learned positions and features from a class token."""
-    plain_attention = {"qkv", "proj"}
-    return (
-        network.global_pool == "token"
-        and network.pos_embed is not None
-        and isinstance(network.fc_norm, nn.Identity)
-        and {key.split(".")[0] for key in network.patch_embed.state_dict()} == {"proj"}
-        and all(
-            type(block) is timm_vit.Block
-            and {key.split(".")[0] for key in block.attn.state_dict()} == plain_attention
-            for block in network.blocks
-        )
-    )
+    return torch.addcmul(x, branch, scale.gamma) if hasattr(scale, "gamma") else x + branch
