@@ -1,7 +1,11 @@
-"""How time and memory grow with updates, images and experts."""
+"""How time and memory grow with updates, images, classes and experts."""
 
+import os
+import shutil
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 
 import torch
 from measure import peak_megabytes, race, rates, run
@@ -9,6 +13,10 @@ from sets import Set, as_parquet, load, pixels_of
 
 from budwood import Model
 from budwood.adapters import ADAPTERS
+from budwood.config import DIGEST_BYTES
+from budwood.experts.lessons import revising
+from budwood.experts.memory.rows import Rows
+from budwood.experts.memory.statistics import Statistics
 from budwood.experts.memory.sums import Sums
 from budwood.experts.routing.density import Density
 from budwood.model import repository_of
@@ -45,6 +53,49 @@ def images(folder):
             "predict": budwood("predict", _compiled(folder / "learn2000", data), path),
         }
     return results
+
+
+def classes(folder):
+    """Seconds and peak megabytes of the whole `learn` command, as one image joins 10,000 classes."""
+    data, model = load("cifar100", "train").per_class(1), Model(folder / "model", image_size=56)
+    if not (folder / "model").exists():
+        model.learn(*data, task="all", adapter="head")
+        _mix_classes(model, 10_000)
+    one = as_parquet(Set(load("cifar100", "test").images[:1], ["new"]), folder / "one.parquet")
+    peaks = []
+
+    def learn():
+        copy = shutil.copytree(
+            folder / "model", folder / f"copy{len(peaks)}", copy_function=os.link
+        )
+        peaks.append(budwood("learn", copy, one, "--task", "all"))
+
+    taken = race({"learn": learn})["learn"]
+    for copy in folder.glob("copy*"):
+        shutil.rmtree(copy)
+    return {"seconds": round(taken, 1), "megabytes": peaks[-1]}
+
+
+def _mix_classes(model, count, in_rows=1500):
+    """Each has two images, whose features are random mixtures of the real ones and of noise."""
+    torch.manual_seed(0)
+    with repository_of(model).transaction() as transaction:
+        held = transaction.method.ensemble.experts
+        expert, real = held["all"], held["all"].statistics().rows
+        labels = {sha256(b"%d" % n).digest()[:DIGEST_BYTES]: str(n // 2) for n in range(2 * count)}
+        mixtures = torch.randn(count, len(real)).repeat_interleave(2, dim=0)
+        mixtures = (3 * mixtures + 2 * torch.randn_like(mixtures)).softmax(dim=1)
+        features, changes = {}, {}
+        for view, each in real.features.items():
+            x = mixtures @ each.values()
+            features[view] = x + 0.3 * x.std(dim=0) * torch.randn_like(x)
+            changes[view] = real.changes[view].values()[torch.arange(len(x)) % len(real)]
+        rows = Rows.of(labels, features, changes)
+        rows, summed = rows[range(2 * in_rows)], rows[range(2 * in_rows, len(rows))]
+        folded = {view: summed.sums(view) for view in features}
+        statistics = Statistics(dict(Counter(labels.values())), rows, folded)
+        held["all"] = revising.refitted(expert, statistics, labels)[0]
+        transaction.save("mixed classes")
 
 
 def experts(folder):
@@ -92,4 +143,4 @@ def _compiled(model, data):
 
 
 if __name__ == "__main__":
-    run([updates, images, experts], __doc__)
+    run([updates, images, classes, experts], __doc__)

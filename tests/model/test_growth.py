@@ -107,7 +107,8 @@ def test_signs_taught_one_at_a_time_are_told_apart_by_the_frozen_views(new_model
     for sign in signs:
         model.learn(*some(benchmark_data / "gtsrb", "train", [sign], 40))
     (expert,) = model.info().experts
-    assert (expert.adapter, expert.views) == ("head", ["final", "cnn", "cnn_layout", "colour"])
+    assert expert.adapter == "head"
+    assert expert.views == ["final", "cnn", "cnn_layout", "centre", "colour"]
     assert model.evaluate(*some(benchmark_data / "gtsrb", "test", signs, 120)).accuracy > 0.7
 
 

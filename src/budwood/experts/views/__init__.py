@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from budwood.backbones import Backbone
 from budwood.backbones.companion import companion_of, has_companion
 from budwood.config import PATCHES
-from budwood.experts.views import cnn, cnn_layout, colour, final, layout
+from budwood.experts.views import centre, cnn, cnn_layout, colour, final, layout
 from budwood.experts.views.view import Features as Features
 from budwood.experts.views.view import Frozen
 
-VIEWS = {each.VIEW.name: each.VIEW for each in (final, layout, cnn, cnn_layout, colour)}
-WITH_COMPANION = ("final", "cnn", "cnn_layout", "colour")
+VIEWS = {each.VIEW.name: each.VIEW for each in (final, layout, cnn, cnn_layout, centre, colour)}
+WITH_COMPANION = ("final", "cnn", "cnn_layout", "centre", "colour")
 WITHOUT_COMPANION = ("final", "layout", "colour")
 
 FINAL, CNN = final.VIEW.name, cnn.VIEW.name

@@ -10,15 +10,25 @@ BINS, CELLS, BORDER = 8, 56, 10
 
 
 def read(frozen: Frozen) -> Tensor:
-    x = on_grid(frozen.pixels.to(frozen.hidden.device).float() / 255, CELLS) + 0.01
-    white = x.pow(6).mean(dim=(2, 3), keepdim=True).pow(1 / 6) / 0.7  # Finlayson's shades of grey
     centre = slice(BORDER, -BORDER)
-    levels = (x / white).clamp(max=1)[:, :, centre, centre].flatten(2) * (BINS - 1)
-    bins = torch.arange(BINS, dtype=x.dtype, device=x.device)
-    nearness = 1 - (levels[..., None] - bins).abs()
+    levels = balanced(frozen)[:, :, centre, centre].flatten(2)
+    return histogram(levels, torch.full_like(levels[0, 0], 1 / levels.shape[2]))
+
+
+def balanced(frozen: Frozen) -> Tensor:
+    """The image on a grid, from 0 to 1, under Finlayson's shades of grey."""
+    x = on_grid(frozen.pixels.to(frozen.hidden.device).float() / 255, CELLS) + 0.01
+    white = x.pow(6).mean(dim=(2, 3), keepdim=True).pow(1 / 6) / 0.7
+    return (x / white).clamp(max=1)
+
+
+def histogram(levels: Tensor, weights: Tensor) -> Tensor:
+    """Of levels shaped (images, 3, positions), with a weight for each position."""
+    bins = torch.arange(BINS, dtype=levels.dtype, device=levels.device)
+    nearness = 1 - ((BINS - 1) * levels[..., None] - bins).abs()
     red, green, blue = nearness.clamp(min=0).unbind(dim=1)
-    counts = (red[..., None] * green[:, :, None]).flatten(2).transpose(1, 2) @ blue
-    return (counts.flatten(1) / levels.shape[2] + 1e-5).pow(0.3)
+    shares = (red[..., None] * green[:, :, None]).flatten(2).mT @ (blue * weights[:, None])
+    return (shares.flatten(1) + 1e-5).pow(0.3)
 
 
 VIEW = View("colour", read)

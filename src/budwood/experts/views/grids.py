@@ -37,10 +37,18 @@ def _cell_means(side: int, cells: int) -> np.ndarray:
 
 def _count_sketch(x: Tensor, width: int) -> Tensor:
     """A random projection that needs no matrix: flip signs at random, and add up the pieces."""
-    # From a hash, since a random number generator may change between releases.
-    bits = np.frombuffer(hashlib.shake_256(b"budwood").digest(x.shape[1]), np.uint8) & 1
-    signed = x * torch.tensor(2 * bits.astype(np.float32) - 1, device=x.device)
+    signed = x * random_signs(x.shape[1], x.device)
     return F.pad(signed, (0, -x.shape[1] % width)).unflatten(1, (-1, width)).sum(dim=1)
+
+
+def random_signs(count: int, device: torch.device) -> Tensor:
+    """From a hash, since a random number generator may change between releases."""
+    bits = np.frombuffer(hashlib.shake_256(b"budwood").digest(count), np.uint8) & 1
+    return torch.tensor(2 * bits.astype(np.float32) - 1, device=device)
+
+
+def signed_root(x: Tensor) -> Tensor:
+    return x / (x.abs() + 1e-3).sqrt()
 
 
 def unit(x: Tensor) -> Tensor:
