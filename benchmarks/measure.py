@@ -13,8 +13,13 @@ from pathlib import Path
 settings = argparse.Namespace(rounds=3, cpu_time=False)
 
 
+def cpu_seconds():
+    """With those of the processes that this one has waited for."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
 def seconds(work):
-    clock = (lambda: sum(os.times()[:4])) if settings.cpu_time else time.perf_counter
+    clock = cpu_seconds if settings.cpu_time else time.perf_counter
     start = clock()
     work()
     return clock() - start

@@ -20,7 +20,7 @@ from budwood.model import repository_of
 from budwood.model.asking.compiling import cache_for, link
 
 SETS = "blood", "coffee", "grocery"
-IMAGES = 3  # of each set. A short round lets the rivals share the machine's moods.
+IMAGES = 3  # of each set
 
 
 def pictures(count=IMAGES, skip=0):
@@ -51,7 +51,7 @@ def export(folder):
         model.export(folder / kind, int8=kind == "int8")
         runners[f"ONNX Runtime, {kind}"] = in_onnxruntime(folder / kind / "model.onnx")
         runners[f"OpenVINO, {kind}"] = peers.in_openvino(folder / kind / "model.onnx")
-    return milliseconds(runners, pictures()[:, None])
+    return milliseconds(runners, pictures(1)[:, None])
 
 
 def backbone(folder):
@@ -82,7 +82,7 @@ def backbone(folder):
     between = 2 * truth.reshape(len(SETS), IMAGES, -1).var(axis=1, ddof=1).mean()
     errors = {name: np.sqrt(np.mean((x - truth) ** 2) / between) for name, x in features.items()}
     rounded = {name: round(float(error), 3) for name, error in errors.items()}
-    return {"milliseconds": milliseconds(runners, inputs), "error": rounded}
+    return {"milliseconds": milliseconds(runners, pictures(1)), "error": rounded}
 
 
 def accuracy(folder):
@@ -90,7 +90,7 @@ def accuracy(folder):
     results = {}
     for name in ("cartons", "blood", "coffee"):
         (train, test), model = split(name, validation=False), Model(folder / name)
-        model.learn(*train.per_class(20), adapter="sign-rkr", epochs=1)
+        model.learn(*train.at_most(160), adapter="sign-rkr", epochs=1)
         exact, fast = (
             np.array([each.label for each in model.predict(test.images, top=1, fast=fast)])
             for fast in (False, True)

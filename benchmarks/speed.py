@@ -44,7 +44,7 @@ def default_model(folder, adapter="head"):
 def predict(folder):
     """Images a second, from 640×480 JPEG files to labels, in a program that has started."""
     (plain, _), (adapted, _) = default_model(folder), default_model(folder, "sign-rkr")
-    paths = as_files(32, folder)
+    paths = as_files(peers.BATCH, folder)  # Short rounds let the rivals share any disturbance.
     rivals = {
         "transformers": partial(peers.transformers_predictor(), paths),
         "exact": partial(plain.predict, paths),
