@@ -125,9 +125,18 @@ class Graph:
         outer, self.nodes = self.nodes, []
         values = dict(sorted(fill().items()))
         own = [self.add("Identity", value) for value in values.values()]
-        nodes, self.nodes = needed(self.nodes, own), outer
+        nodes, self.nodes = self._with_own_kernels(needed(self.nodes, own)), outer
         outputs = [ValueInfoProto(name=name) for name in own]
         return GraphProto(name=self.name(), node=nodes, input=inputs, output=outputs), list(values)
+
+    def _with_own_kernels(self, nodes: list[NodeProto]) -> list[NodeProto]:
+        """ONNX Runtime's quick convolutions need copies of any constants of an outer graph."""
+        self.nodes = []
+        for node in (node for node in nodes if node.op_type == "Conv"):
+            for place, name in enumerate(node.input):
+                if name in self.constants:
+                    node.input[place] = self.add("Reshape", name, self.constants[name].shape)
+        return [*self.nodes, *nodes]
 
     def _control(self, operator: str, inputs: list[str], names: list[str], **bodies: Any) -> Values:
         values = {name: self.name() for name in names}
