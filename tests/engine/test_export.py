@@ -23,7 +23,8 @@ from budwood import BudwoodError, Model, ModelError
 from budwood.adapters import ADAPTERS
 from budwood.cli import main
 from budwood.data import to_pixels
-from budwood.engine.graph import onnxruntime  # which budwood imports with its telemetry off
+from budwood.engine.graph import Graph, onnxruntime  # which it imports with its telemetry off
+from budwood.engine.protos import declared
 
 LESSONS = [digits("012", 15), textures(("brick", "grass"), 15), digits("3456", 15)]
 LESSONS += [digits(pair, 15, skip=50) for pair in ("78", "09", "14", "27")]
@@ -173,6 +174,21 @@ def test_only_the_chosen_expert_runs(exported, tmp_path):
     events = json.loads((tmp_path / session.end_profiling()).read_text())
     ran = Counter(event["args"]["op_name"] for event in events if event["cat"] == "Node")
     assert ran["Softmax"] == len(PROBES) * (4 + 3)  # one for each block, and three for one head
+
+
+def test_a_convolution_in_a_loop_is_as_well_optimised_as_one_outside(tmp_path):
+    graph, kernels = Graph(), np.ones((16, 1, 3, 3), np.float32)
+    outer = graph.add("Conv", "x", kernels, group=16)
+    inner = graph.repeat("n", lambda _: {"y": graph.add("Conv", "x", 2 * kernels, group=16)})["y"]
+    inputs = declared("x", np.float32, [1, 16, 4, 4]), declared("n", np.int64, [])
+    outputs = {value: onnx.ValueInfoProto(name=f"{value} out") for value in (outer, inner)}
+    settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(graph.model(inputs, outputs).SerializeToString(), settings)
+    nodes = onnx.load(tmp_path / "optimised.onnx").graph.node
+    (body,) = (node.attribute[0].g.node for node in nodes if node.op_type == "Loop")
+    outside, inside = ([n.domain for n in each if n.op_type == "Conv"] for each in (nodes, body))
+    assert len(inside) == 1 and inside == outside
 
 
 def test_one_task_replaces_an_earlier_export(exported, tmp_path, monkeypatch, capsys):
