@@ -56,7 +56,7 @@ def images(folder):
 
 
 def classes(folder):
-    """Seconds and peak megabytes of the whole `learn` command, as one image joins 10,000 classes."""
+    """The whole `learn` command's seconds and megabytes, as one image joins 10,000 classes."""
     data, model = load("cifar100", "train").per_class(1), Model(folder / "model", image_size=56)
     if not (folder / "model").exists():
         model.learn(*data, task="all", adapter="head")
@@ -65,9 +65,8 @@ def classes(folder):
     peaks = []
 
     def learn():
-        copy = shutil.copytree(
-            folder / "model", folder / f"copy{len(peaks)}", copy_function=os.link
-        )
+        copy = folder / f"copy{len(peaks)}"
+        shutil.copytree(folder / "model", copy, copy_function=os.link)
         peaks.append(budwood("learn", copy, one, "--task", "all"))
 
     taken = race({"learn": learn})["learn"]

@@ -9,6 +9,7 @@ from budwood.errors import BudwoodError
 # Statistics and heads
 MOST_ROWS = 5120  # of an expert. Past it, all but `VALIDATED` are folded into sums.
 VALIDATED = 1024  # images of an expert
+MOST_SCORES = 2_500_000  # of validated images for classes
 LARGEST_GROUP = 32  # of near-duplicates, which are held out together
 AUGMENTED_WEIGHT = 2  # an augmented image's change counts as this many images' variation
 # The ridge is the mean variance times PRIOR × width / images: strong for a few, fading with more.

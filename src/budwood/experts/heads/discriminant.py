@@ -29,11 +29,11 @@ class Discriminant:
 
     def __init__(self, sums: Sums) -> None:
         self.counts, known = sums.counts.clamp(min=1), sums.counts > 0
-        self.centre = _robust_centre(sums.means[known])
-        means = (sums.means - self.centre) * known[:, None]
+        self.centre = _robust_centre(sums.means, known)
+        means = (sums.means - self.centre).mul_(known[:, None])
         width, rows = len(self.centre), max(1, sums.rows)
         # The classes' own spread stands in where single or equal images show no variation.
-        variation = sums.scatter.trace() / rows + 1e-3 * means.square().sum(dim=1).median()
+        variation = sums.scatter.trace() / rows + 1e-3 * means.norm(dim=1).median() ** 2
         floor = 1e-8 * self.centre.square().sum() + 1e-12
         ridge = (variation + floor) * max(policy.PRIOR, policy.LEAST_RIDGE * rows / width)
         scatter = sums.scatter.clone()
@@ -42,6 +42,7 @@ class Discriminant:
         if has_failed:
             raise ModelError("The stored sums are impossible, so no head can be solved from them.")
         self.means = self._whitened(means)
+        self.squares = self.means.norm(dim=1).square()
 
     def weights(self) -> Tensor:
         """(width, classes), for features less `centre`."""
@@ -91,8 +92,10 @@ class Discriminant:
 
         queries, means_along = torch.cat([points, points + changes], dim=1), u @ self.means.T
         stretched, own = middle @ means_along, torch.arange(len(targets))
-        products = queries @ self.means.T + queries @ u.mT @ stretched
-        mean_lengths = self.means.square().sum(dim=1) + (means_along * stretched).sum(1, True)
+        products, moved = points @ self.means.T, means_along[:, points.shape[1] :]
+        products = torch.cat([products, products + moved / policy.AUGMENTED_WEIGHT**0.5], dim=1)
+        products.baddbmm_(queries @ u.mT, stretched)
+        mean_lengths = self.squares + (means_along * stretched).sum(1, True)
         products[own, :, targets] = product(queries, own_means)
         mean_lengths[own, :, targets] = product(own_means, own_means)
         return products, product(queries, queries).clamp(min=0), mean_lengths
@@ -101,11 +104,13 @@ class Discriminant:
         return torch.linalg.solve_triangular(self.factor, rows.T, upper=False).T.contiguous()
 
 
-def _robust_centre(means: Tensor) -> Tensor:
+def _robust_centre(means: Tensor, known: Tensor) -> Tensor:
     """Their mean, in which a class counts the less the further it lies beyond the usual one."""
-    weights = torch.ones(len(means))
-    for _ in range(10):
-        centre = weights @ means / weights.sum().clamp(min=1e-30)
-        distances = (means - centre).square().sum(dim=1) + 1e-20
+    means = means[known]
+    start = means.mean(dim=0)
+    squares, shift = means.sub_(start).norm(dim=1).square(), torch.zeros_like(start)
+    for _ in range(9):
+        distances = (squares - 2 * (means @ shift) + shift @ shift).clamp(min=0) + 1e-20
         weights = (distances.median() / distances).clamp(max=1)
-    return centre
+        shift = weights @ means / weights.sum().clamp(min=1e-30)
+    return start + shift

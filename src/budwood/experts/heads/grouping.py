@@ -5,7 +5,8 @@ image of another class. That needs no threshold, and the order of learning has n
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -64,15 +65,28 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
 
 def average_linkage(distances: Tensor, largest: int) -> list[list[int]]:
     """Joins groups that are each other's nearest, while their mean distance is under 1."""
+    *_, last = linkage(distances, 1, largest)
+    return [group.nonzero()[:, 0].tolist() for group in F.one_hot(last.owners).T]
+
+
+class Round(NamedTuple):
+    owners: Tensor  # each point's group
+    widest: float  # the greatest mean distance that was joined to make them
+
+
+def linkage(distances: Tensor, reach: float, largest: int) -> Iterator[Round]:
+    """The groups after each round of joins, from single points on."""
     owners, sizes = torch.arange(len(distances)), torch.ones(len(distances))
-    totals = distances + distances.T
+    totals, widest = distances + distances.T, 0.0
     while True:
+        yield Round(owners, widest)
         means = totals / (2 * sizes * sizes[:, None])
-        means = means.masked_fill(sizes + sizes[:, None] > largest, 1).fill_diagonal_(1)
+        means = means.masked_fill(sizes + sizes[:, None] > largest, reach).fill_diagonal_(reach)
         (least, nearest), own = means.min(dim=1), torch.arange(len(sizes))
-        joins = (least < 1) & (nearest[nearest] == own) & (nearest < own)
+        joins = (least < reach) & (nearest[nearest] == own) & (nearest < own)
         if not joins.any():
-            return [group.nonzero()[:, 0].tolist() for group in F.one_hot(owners).T]
+            return
+        widest = max(widest, float(least[joins].max()))
         into = torch.where(joins, nearest, own).unique(return_inverse=True)[1]
         owners, count = into[owners], int(into.max()) + 1
         sizes = sizes.new_zeros(count).index_add_(0, into, sizes)

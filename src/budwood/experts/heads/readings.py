@@ -6,7 +6,8 @@ in that way. A discriminant sees far finer differences, but it plays up whatever
 a class, and a class's camera is such a thing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -43,11 +44,12 @@ class HeldOutImages(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Logits of `(features - centre) @ weights + bias`, in which a usual lead is about 1."""
+    """Logits of `(features - centre) @ weights() * scales + bias`, in which a usual lead is about 1."""
 
     view: str
     centre: Tensor
-    weights: Tensor
+    weights: Callable[[], Tensor]  # costly with many classes, and not needed if it gets no say
+    scales: Tensor
     bias: Tensor
     held_out: Tensor  # the logits of the images that are asked
 
@@ -57,7 +59,7 @@ def sturdy(statistics: Statistics, sums: Sums, images: HeldOutImages, meaning: s
 
     It is not whitened. Only the directions in which augmentation moved those are played down.
     """
-    means = sums.means[:, meaning]
+    means = sums.means[:, meaning].contiguous()
     damp = _damping(statistics.rows, meaning, _usual_gap(means, means))
 
     def directions_of(means: Tensor) -> Tensor:
@@ -76,9 +78,10 @@ def sturdy(statistics: Statistics, sums: Sums, images: HeldOutImages, meaning: s
     logits = both @ (directions - usual).T
     logits[:, torch.arange(len(own)), images.targets] = (both * (own - usual)).sum(dim=2)
 
-    centre, weights = sums.means.mean(dim=0), torch.zeros_like(sums.means.T)
+    centre, weights = sums.means.mean(dim=0), torch.zeros(sums.means.T.shape)
     weights[meaning] = (directions - usual).T / unit
-    return Reading(FINAL, centre, weights, centre @ weights, logits[images.asked] / unit)
+    held_out = logits[images.asked] / unit
+    return Reading(FINAL, centre, lambda: weights, torch.ones(()), centre @ weights, held_out)
 
 
 def _usual_gap(means: Tensor, duals: Tensor) -> Tensor:
@@ -112,14 +115,14 @@ def fragile(sums: Sums, images: HeldOutImages, view: str) -> list[Reading]:
     """
     discriminant = Discriminant(sums)
     found = discriminant.held_out(images.rows, view, images.targets, images.groups)
-    centre, weights, products = discriminant.centre, discriminant.weights(), found.products
-    squares = discriminant.means.square().sum(dim=1).clamp(min=1e-12)
+    centre, weights, products = discriminant.centre, cache(discriminant.weights), found.products
+    squares = discriminant.squares.clamp(min=1e-12)
     held_squares = found.mean_lengths.clamp(min=1e-12)
     lengths = found.lengths[images.asked] if images.asked.any() else squares
     length = lengths.median().clamp(min=1e-12).sqrt()
     unit, none = length * squares.median().sqrt(), torch.zeros_like(squares)
     forms = (
-        (weights / (length * squares.sqrt()), none, products / (length * held_squares.sqrt())),
-        (weights / unit, -squares / (2 * unit), (products - held_squares / 2) / unit),
+        (1 / (length * squares.sqrt()), none, products / (length * held_squares.sqrt())),
+        (1 / unit, -squares / (2 * unit), (products - held_squares / 2) / unit),
     )
-    return [Reading(view, centre, matrix, bias, held[images.asked]) for matrix, bias, held in forms]
+    return [Reading(view, centre, weights, *own, held[images.asked]) for *own, held in forms]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from budwood.experts import policy
+from budwood.experts.heads.grouping import linkage
 from budwood.experts.heads.head import Head
 from budwood.experts.memory.rows import Rows
 from budwood.experts.views import ROUTING
@@ -72,9 +72,9 @@ def set_apart(rows: Rows, classes: Sequence[str]) -> Tensor:
     variances = (features - means[targets]).square().mean(dim=0)
     scale = (variances + 0.1 * variances.mean() + 1e-12).sqrt()
     radius = (variances / scale.square()).sum().sqrt()
-    merges = linkage((means / scale).numpy(), "average")
-    within, between = merges[-2:, 2]
-    if between <= max(radius, policy.SETTINGS_GAP * within):
+    points = (means - means.mean(dim=0)) / scale
+    *_, sides, whole = linkage(torch.cdist(points, points), torch.inf, len(classes))
+    if whole.widest <= max(radius, policy.SETTINGS_GAP * sides.widest):
         return apart
-    side = torch.from_numpy(fcluster(merges, 2, "maxclust") == 1)
+    side = sides.owners == 1
     return (side if 2 * side.sum() <= len(side) else ~side).float()

@@ -1,6 +1,6 @@
 """From statistics to a head and a detector, in closed form, and their validation."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -51,11 +51,11 @@ def solve(statistics: Statistics, views: Sequence[str], meaning: slice = WHOLE) 
             features = images.rows.features[view].values()
             distances.append(means[view].held_out(features, images.targets, own)[judged])
 
-    # Past `VALIDATED` images, the held-out groups are only a sample of those that bear a price.
-    scenes = len(images.groups) * max(1, sum(statistics.counts.values()) / policy.VALIDATED)
+    # In a large expert, the held-out groups are only a sample of those that bear a price.
+    scenes = len(images.groups) * max(1, sum(statistics.counts.values()) / _most_held_out(classes))
     head, logits = stacked([sturdy, *fragile], asked_targets, scenes)
     alone = sturdy._replace(
-        view=MEANING, centre=sturdy.centre[meaning], weights=sturdy.weights[meaning]
+        view=MEANING, centre=sturdy.centre[meaning], weights=lambda: sturdy.weights()[meaning]
     )
     plain_head, plain = stacked([alone], asked_targets, scenes)
     logits, plain = logits[: len(targets)], plain[: len(targets)]  # of the images as they are
@@ -83,24 +83,31 @@ def stacked(opinions: Sequence[Reading], targets: Tensor, groups: float) -> tupl
     """The readings as one head, and its held-out logits. The sturdy one comes first."""
     weights = stacking_weights([each.held_out for each in opinions], targets, groups)
     centres = {each.view: each.centre for each in opinions}
-    matrices = {each.view: torch.zeros_like(each.weights) for each in opinions}
     bias, logits = torch.zeros_like(opinions[0].bias), torch.zeros_like(opinions[0].held_out)
+    matrices = {view: torch.zeros(len(centre), len(bias)) for view, centre in centres.items()}
     for weight, each in zip(weights.tolist(), opinions, strict=True):
-        matrices[each.view].add_(each.weights, alpha=weight)
-        bias += weight * (each.bias + (centres[each.view] - each.centre) @ each.weights)
-        logits.add_(each.held_out, alpha=weight)
+        if weight:
+            matrices[each.view].addcmul_(each.weights(), weight * each.scales)
+            shift = (centres[each.view] - each.centre) @ each.weights() * each.scales
+            bias += weight * (each.bias + shift)
+            logits.add_(each.held_out, alpha=weight)
     return Head.of(centres, matrices, bias), logits
 
 
+def _most_held_out(classes: Sized) -> int:
+    """Each is scored against every class, so with thousands of those a smaller sample is judged."""
+    return min(policy.VALIDATED, max(policy.VALIDATED // 4, policy.MOST_SCORES // len(classes)))
+
+
 def _held_out(statistics: Statistics) -> HeldOutImages:
-    """The first groups that leave their class a mean, up to about `VALIDATED` images."""
+    """The first groups that leave their class a mean, up to about the most images that are judged."""
     rows, final_counts = statistics.rows, statistics.final_counts()
     is_unseen = rows.statuses == Status.UNSEEN
     places: list[int] = []
-    groups = []
+    groups, most = [], _most_held_out(statistics.counts)
     for group in statistics.groups():
         left = final_counts[rows.labels[group[0]]]
-        if len(places) < policy.VALIDATED and 0 < is_unseen[group].sum() < left:
+        if len(places) < most and 0 < is_unseen[group].sum() < left:
             groups.append(list(range(len(places), len(places) + len(group))))
             places += group
     rows, judged = rows[places], is_unseen[places]

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from scipy.special import bdtrc
-
 from budwood.config import DEFAULT_UNKNOWN_RATE
 from budwood.experts import policy
 from budwood.experts.expert import Expert
@@ -34,6 +32,8 @@ def lookalikes(expert: Expert, rows: Rows) -> dict[bytes, tuple[str, str]]:
     accuracies = dict(zip(classes, expert.accuracies, strict=False))
 
     def is_excessive(label: str, other: str) -> bool:
+        from scipy.special import bdtrc  # late, as it is slow to import and seldom needed
+
         mistakes = 1 - (accuracies.get(label) or 0)
         return (
             bdtrc(taken[label, other] - 1, given[label], max(mistakes, policy.WORSE))

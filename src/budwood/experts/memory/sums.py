@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -29,7 +30,7 @@ class Sums:
         deviations = (totals / counts[:, None])[targets].sub_(features)
         return cls(tuple(places), counts, totals, _outer_sum(deviations), len(labels))
 
-    @property
+    @cached_property
     def means(self) -> Tensor:
         return self.totals / self.counts.clamp(min=1)[:, None]
 
