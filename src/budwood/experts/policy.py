@@ -53,13 +53,16 @@ SIGNIFICANT = 1.7  # standard errors: Student's t at 5%, for the 20 to 30 groups
 # Growth. Novelty is the log of how much nearer images lie to their own side's other classes.
 FEWEST_TO_GROW = 20
 COMPARED = 64  # images of a lesson, by which its nearest expert is found
-NOVEL, NOVEL_ALONE = 0.2, 0.6  # One class is unlike even the rest of its domain.
-KIN = 1.0  # the most by which two lots of one domain have less in common across than within each
+# The margin, from so many classes on: the fewer, the more unlike even the rest of their domain.
+NOVEL = {1: 0.6, 2: 0.2, 20: 0.15}
+# The most by which two lots of one domain have less in common across than within each, and than
+# within the narrower.
+KIN, KIN_OF_NARROWER = 1.0, 0.7
 # How much further than usual a class may lie from a named task, to join it without that name: on
 # average, and from the nearest few images. It gets more by its own spread, or if its lesson joins.
 ESTRANGED, NEIGHBOURLY, NEAREST = 0.25, 0.15, 3
 OWN_MEASURE, WITH_ITS_LESSON = 0.15, 0.15
-CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.13  # what must remain once those are taken out
+CAMERA_DIRECTIONS, NOVEL_PAST_CAMERA = 16, 0.12  # what must remain once those are taken out
 
 # Adapting to a camera without labels
 FIT_TO_GUESS = 0.85  # the sturdy head's held-out accuracy

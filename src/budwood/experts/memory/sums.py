@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -38,11 +39,15 @@ class Sums:
         return Counter(dict(zip(self.classes, map(int, self.counts.tolist()), strict=True)))
 
     def __add__(self, other: Self) -> "Sums":
-        classes = tuple(dict.fromkeys(self.classes + other.classes))
-        a, b = self.over(classes), other.over(classes)
-        gaps = _gaps(a, b)
-        scatter = (a.scatter + b.scatter).addmm_(gaps.T, gaps)
-        return Sums(classes, a.counts + b.counts, a.totals + b.totals, scatter, a.rows + b.rows)
+        places = {name: n for n, name in enumerate(dict.fromkeys(self.classes + other.classes))}
+        theirs = torch.tensor([places[name] for name in other.classes], dtype=torch.long)
+        added = len(places) - len(self.classes)
+        counts = F.pad(self.counts, (0, added)).index_add_(0, theirs, other.counts)
+        totals = F.pad(self.totals, (0, 0, 0, added)).index_add_(0, theirs, other.totals)
+        common = [name for name in other.classes if places[name] < len(self.classes)]
+        gaps = _gaps(self.over(common), other.over(common))
+        scatter = (self.scatter + other.scatter).addmm_(gaps.T, gaps)
+        return Sums(tuple(places), counts, totals, scatter, self.rows + other.rows)
 
     def __sub__(self, part: Self) -> "Sums":
         part = part.over(self.classes)
@@ -57,11 +62,16 @@ class Sums:
 
     def over(self, classes: Sequence[str]) -> Self:
         """Just these classes, in this order. The scatter stays whole."""
-        places = {name: place for place, name in enumerate(self.classes)}
-        rows = [places.get(name, -1) for name in classes]  # -1 is the row of zeros added below
-        counts = torch.cat([self.counts, self.counts.new_zeros(1)])
-        totals = torch.cat([self.totals, self.totals.new_zeros(1, len(self.scatter))])
-        return replace(self, classes=tuple(classes), counts=counts[rows], totals=totals[rows])
+        if tuple(classes) == self.classes:
+            return self
+        if not self.classes:
+            counts, totals = torch.zeros(len(classes)), torch.zeros(len(classes), len(self.scatter))
+        else:
+            places = {name: place for place, name in enumerate(self.classes)}
+            rows = torch.tensor([places.get(name, -1) for name in classes], dtype=torch.long)
+            counts, totals = self.counts[rows], self.totals[rows]
+            counts[rows < 0], totals[rows < 0] = 0, 0
+        return replace(self, classes=tuple(classes), counts=counts, totals=totals)
 
     def merged(self, old: str, new: str) -> "Sums":
         """The gap between the two classes' means becomes variation within the one."""

@@ -59,7 +59,8 @@ def novelty(a: Rows, b: Rows, meaning: slice | None = None) -> Novelty:
         return Novelty(0, False)
     views = [view for view in (*CONTENT, ROUTING) if view in a.features]
     lots = {view: (Lot.of(a, view), Lot.of(b, view)) for view in views}
-    found = _measured(lots, policy.NOVEL_ALONE if len(set(a.labels)) == 1 else policy.NOVEL)
+    classes = len(set(a.labels))
+    found = _measured(lots, min(m for fewest, m in policy.NOVEL.items() if classes >= fewest))
     if not found.is_new_domain:
         return found
     if are_kin(a, b, meaning):
@@ -85,8 +86,8 @@ def are_kin(a: Rows, b: Rows, meaning: slice | None) -> bool:
     # As log odds, which weigh a broad domain's small cosines and a narrow one's large ones alike.
     odds, distances = common.logit(eps=0.01), remoteness(common)
     # A camera moves a lot, but does not draw its classes much closer together.
-    gaps = odds[1:].mean() - odds[0], distances[0] - distances[1:].min()
-    return all(gap < policy.KIN for gap in gaps)
+    is_narrower = distances[0] - distances[1:].min() >= policy.KIN_OF_NARROWER
+    return bool(odds[1:].mean() - odds[0] < policy.KIN and not is_narrower)
 
 
 def estrangement(lesson: Rows, known: Rows) -> dict[str, float]:
