@@ -5,48 +5,74 @@ Each run prints one line of JSON. Nothing in it is random, and no adapter is tri
 
 import argparse
 import json
+import random
 import tempfile
 from itertools import permutations
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import rivals
 from remembering import remember_frozen_outputs
-from sets import cameras_of, load
+from sets import Set, cameras_of, load
 
 from budwood import Model
 
 JOB = SimpleNamespace(size=168)
-CAMERAS = ("amazon", "caltech", "webcam")
+TAUGHT, TESTED = 8, 13  # pictures of each class through each camera
 
 
-def through(name, split, camera_of):
-    """Each class's pictures from the camera that `camera_of` gives for its name."""
-    data = load(name, split)
-    pairs = zip(data.labels, cameras_of(name, split), strict=True)
-    return data.where(camera == camera_of(label) for label, camera in pairs)
+def by_camera(name, split):
+    data, cameras = load(name, split), np.array(cameras_of(name, split))
+    return {camera: data.where(cameras == camera) for camera in sorted(set(cameras.tolist()))}
 
 
-def scenarios(split):
-    """Each has its lessons, and a test."""
-    classes = load("offices", "train").classes
+def drawn_from(folder):
+    """Both splits of the whole of Office-Caltech, which has a fourth camera."""
+    train, test = {}, {}
+    for camera in sorted(path for path in folder.iterdir() if path.is_dir()):
+        paths = sorted(camera.glob("*/*.jpg"))
+        random.Random(0).shuffle(paths)
+        data = Set([path.read_bytes() for path in paths], [path.parent.name for path in paths])
+        train[camera.name], test[camera.name] = (
+            data.per_class(TAUGHT),
+            data.per_class(TESTED, TAUGHT),
+        )
+    return train, test
 
-    def offices(split, cameras):
-        return through("offices", split, dict(zip(classes, cameras, strict=True)).get)
 
-    for a, b in permutations(CAMERAS, 2):
-        lessons = offices("train", [a] * 5 + [b] * 5).in_groups(5)
-        yield "crossed", [a, b], lessons, offices(split, [b] * 5 + [a] * 5)
-    for first, camera in enumerate(CAMERAS):
-        own, *others = (np.resize(np.roll(CAMERAS, first + step), 10) for step in range(3))
-        tests = [offices(split, cameras) for cameras in others]
-        yield "one for each class", [own[0]], [offices("train", own)], tests[0] + tests[1]
-        if split == "test":
-            alike = [camera] * 10
-            yield "one camera", [camera], [offices("train", alike)], offices(split, alike)
-    taught = through("trap", "train", lambda label: "night" if label == "trap/fox" else "day")
-    lessons = [taught.where(np.equal(taught.labels, "trap/fox") == late) for late in (False, True)]
-    yield "night deer", [], lessons, through("trap", split, {"trap/deer": "night"}.get)
+def through(sets, camera_of):
+    """Each class's pictures from the camera that is given for it."""
+    return sum((sets[camera].of_classes([name]) for name, camera in camera_of), Set([], []))
+
+
+def offices(train, test):
+    """Each scenario has its lessons, and a test."""
+    cameras, classes = list(train), next(iter(train.values())).classes
+
+    def seen(sets, cameras):
+        return through(sets, zip(classes, cameras, strict=True))
+
+    for a, b in permutations(cameras, 2):
+        lessons = seen(train, [a] * 5 + [b] * 5).in_groups(5)
+        yield "crossed", [a, b], lessons, seen(test, [b] * 5 + [a] * 5)
+    for first, camera in enumerate(cameras):
+        own, *others = (np.resize(np.roll(cameras, first + n), 10) for n in range(len(cameras)))
+        asked = sum((seen(test, each) for each in others), Set([], []))
+        yield "one for each class", [own[0]], [seen(train, own)], asked
+        if test is not train:
+            yield "one camera", [camera], [train[camera]], test[camera]
+
+
+def trap(train, test):
+    day = through(train, [(f"trap/{name}", "day") for name in ("deer", "squirrel", "turkey")])
+    night = through(train, [("trap/fox", "night")])
+    yield "night deer", [], [day, night], through(test, [("trap/deer", "night")])
+
+
+def splits(name, validation):
+    train = by_camera(name, "train")
+    return train, train if validation else by_camera(name, "test")
 
 
 def ours(lessons, test):
@@ -72,9 +98,17 @@ def ours(lessons, test):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--validation", action="store_true", help="leave the test split alone")
-    split = "train" if parser.parse_args().validation else "test"
+    parser.add_argument("--whole", type=Path, help="a copy of Office-Caltech to draw from instead")
+    options = parser.parse_args()
+    if options.whole:
+        scenarios = [*offices(*drawn_from(options.whole))]
+    else:
+        scenarios = [
+            *offices(*splits("offices", options.validation)),
+            *trap(*splits("trap", options.validation)),
+        ]
     remember_frozen_outputs()
-    for name, cameras, lessons, test in scenarios(split):
+    for name, cameras, lessons, test in scenarios:
         run = {"scenario": name, "cameras": cameras, "images": len(test.labels)} | ours(
             lessons, test
         )

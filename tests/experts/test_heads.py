@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from pictures import digits
+from scipy.cluster import hierarchy
+from scipy.optimize import minimize
 from scipy.stats import binomtest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from budwood.experts import policy
 from budwood.experts.heads.discriminant import Discriminant
-from budwood.experts.heads.grouping import groups_by_class
+from budwood.experts.heads.grouping import groups_by_class, linkage
 from budwood.experts.heads.solution import solve
 from budwood.experts.heads.stacking import stacking_weights
 from budwood.experts.heads.validation import Validation
@@ -130,6 +132,43 @@ def test_a_fragile_reading_gets_weight_only_for_mending_mistakes(sturdy_lead, is
     _, useful, useless = stacking_weights(list(logits), targets, 300)
     assert (useful > 5) if is_needed else (useful == 0)
     assert useless < 1
+
+
+@pytest.mark.parametrize("lead", [0, 1, 30])
+def test_the_weights_are_those_that_scipy_finds(lead):
+    """Two of the readings are nearly the same, as a view's angle and distance are."""
+    generator, targets = torch.Generator().manual_seed(0), torch.arange(90) % 3
+    logits = (lead * torch.eye(3)[targets] + torch.randn(4, 90, 3, generator=generator)).double()
+    logits[3] = logits[2] + 1e-3 * logits[3]
+    prices = torch.tensor([policy.STURDY_PRICE / 40] + [policy.FRAGILE_PRICE / 40**0.5] * 3)
+
+    def loss(weights):
+        weights = torch.as_tensor(weights).double()
+        error = torch.nn.functional.cross_entropy(logits.movedim(0, 2) @ weights, targets)
+        pull = prices[0] * policy.UNTESTED_WEIGHT * weights[0].log()
+        return float(error + prices.double() @ weights - pull)
+
+    best = minimize(loss, np.ones(4), bounds=[(1e-6, None)] * 4, tol=1e-14).fun
+    assert loss(stacking_weights(list(logits), targets, 40)) <= best + 1e-6
+
+
+def test_the_last_two_joins_are_those_of_scipys_average_linkage():
+    points = rows("0123456789", 4)[0]
+    *_, sides, whole = linkage(torch.cdist(points, points), torch.inf, len(points))
+    merges = hierarchy.linkage(points.numpy(), "average")
+    assert [sides.widest, whole.widest] == pytest.approx(merges[-2:, 2], rel=1e-4)
+    theirs = hierarchy.fcluster(merges, 2, "maxclust")
+    assert (sides.owners == sides.owners[0]).tolist() == (theirs == theirs[0]).tolist()
+
+
+def test_among_very_many_classes_fewer_images_are_judged(monkeypatch):
+    statistics = Statistics.of(as_rows(*rows("0123456789", 60)))
+    whole = solve(statistics, ["final"]).validation
+    monkeypatch.setattr(policy, "MOST_SCORES", 3000)
+    sample = solve(statistics, ["final"]).validation
+    assert 300 <= len(sample.digests) < 300 + policy.LARGEST_GROUP < len(whole.digests)
+    assert sample.per_class.keys() == whole.per_class.keys()
+    assert sample.interval[0] < whole.accuracy < sample.interval[1]
 
 
 def test_rare_classes_are_not_outshone():

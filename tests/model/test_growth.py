@@ -1,14 +1,19 @@
 """Routing, growth, the views and `unknown`, on the real default backbone at a small size."""
 
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 from pictures import digits, joined, scores, textures
 from PIL import Image
 
 from budwood import BackboneError, Model
+from budwood.backbones import load_backbone
 from budwood.data import open_labelled
+from budwood.experts.network import Network
 
 DINO = "facebook/dinov2-small"
 
@@ -110,6 +115,42 @@ def test_signs_taught_one_at_a_time_are_told_apart_by_the_frozen_views(new_model
     assert expert.adapter == "head"
     assert expert.views == ["final", "cnn", "cnn_layout", "centre", "colour"]
     assert model.evaluate(*some(benchmark_data / "gtsrb", "test", signs, 120)).accuracy > 0.7
+
+
+def test_what_is_held_up_is_told_apart_whatever_lies_around_it():
+    """Each class has a surround of its own in the lesson, and the other's in the test."""
+
+    def framed(inner, outer, skip):
+        things, surrounds = (textures([name], 8, skip)[0] for name in (inner, outer))
+        pictures = [Image.fromarray(each).resize((112, 112)) for each in surrounds]
+        for picture, thing in zip(pictures, things, strict=True):
+            picture.paste(Image.fromarray(thing).resize((64, 64)), (24, 24))
+        return torch.from_numpy(np.stack([each.convert("RGB") for each in pictures])).movedim(3, 1)
+
+    network = Network(load_backbone(DINO, 112, torch.device("cpu")), ("centre", "cnn"))
+    asked, same_thing, same_surround = (
+        network.embed(framed(*each))
+        for each in [("brick", "grass", 0), ("brick", "brick", 8), ("grass", "grass", 16)]
+    )
+
+    def lead(view):
+        near, far = (torch.cdist(asked[view], x[view]).mean() for x in (same_thing, same_surround))
+        return far / near
+
+    assert lead("centre") > 1 > lead("cnn")
+
+
+def test_a_lesson_on_the_default_networks_waits_for_neither_timm_nor_scipy(tmp_path):
+    for number, (image, label) in enumerate(zip(*digits("012", 3), strict=True)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / label / f"{number}.png")
+    command = ["-m", "budwood", "learn", "model", "data", "--image-size", "28"]
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", *command], cwd=tmp_path, capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0 and "torch" in imported
+    assert not imported & {"timm", "torchvision", "scipy", "sympy"}
 
 
 def test_unknown_works_from_the_first_lesson(new_model):

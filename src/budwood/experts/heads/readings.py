@@ -44,7 +44,7 @@ class HeldOutImages(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Logits of `(features - centre) @ weights() * scales + bias`, in which a usual lead is about 1."""
+    """Logits of `(features - centre) @ weights() * scales + bias`. A usual lead is about 1."""
 
     view: str
     centre: Tensor

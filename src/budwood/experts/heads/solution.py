@@ -100,7 +100,7 @@ def _most_held_out(classes: Sized) -> int:
 
 
 def _held_out(statistics: Statistics) -> HeldOutImages:
-    """The first groups that leave their class a mean, up to about the most images that are judged."""
+    """The first groups that leave their class a mean, up to about `_most_held_out` images."""
     rows, final_counts = statistics.rows, statistics.final_counts()
     is_unseen = rows.statuses == Status.UNSEEN
     places: list[int] = []
