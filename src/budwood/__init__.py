@@ -27,6 +27,7 @@ from budwood.results import (
     Update,
     Withdrawal,
     Worse,
+    Written,
 )
 from budwood.subjects.records import BoxEvaluation, ClassBoxes, FramePrediction, Subject, Visit
 
@@ -67,6 +68,7 @@ __all__ = [
     "Visit",
     "Withdrawal",
     "Worse",
+    "Written",
 ]
 
 # Each of these libraries would report its use, and reads its switch when it is imported.

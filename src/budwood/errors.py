@@ -26,6 +26,10 @@ class LossError(RefusedImagesError):
     """A lesson that would lose much of what the model knows, which `force` allows."""
 
 
+class OutOfReachError(BudwoodError):
+    """A cluster's worker cannot read the data as the driver does. The driver then reads it."""
+
+
 class BackboneError(BudwoodError):
     """A backbone that is missing, unsupported or not the one the model was made with."""
 

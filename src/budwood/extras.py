@@ -8,7 +8,7 @@ MODULES = {
     "bench": ("matplotlib", "tensorboardX"),
     "demo": ("skimage", "sklearn"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
-    "ray": ("ray",),
+    "ray": ("ray", "pandas"),
     "serve": ("fastapi", "python_multipart", "uvicorn"),
     "video": ("av", "cv2"),
 }

@@ -216,6 +216,16 @@ class Withdrawal:
 
 
 @dataclass(frozen=True)
+class Written:
+    """Predictions in a folder of Parquet parts."""
+
+    images: int  # rows, with those of the unreadable ones
+    parts: int
+    resumed: int  # images that an earlier run had done
+    unreadable: list[Unreadable]
+
+
+@dataclass(frozen=True)
 class Embedding:
     images: int
     width: int

@@ -28,6 +28,7 @@ def address():
         try:
             cluster.add_node(
                 num_cpus=2,
+                num_gpus=1,  # which Ray counts and assigns without looking for a card
                 node_ip_address="127.0.0.1",
                 include_dashboard=False,
                 include_log_monitor=False,

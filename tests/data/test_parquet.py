@@ -1,4 +1,5 @@
 import json
+import pickle
 from itertools import islice
 
 import numpy as np
@@ -15,7 +16,7 @@ from budwood.data import (
     open_unlabelled,
     other_split,
 )
-from budwood.errors import DataError
+from budwood.errors import DataError, OutOfReachError
 
 
 @pytest.fixture
@@ -189,3 +190,31 @@ def test_a_table_of_scores_does_not_hide_the_class_folders(folder):
     root = folder("cat/a.png", "dog/b.png")
     pq.write_table(pa.table({"loss": [0.1]}), root / "train_log.parquet")
     assert [sample.label for sample in open_labelled(root, purpose="learn")] == ["cat", "dog"]
+
+
+def test_only_the_row_groups_of_wanted_rows_are_read(tmp_path, png, monkeypatch):
+    images, splits = [png(row) for row in range(40)], ["train", "test"] * 20
+    table = pa.table({"image": images, "label": ["cat"] * 40, "split": splits})
+    pq.write_table(table, path := tmp_path / "all.parquet", row_group_size=10)
+    source, groups, read = learn(path), [], pq.ParquetFile.iter_batches
+
+    def noted(file, size, row_groups, *rest, **options):
+        groups.extend(row_groups)
+        return read(file, 3, row_groups, *rest, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", noted)
+    shard = pickle.loads(pickle.dumps(source.located.at(np.array([1, 4, 17]))))
+    assert [(each.name, each.fetch()) for each in shard] == [
+        (f"{path} row {row + 1}", images[row]) for row in (2, 8, 34)
+    ]
+    assert groups == [0, 3] and shard.name(2) == f"{path} row 35"
+
+
+def test_another_machine_leaves_a_row_that_names_a_file_to_this_one(parquet, png):
+    images = [{"bytes": png(), "path": None}] * 100 + [{"bytes": None, "path": "far.png"}]
+    path = parquet(image=images, label=["cat"] * 101)
+    path.with_name("far.png").write_bytes(png(1))
+    shard = learn(path).located.at(np.array([100]))
+    assert [sample.fetch() for sample in shard] == [path.with_name("far.png")]
+    with pytest.raises(OutOfReachError, match="row 101 names another file"):
+        list(decode(pickle.loads(pickle.dumps(shard)), Preprocessing(8)))

@@ -180,6 +180,18 @@ def test_it_goes_on_learning_in_bounded_memory(model, monkeypatch):
     assert anomalies(model, HOLES).mean() < 0.8 * before
 
 
+def test_a_lesson_of_very_many_good_parts_gives_patches_of_a_sample(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(policy, "BANK", 40)
+    totals = {}
+    again = Model(
+        tmp_path / "model", progress=lambda stage, _, total: totals.update({stage: total})
+    )
+    assert again.learn(*parts(60, 40)).images == 60
+    assert totals.pop("Learning good parts") == 40
+    again.learn(*parts(60, 40))  # It is the same sample, so only strays are judged again.
+    assert totals.get("Learning good parts", 0) < 20
+
+
 @pytest.mark.parametrize("mend", ["withdraw", "relabel"])
 def test_a_defect_that_was_taught_as_good_leaves_no_patch_behind(model, mend):
     strays = parts(6, 200, "hole")[0]

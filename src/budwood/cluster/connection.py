@@ -39,6 +39,7 @@ def connected(address: str) -> Iterator[None]:
                 _users.pop()
                 if not _users:
                     ray.shutdown()
+                    _let_ray_print(True)
 
 
 def _knock(address: str) -> None:
@@ -59,6 +60,13 @@ def _knock(address: str) -> None:
         raise BudwoodError(f"No Ray cluster answers at {address}: {cause(error)}.") from error
 
 
+def _let_ray_print(may: bool) -> None:
+    """It tells of a lost worker on standard output, among the answers, and has no public switch."""
+    from ray._private import worker
+
+    worker._worker_logs_enabled = may
+
+
 def _connect(address: str) -> None:
     import ray
     from ray.exceptions import RayError
@@ -68,3 +76,4 @@ def _connect(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RayError, RuntimeError, ValueError) as error:
         raise BudwoodError(f"Cannot join the Ray cluster at {address}: {cause(error)}") from error
+    _let_ray_print(False)

@@ -16,6 +16,7 @@ from budwood.data.frames import Frame, read_frame
 from budwood.data.images import opened, pixels_code
 from budwood.data.images.pixels import SIXTEEN_BITS, Range, open_picture, to_pixels, upright
 from budwood.data.labels import class_name, stored_name
+from budwood.data.locating import locate, stamp_of
 from budwood.data.opening import (
     FROM_HEADER,
     label_paths,
@@ -23,7 +24,7 @@ from budwood.data.opening import (
     open_unlabelled,
     other_split,
 )
-from budwood.data.samples import Sample, Source
+from budwood.data.samples import Located, Positions, Sample, Source
 from budwood.data.scenes import Scene, is_more_than_images, open_scenes
 from budwood.data.splits import Purpose, is_training
 from budwood.data.surveying import Skipped, Survey, class_notes, survey
@@ -40,6 +41,8 @@ __all__ = [
     "Columns",
     "Decoded",
     "Frame",
+    "Located",
+    "Positions",
     "Preprocessing",
     "Purpose",
     "Range",
@@ -58,6 +61,7 @@ __all__ = [
     "is_training",
     "label_paths",
     "limits",
+    "locate",
     "native_size",
     "open_labelled",
     "open_picture",
@@ -67,6 +71,7 @@ __all__ = [
     "other_split",
     "pixels_code",
     "read_frame",
+    "stamp_of",
     "stored_name",
     "survey",
     "to_pixels",

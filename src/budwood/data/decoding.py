@@ -52,13 +52,21 @@ class Preprocessing:
 
     def fitted(self, samples: Iterable[Sample]) -> "Preprocessing":
         """With a range for these samples' deep images. One that it has must not clip them badly."""
+        return self.fitted_to(self.misfits(samples))
+
+    def misfits(self, samples: Iterable[Sample]) -> Iterator[tuple[str, Range]]:
+        """The deep images that it has no range for, or would clip badly, with their own ranges."""
+        for name, bands in _deep_images(samples, self.version):
+            if not self.value_range or bands.share_beyond(self.value_range) > MOST_CLIPPED:
+                yield name, bands.own_range()
+
+    def fitted_to(self, misfits: Iterable[tuple[str, Range]]) -> "Preprocessing":
         if self.version == 1:
             return self
         ranges, clipped = {self.value_range} if self.value_range else set(), []
-        for name, bands in _deep_images(samples, self.version):
-            if not self.value_range or bands.share_beyond(self.value_range) > MOST_CLIPPED:
-                ranges.add(bands.own_range())
-                clipped.append(name)
+        for name, own in misfits:
+            ranges.add(own)
+            clipped.append(name)
         if not ranges:
             return self
         low, high = min(low for low, _ in ranges), max(high for _, high in ranges)

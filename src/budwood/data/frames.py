@@ -55,7 +55,7 @@ def with_boxes(name: str, fetch: Callable[[], object], boxes: Callable[[], Boxes
 
 def subjects_of(given: Source) -> Source:
     """Each box as an image of its own, which any verb can take. `boxed` has the pictures."""
-    pictures = replace(given, samples=lambda: map(_without_guesses, given))
+    pictures = replace(given, samples=lambda: map(_without_guesses, given), located=None)
 
     def samples() -> Iterator[Sample]:
         for picture in pictures:

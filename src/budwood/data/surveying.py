@@ -1,21 +1,27 @@
 """The pass over labelled data that finds every fault before any long work begins."""
 
 import re
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import compress, zip_longest
 from typing import NamedTuple
+
+import numpy as np
 
 from budwood.data import limits
 from budwood.data.decoding import Decoded, Preprocessing, decode
-from budwood.data.samples import Source
+from budwood.data.samples import Positions, Source
 from budwood.errors import DataError
 from budwood.progress import Progress, silent, track
 from budwood.wording import SHOWN, ImageNotes, counted, listed
 
 IMBALANCE = 20  # The ratio of the largest class to the smallest that earns a warning.
 MOST_LINES = 100
+
+# Gives what `decode` does, though the pixels may be missing.
+Look = Callable[[Source, Preprocessing], Iterable[Decoded]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,6 @@ class Skipped:
 
 
 class Sighting(NamedTuple):
-    position: int
     name: str
     label: str
 
@@ -37,76 +42,98 @@ class Survey:
     labels: dict[bytes, str] = field(repr=False)
     skipped: list[Skipped]
     notes: list[str]
-    _source: Source = field(repr=False)
-    _preprocessing: Preprocessing
-    _sightings: dict[bytes, Sighting] = field(repr=False)
+    source: Source = field(repr=False)
+    preprocessing: Preprocessing
+    _positions: Positions = field(repr=False)  # in the order of `labels`
+    _name_at: Callable[[int], str] = field(repr=False)
+
+    def find(self, wanted: Container[bytes]) -> tuple[list[bytes], Positions]:
+        """The wanted images in order, and where they are in the source."""
+        are_wanted = np.fromiter((digest in wanted for digest in self.labels), bool)
+        return list(compress(self.labels, are_wanted)), self._positions[are_wanted]
+
+    def names(self, wanted: Container[bytes]) -> Iterator[str]:
+        return map(self._name_at, self.find(wanted)[1])
 
     def read(self, wanted: Container[bytes]) -> Iterator[Decoded]:
         """Decodes the wanted images again, once each and in order."""
-        digests = {s.position: digest for digest, s in self._sightings.items() if digest in wanted}
-        needed = enumerate(islice(self._source, max(digests, default=-1) + 1))
-        samples = (sample for position, sample in needed if position in digests)
-        images = decode(samples, self._preprocessing)
-        for digest, image in zip_longest(digests.values(), images):
+        digests, positions = self.find(wanted)
+        images = decode(self.source.at(positions), self.preprocessing)
+        for digest, position, image in zip_longest(digests, positions, images):
             if image is None or (image.digest, image.label) != (digest, self.labels[digest]):
                 raise DataError(
-                    f"{self._sightings[digest].name} changed while it was being read. "
+                    f"{self._name_at(position)} changed while it was being read. "
                     "Images must stay as they are, with no random transform, until the work ends."
                 )
             yield image
 
 
 def survey(
-    source: Source, preprocessing: Preprocessing, *, skip_bad: bool, progress: Progress = silent
+    source: Source,
+    preprocessing: Preprocessing,
+    *,
+    skip_bad: bool,
+    progress: Progress = silent,
+    look: Look = decode,
 ) -> Survey:
-    first: dict[bytes, Sighting] = {}
+    first: dict[bytes, str] = {}  # the label that each image came with first
+    positions, names = array("q"), []  # Names are kept only where they cannot be found again.
     repeats: defaultdict[bytes, list[Sighting]] = defaultdict(list)
-    classes: set[str] = set()
+    classes: dict[str, str] = {}  # so that a class's images share one string
     bad: list[Skipped] = []
     image_notes = ImageNotes()
-    images = track(decode(source, preprocessing), "Checking images", source.count, progress)
+    images = track(look(source, preprocessing), "Checking images", source.count, progress)
     for position, image in enumerate(images):
+        if source.located is None:
+            names.append(image.name)
         if image.error or image.label is None:
             bad.append(Skipped(image.name, image.error or "it has no label"))
             continue
-        classes.add(image.label)
+        label = classes.setdefault(image.label, image.label)
         limits.CLASSES.check(len(classes), f"The data up to {image.name}")
         image_notes.add(image.name, image.notes)
-        sighting = Sighting(position, image.name, image.label)
-        if first.setdefault(image.digest, sighting) is not sighting:
-            repeats[image.digest].append(sighting)
+        if image.digest in first:
+            repeats[image.digest].append(Sighting(image.name, label))
+        else:
+            first[image.digest] = label
+            positions.append(position)
 
     if bad and first and not skip_bad:
         advice = "Mend or remove them, or pass over them with --skip-bad."
         raise DataError(f"{counted(len(bad), 'image')} cannot be used:\n{_lines(bad)}\n{advice}")
-    duplicates, conflicts = _sort_repeats(first, repeats)
-    usable = {digest: sighting for digest, sighting in first.items() if digest not in conflicts}
+    name_at = names.__getitem__ if source.located is None else source.located.name
+    for (digest, label), position in zip(first.items(), positions, strict=True):
+        if digest in repeats:
+            repeats[digest].insert(0, Sighting(name_at(position), label))
+    duplicates, conflicts = _sort_repeats(repeats)
+    usable = np.asarray(positions)[np.fromiter((d not in conflicts for d in first), bool)]
+    for digest in conflicts:
+        del first[digest]
     left_out = [skipped for group in conflicts.values() for skipped in group]
-    if not usable:
+    if not first:
         faults = _lines(bad + left_out)
         raise DataError(f"There are no usable images:\n{faults}")
 
-    labels = {digest: sighting.label for digest, sighting in usable.items()}
     notes = [
         *source.notes,
         *_skip_notes(len(bad), len(duplicates)),
         *image_notes,
         *_conflict_notes(list(conflicts.values())),
-        *class_notes(Counter(labels.values())),
+        *class_notes(Counter(first.values())),
     ]
-    return Survey(labels, bad + duplicates + left_out, notes, source, preprocessing, usable)
+    return Survey(first, bad + duplicates + left_out, notes, source, preprocessing, usable, name_at)
 
 
 def _sort_repeats(
-    first: dict[bytes, Sighting], repeats: dict[bytes, list[Sighting]]
+    repeats: dict[bytes, list[Sighting]],
 ) -> tuple[list[Skipped], dict[bytes, list[Skipped]]]:
     """The later copies of images with one label, and all copies of those with several."""
     duplicates, conflicts = [], {}
-    for digest, later in repeats.items():
-        copies = [first[digest], *later]
+    for digest, copies in repeats.items():
+        original, *later = copies
         labels = dict.fromkeys(copy.label for copy in copies)
         if len(labels) == 1:
-            duplicates += [Skipped(copy.name, f"a duplicate of {copies[0].name}") for copy in later]
+            duplicates += [Skipped(copy.name, f"a duplicate of {original.name}") for copy in later]
         else:
             reason = f"the same image has conflicting labels: {listed(labels)}"
             conflicts[digest] = [Skipped(copy.name, reason) for copy in copies]

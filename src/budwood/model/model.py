@@ -24,8 +24,10 @@ from budwood.data import (
     Range,
     Source,
     class_name,
+    decode,
     is_more_than_images,
     is_training,
+    locate,
     open_labelled,
     open_unlabelled,
     other_split,
@@ -34,8 +36,7 @@ from budwood.data import (
 )
 from budwood.errors import BudwoodError, DataError
 from budwood.experts.policy import TrainingOptions, check_keep
-from budwood.model import sharding
-from budwood.model.asking import calibration, embedding, evaluation
+from budwood.model.asking import calibration, embedding, evaluation, resuming, sharded
 from budwood.model.asking.compiling import Compiler
 from budwood.model.asking.explanation import explain
 from budwood.model.asking.heatmaps import write_heatmaps
@@ -53,6 +54,7 @@ from budwood.model.learning.streaming import Stream
 from budwood.model.methods.base import StreamSettings
 from budwood.model.reading import Reading
 from budwood.model.repository import Repository
+from budwood.model.sharding import Cluster
 from budwood.model.sharing import exporting, tasks
 from budwood.paths import expanded
 from budwood.progress import Progress, silent, track
@@ -70,6 +72,7 @@ from budwood.results import (
     Unreadable,
     Update,
     Withdrawal,
+    Written,
 )
 from budwood.store import describe
 from budwood.subjects.records import Visit
@@ -106,6 +109,7 @@ class Model:
         self._main_repository = Repository(path, name, image_size, method, device, progress, bgr)
         self._compiler = Compiler(self._main_repository)
         self._camera = CameraBuffer(self._main_repository.for_this_thread)
+        self._may_use_gpus = device != "cpu"
 
     def learn(
         self,
@@ -159,7 +163,7 @@ class Model:
                 keep=keep,
                 normal=_class_name(normal),
                 value_range=range,
-                ray=ray,
+                cluster=self._cluster(ray),
             )
 
     def stream(
@@ -306,16 +310,50 @@ class Model:
             if ray is not None:
                 raise BudwoodError("A finder runs on one machine. Leave out --ray.")
             return predicting.predict(self._spotter(predictor, search), inputs, columns)
-        decoded, count = predictor.read(inputs, columns, self._repository.bgr)
+        source = predictor.open(inputs, columns)
+        preprocessing = self._repository.preprocessing(predictor.manifest)
+        decoded = decode(source, preprocessing)
         if heatmaps is not None:
             if ray is not None:
                 raise BudwoodError("Heat maps are drawn on one machine. Leave out --ray.")
             records = write_heatmaps(explain(predictor, decoded), expanded(heatmaps))
-        elif ray is not None:
-            records = sharding.predict(predictor, decoded, count, ray)
+        elif cluster := self._cluster(ray):
+            records = sharded.predict(cluster, predictor, source, preprocessing)
         else:
             records = (record for _, record in self._compiler.quickest(predictor).predict(decoded))
-        return track(records, "Predicting", count, self._repository.progress)
+        return track(records, "Predicting", source.count, self._repository.progress)
+
+    def write_predictions(
+        self,
+        inputs: Any,
+        *,
+        out: str | os.PathLike[str],
+        task: str | None = None,
+        top: int = DEFAULT_TOP,
+        batch_size: int | None = None,
+        fast: bool = False,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
+        max_anomaly: float | None = None,
+        ray: str | None = None,
+        **table: Unpack[Table],
+    ) -> Written:
+        """As `predict`, into Parquet parts in the folder `out`. Run again, a stopped call goes on.
+
+        A folder with answers for another revision, other options or other inputs is refused.
+        """
+        predictor = self._predictor(
+            PredictionOptions(_task_name(task), top, batch_size, fast, unknown_rate, max_anomaly)
+        )
+        columns, cluster = _columns(**table), self._cluster(ray)
+        if is_more_than_images(inputs, columns) or predictor.manifest.findable(_task_name(task)):
+            raise BudwoodError("--parquet takes only whole, still images, and no model's finder.")
+        resuming.require_apart(expanded(out), inputs)
+        source = locate(predictor.open(inputs, columns))
+        preprocessing = self._repository.preprocessing(predictor.manifest)
+        asked = predictor if cluster else self._compiler.quickest(predictor)
+        with nullcontext() if ray is None else connected(ray):
+            job = resuming.Job(asked, source, preprocessing, columns, cluster)
+            return job.write(expanded(out), self._repository.progress)
 
     def visits(
         self,
@@ -563,6 +601,9 @@ class Model:
 
     def _predictor(self, options: PredictionOptions, revision: int | None = None) -> Predictor:
         return Predictor(self._repository.read(revision), self._repository.device, options)
+
+    def _cluster(self, address: str | None) -> Cluster | None:
+        return None if address is None else Cluster(address, self._may_use_gpus)
 
     def _spotter(self, predictor: Predictor, search: Search | None = None) -> Spotter:
         return Spotter(self._repository, self._compiler.quickest(predictor), search or Search())

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
@@ -75,7 +75,12 @@ class Repository:
         return preprocessing_of(manifest, self.bgr)
 
     def preprocessing_to_learn(
-        self, source: Source, value_range: Range | None = None, *, streams: bool = False
+        self,
+        source: Source,
+        value_range: Range | None = None,
+        *,
+        streams: bool = False,
+        fit: Callable[[Preprocessing, Source], Preprocessing] = Preprocessing.fitted,
     ) -> Preprocessing:
         """The model's, or the one that it would be made with, and with a range if it needs one.
 
@@ -93,7 +98,7 @@ class Repository:
         first_chunk = islice(source, chunk_length(preprocessing.size))
         if streams and not preprocessing.fitted(first_chunk).value_range:
             return preprocessing
-        return preprocessing.fitted(source)
+        return fit(preprocessing, source)
 
     def check(self) -> None:
         """Refuse now what a transaction would refuse, before any images are read."""

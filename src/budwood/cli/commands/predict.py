@@ -11,12 +11,12 @@ from typer import BadParameter, Exit, Option
 from budwood import atomic
 from budwood.cli import options
 from budwood.cli.computing import use_threads, warn_if_fast
-from budwood.cli.output import noted, say, say_json, warn
+from budwood.cli.output import fail_on, noted, say, say_json, show, warn
 from budwood.cli.progress import showing_progress
 from budwood.cli.spreadsheet import EDGES, VISIT_COLUMNS, rows_of, start_csv, utf8_output
 from budwood.config import DEFAULT_FPS, DEFAULT_TOP, DEFAULT_UNKNOWN_RATE
 from budwood.progress import silent
-from budwood.results import Prediction, Unreadable
+from budwood.results import Prediction, Unreadable, Written
 from budwood.subjects.records import Visit
 from budwood.wording import ImageNotes, counted
 
@@ -32,7 +32,7 @@ def predict(
         Option(
             min=1,
             metavar="N",
-            help=f"Candidates to show for each image. Default: 1, or {DEFAULT_TOP} with --json.",
+            help=f"Candidates for each image. Default: 1, or {DEFAULT_TOP} in JSON and Parquet.",
         ),
     ] = None,
     csv: Annotated[
@@ -40,6 +40,10 @@ def predict(
         Option(
             metavar="FILE", help="Write the answers to a .csv file, or '-' to print them as CSV."
         ),
+    ] = None,
+    parquet: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write the answers as Parquet parts. Run again, it resumes."),
     ] = None,
     heatmaps: Annotated[
         Path | None, Option(metavar="DIR", help="Draw why each image got its answer, into DIR.")
@@ -98,7 +102,7 @@ def predict(
 
     inputs = options.inputs(paths)
     columns = Columns(path=path_column, separator=separator, images=images, encoding=encoding)
-    top = top or (DEFAULT_TOP if as_json else 1)
+    top = top or (DEFAULT_TOP if as_json or parquet else 1)
     asked = PredictionOptions(task, top, batch_size, fast, unknown_rate, max_anomaly)
     zones = list(map(_zone, region or ()))
     search: Any = {
@@ -115,6 +119,22 @@ def predict(
     if visits and not (heatmaps is ray is None):
         raise BadParameter("it cannot go with --heatmaps or --ray.", param_hint="--visits")
     warn_if_fast(fast)
+    if parquet is not None:
+        if csv or heatmaps or is_asked or min_score is not None:
+            raise BadParameter(
+                "it takes only whole, still images, and no other output.", param_hint="--parquet"
+            )
+        from budwood import Model
+
+        use_threads(threads)
+        with showing_progress() as shown:
+            model = Model(folder, backbone=backbone, device=device, progress=shown)
+            written = model.write_predictions(
+                inputs, out=parquet, **asdict(asked), columns=columns, ray=ray
+            )
+        show(written, [_describe(written, parquet)], as_json=as_json)
+        fail_on(written.unreadable)
+        return
     to_file = csv not in (None, STANDARD_OUTPUT)
     # Answers that scroll past are progress enough, and a bar would be drawn among them.
     scrolls = sys.stdout.isatty() and (as_json or not to_file)
@@ -179,6 +199,12 @@ def predict(
         )
         warn(f"Error: {share} could not be read.")
         raise Exit(1)
+
+
+def _describe(written: Written, folder: Path) -> str:
+    whole = f"{folder} has {counted(written.images, 'row')} in {counted(written.parts, 'part')}"
+    earlier = f" An earlier run wrote {counted(written.resumed, 'row')}." * bool(written.resumed)
+    return f"{whole}.{earlier}"
 
 
 def _zone(text: str) -> list[float]:

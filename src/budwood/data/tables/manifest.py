@@ -2,24 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from budwood.data.boxes import of_objects
 from budwood.data.frames import subjects_of
 from budwood.data.labels import cell_label, one_hot_label
 from budwood.data.listing import File
-from budwood.data.samples import Sample, Source
+from budwood.data.samples import Positions, Sample, Source
 from budwood.data.splits import SplitRequest, is_split, split_in, standard
 from budwood.data.tables import columns as named
 from budwood.data.tables.columns import Columns
+from budwood.data.tables.parquet import ParquetImages, ParquetRows
 from budwood.data.tables.references import Locator, reference_in
 from budwood.data.tables.table import OBJECTS, Row, Table
-from budwood.errors import DataError
+from budwood.errors import DataError, OutOfReachError
 from budwood.wording import counted
 
 
@@ -58,9 +62,30 @@ class Manifest:
             self.locator = locator.suited_to(references)
             if self.folder_at is not None and any(map(self._key, references)):
                 break
+        self.holds_images = not references
 
-    def samples(self) -> Iterator[Sample]:
-        return map(self._sample, self.table.rows())
+    def __getstate__(self) -> dict[str, Any]:
+        """On another machine it reads only the images that its rows hold."""
+        return vars(self) | {"locator": None}
+
+    def source(self, positions: Positions | None = None) -> Source:
+        """Of all its rows, or of these of a Parquet file."""
+        rows = self.table.rows
+        if not isinstance(rows, ParquetRows):
+            return Source(lambda: map(self._sample, rows()), sum(1 for _ in rows()))
+        own = rows if positions is None else rows.at(positions)
+        images = ParquetImages(own, self._sample, self.table.name_of)
+        is_located = self.holds_images and isinstance(rows.file.fetch(), Path)
+        return Source(images.__iter__, len(images), located=images if is_located else None)
+
+    def splits(self) -> list[str]:
+        """Of a Parquet file's rows, from that column alone."""
+        rows = self.table.rows
+        assert isinstance(rows, ParquetRows)
+        if self.split_at is None:
+            return [""] * len(rows.places)
+        cells = replace(rows, header=[rows.header[self.split_at]])()
+        return [_split_named(str(row.cells[0])) for row in cells]
 
     def entries(self) -> Iterator[Entry]:
         for row in self.table.rows():
@@ -71,7 +96,7 @@ class Manifest:
                 yield Entry(self._sample(row), self._key(self._reference(row.cells), split), split)
 
     def _sample(self, row: Row) -> Sample:
-        name = f"{self.table.name} {self.table.unit} {row.number}"
+        name = self.table.name_of(row.number)
         if fault := self._fault(row):
             return Sample.bad(name, fault)
         reference = self._reference(row.cells)
@@ -94,6 +119,8 @@ class Manifest:
         return f"{folder}/{reference}" if folder and reference else reference
 
     def _file(self, row: Row) -> File:
+        if self.locator is None:
+            raise OutOfReachError(f"{self.table.name_of(row.number)} names another file")
         return self.locator.find(self._reference(row.cells) or "", self._split(row.cells))
 
     def _key(self, reference: str | None, split: str = "") -> str | None:
@@ -102,8 +129,7 @@ class Manifest:
         return None
 
     def _split(self, cells: Sequence[Any]) -> str:
-        name = "" if self.split_at is None else standard(str(cells[self.split_at]).strip())
-        return "" if name in ("none", "unassigned") else name
+        return "" if self.split_at is None else _split_named(str(cells[self.split_at]))
 
     def _column_of_splits(self, top: Sequence[Sequence[Any]]) -> int | None:
         """Whatever it is called, one that holds nothing but the names of several splits."""
@@ -139,6 +165,12 @@ class Manifest:
         return f"it has {counted(len(row.cells), 'field')}, and the header has {expected}"
 
 
+@lru_cache
+def _split_named(cell: str) -> str:
+    name = standard(cell.strip())
+    return "" if name in ("none", "unassigned") else name
+
+
 def read_manifests(manifests: list[Manifest], request: SplitRequest | None) -> Source:
     """Without a request, every row is read."""
     source = _rows_of(manifests, request)
@@ -152,12 +184,16 @@ def _rows_of(manifests: list[Manifest], request: SplitRequest | None) -> Source:
         has_column = any(entry.split for entry in entries)
         return read_split((entries if has_column else placed(entries)).__iter__, request, where)
     if request and any(manifest.split_at is not None for manifest in manifests):
-        # Parquet's rows hold the images, so they are read anew for each pass.
-        return read_split(lambda: (e for m in manifests for e in m.entries()), request, where)
+        splits = [manifest.splits() for manifest in manifests]
+
+        def rows_in(wanted: Container[str | None]) -> Source:
+            chosen = (np.flatnonzero([name in wanted for name in own]) for own in splits)
+            return Source.joined([*map(Manifest.source, manifests, chosen)])
+
+        return _chosen_split(set().union(*splits), rows_in, request, where)
     if request:
         request.accept_whole(where)
-    counts = (m.table.count or sum(1 for _ in m.table.rows()) for m in manifests)
-    return Source(lambda: (sample for m in manifests for sample in m.samples()), sum(counts))
+    return Source.joined([manifest.source() for manifest in manifests])
 
 
 def placed(entries: list[Entry]) -> list[Entry]:
@@ -182,15 +218,27 @@ def placed(entries: list[Entry]) -> list[Entry]:
 def read_split(
     entries: Callable[[], Iterable[Entry]], request: SplitRequest, where: str, fewest: int = 2
 ) -> Source:
-    """Rows in fewer splits, or in numbered folds, are read whole. A broken row is in each split."""
     counts = Counter(entry.split for entry in entries())
-    splits = sorted({name or "train" for name in counts if name is not None})
-    has_splits = len(splits) >= fewest and any(is_split(name or "") for name in counts)
-    if not has_splits and not (request.name and any(counts)):
+
+    def rows_in(wanted: Container[str | None]) -> Source:
+        count = sum(counts[name] for name in counts if name in wanted)
+        return Source(lambda: (e.sample for e in entries() if e.split in wanted), count)
+
+    return _chosen_split(counts, rows_in, request, where, fewest)
+
+
+def _chosen_split(
+    names: Collection[str | None],
+    rows_in: Callable[[Container[str | None]], Source],
+    request: SplitRequest,
+    where: str,
+    fewest: int = 2,
+) -> Source:
+    """Rows in fewer splits, or in numbered folds, are read whole. A broken row is in each split."""
+    splits = sorted({name or "train" for name in names if name is not None})
+    has_splits = len(splits) >= fewest and any(is_split(name or "") for name in names)
+    if not has_splits and not (request.name and any(names)):
         request.accept_whole(where)
-        return Source(lambda: (entry.sample for entry in entries()), counts.total())
+        return rows_in(names)
     split = request.choose(splits, where)
-    wanted = {split, None, "" if split == "train" else None}
-    count = sum(counts[name] for name in wanted)
-    source = Source(lambda: (e.sample for e in entries() if e.split in wanted), count)
-    return source.as_split(split, splits)
+    return rows_in({split, None, "" if split == "train" else None}).as_split(split, splits)

@@ -1,15 +1,20 @@
-"""Reads a Parquet file from start to end, a few rows at a time."""
+"""Reads a Parquet file a few rows at a time, and only the row groups that hold wanted ones."""
 
 import json
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from budwood.data import limits
 from budwood.data.listing import File
+from budwood.data.samples import Located, Positions, Sample
 from budwood.data.tables.columns import Columns, find_label, find_path, find_split, is_header
 from budwood.data.tables.table import OBJECTS, Row, Table
 from budwood.errors import DataError
@@ -20,6 +25,66 @@ BATCH_ROWS = 256
 ROW_BYTES = 100  # the least that a row costs once it is read, though it may be stored in none
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+@dataclass(frozen=True)
+class ParquetRows:
+    """Some rows and columns of a file. A call reads them."""
+
+    file: File
+    header: list[str]
+    batch_rows: int
+    places: range | Positions  # from 0
+
+    def __call__(self) -> Iterator[Row]:
+        places, stop = self.places, 0
+        with _reading(self.file) as parquet:
+            for group in range(parquet.num_row_groups):
+                start, stop = stop, stop + parquet.metadata.row_group(group).num_rows
+                if len(own := places[bisect_left(places, start) : bisect_left(places, stop)]):
+                    yield from self._of_group(parquet, group, start, own)
+
+    def at(self, positions: Positions) -> Self:
+        places = self.places
+        own = places.start + positions if isinstance(places, range) else places[positions]
+        return replace(self, places=own)
+
+    def _of_group(
+        self, parquet: pq.ParquetFile, group: int, start: int, places: range | Positions
+    ) -> Iterator[Row]:
+        for batch in parquet.iter_batches(self.batch_rows, [group], self.header, use_threads=False):
+            taken = bisect_left(places, start + len(batch))
+            own, places = list(map(int, places[:taken])), places[taken:]
+            records = batch.slice(own[0] - start, own[-1] - own[0] + 1).to_pylist() if own else []
+            for place in own:
+                yield Row(place + 1, [records[place - own[0]][column] for column in self.header])
+            if not len(places):
+                return
+            start += len(batch)
+
+
+@dataclass(frozen=True)
+class ParquetImages(Located):
+    """Rows of a file on disk, which hold their images."""
+
+    rows: ParquetRows
+    sample_of: Callable[[Row], Sample]
+    name_of: Callable[[int], str]
+
+    def __len__(self) -> int:
+        return len(self.rows.places)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.sample_of, self.rows())
+
+    def at(self, positions: Positions) -> Located:
+        return replace(self, rows=self.rows.at(positions))
+
+    def name(self, position: int) -> str:
+        return self.name_of(int(self.rows.places[position]) + 1)
+
+    def files(self) -> list[str]:
+        return [str(self.rows.file.fetch())]
 
 
 def parquet_table(file: File, columns: Columns, *, labelled: bool) -> Table:
@@ -41,15 +106,9 @@ def parquet_table(file: File, columns: Columns, *, labelled: bool) -> Table:
         if (split_at := find_split(columns, schema.names)) is not None:
             header.append(schema.names[split_at])
 
-    def records() -> Iterator[dict[str, Any]]:
-        with _reading(file) as parquet:
-            for batch in parquet.iter_batches(batch_rows, columns=header, use_threads=False):
-                yield from batch.to_pylist()
-
-    def rows() -> Iterator[Row]:
-        for number, record in enumerate(records(), start=1):
-            yield Row(number, [record[column] for column in header])
-
+    if isinstance(path := file.fetch(), Path):  # A cluster's workers are in other folders.
+        file = File(name, partial(Path, path.absolute()))
+    rows = ParquetRows(file, header, batch_rows, range(count))
     return Table(name, header, rows, count=count, class_names=names)
 
 

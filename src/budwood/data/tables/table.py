@@ -26,6 +26,9 @@ class Table:
     class_names: Sequence[object] | None = None  # that integer labels stand for
     header_row: int | None = None
 
+    def name_of(self, number: int) -> str:
+        return f"{self.name} {self.unit} {number}"
+
     def top(self) -> list[Sequence[Any]]:
         """The cells of those among the first rows that fit the header."""
         rows = islice(self.rows(), TOP_ROWS)

@@ -79,7 +79,9 @@ def _followed(expert: Expert, earlier: Expert, normal: str, offered: Dataset) ->
     had = set(memory.good), set(memory.examples)
 
     # Good images first, as the others' strangest patches depend on them.
-    new = offered.only(d for d in offered.labels if d in good and d not in had[0])
+    # The bank cannot show more images than it has patches, so a larger lesson gives a sample.
+    sample = offered.only(d for d in offered.labels if d in good).sample(policy.BANK).labels
+    new = offered.only(d for d in offered.labels if d in sample and d not in had[0])
     _take_good(memory, new, [d for d in memory.examples if d in good], expert.backbone)
     if not all(len(bank.owners) for bank in memory.banks) or good.isdisjoint(memory.examples):
         return replace(expert, normal=None, inspector=None, examples=None)

@@ -21,6 +21,7 @@ class Dataset:
     labels: Mapping[bytes, str]  # by hash
     read: Reader
     progress: Progress = silent
+    borrowed: Collection[bytes] = ()  # those that `|` took from another dataset
 
     @classmethod
     def held_in_memory(
@@ -44,7 +45,8 @@ class Dataset:
             own = {digest for digest in wanted if digest in self.labels}
             return chain(self.read(own), other.read(set(wanted) - own))
 
-        return replace(self, labels={**other.labels, **self.labels}, read=read)
+        borrowed = {*self.borrowed, *(d for d in other.labels if d not in self.labels)}
+        return replace(self, labels={**other.labels, **self.labels}, read=read, borrowed=borrowed)
 
     @property
     def counts(self) -> Counter[str]:

@@ -1,6 +1,6 @@
 """From images and a network to statistics and marks, in one pass."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, islice
@@ -113,15 +113,20 @@ class Extractor:
 
 def embedded(dataset: Dataset, network: Network, stage: str | None = None) -> Iterator[Embedded]:
     for digests, pixels in dataset.batches(batch_size_for(network.backbone), stage):
-        again = [row for row, digest in enumerate(digests) if augmentation.is_augmented(digest)]
-        augmented = [augmentation.augment(pixels[row], digests[row])[None] for row in again]
-        features, changes = {}, {}
-        for view, both in network.embed(torch.cat([pixels, *augmented])).items():
-            features[view] = both[: len(digests)]
-            changes[view] = torch.zeros_like(features[view])
-            changes[view][again] = both[len(digests) :] - both[again]
-        rows = Rows.of({digest: dataset.labels[digest] for digest in digests}, features, changes)
-        yield Embedded(rows, torch.stack([mark_of(image) for image in pixels]))
+        yield embed({digest: dataset.labels[digest] for digest in digests}, pixels, network)
+
+
+def embed(labels: Mapping[bytes, str], pixels: Tensor, network: Network) -> Embedded:
+    """One batch."""
+    digests = list(labels)
+    again = [row for row, digest in enumerate(digests) if augmentation.is_augmented(digest)]
+    augmented = [augmentation.augment(pixels[row], digests[row])[None] for row in again]
+    features, changes = {}, {}
+    for view, both in network.embed(torch.cat([pixels, *augmented])).items():
+        features[view] = both[: len(digests)]
+        changes[view] = torch.zeros_like(features[view])
+        changes[view][again] = both[len(digests) :] - both[again]
+    return Embedded(Rows.of(labels, features, changes), torch.stack([*map(mark_of, pixels)]))
 
 
 def _paged(batches: Iterable[Embedded]) -> Iterator[Embedded]:

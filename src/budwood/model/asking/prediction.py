@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from budwood.config import DEFAULT_TOP, DEFAULT_UNKNOWN_RATE, FEWEST_FOR_UNKNOWN
-from budwood.data import Columns, Decoded, Preprocessing, decode, open_unlabelled
+from budwood.data import Columns, Decoded, Preprocessing, Source, decode, open_unlabelled
 from budwood.errors import BudwoodError, ModelError
 from budwood.experts.answers import Answer
 from budwood.results import Candidate, Prediction, Unreadable
@@ -67,10 +67,14 @@ class BasePredictor(ABC):
         self, inputs: Any, columns: Columns, bgr: bool = False
     ) -> tuple[Iterator[Decoded], int]:
         """The images that are to be predicted, and their number."""
+        source = self.open(inputs, columns)
+        return decode(source, preprocessing_of(self.manifest, bgr)), source.count
+
+    def open(self, inputs: Any, columns: Columns) -> Source:
         source = open_unlabelled(inputs, columns=columns)
         for note in [*source.notes, *self.notes()]:
             logging.getLogger("budwood").info(note)
-        return decode(source, preprocessing_of(self.manifest, bgr)), source.count
+        return source
 
     def predict(
         self, images: Iterable[Decoded]

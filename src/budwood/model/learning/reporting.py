@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from budwood.data import Decoded
 from budwood.experts import policy
 from budwood.experts.inspection.normality import strays
 from budwood.experts.lessons.outcome import Outcome
@@ -18,6 +17,8 @@ from budwood.store.promises import Promises
 from budwood.wording import SHOWN, STALE, counted, listed, spanned
 
 CLASSES_IN_A_SUMMARY = 5
+
+Names = Callable[[set[bytes]], Iterable[str]]  # of those of some images that are at hand
 
 
 def summarise(verb: str, outcome: Outcome) -> str:
@@ -75,12 +76,11 @@ def report(
     )
 
 
-def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]]) -> Iterator[str]:
-    """`read` gives those of some images that are at hand."""
+def stray_notes(method: Method, names_of: Names) -> Iterator[str]:
     experts = ensemble_of(method, "inspect").experts if method.has_tasks else {}
     for expert in experts.values():
         if aside := set(strays(expert)):
-            names = [image.name for image in read(aside)]
+            names = list(names_of(aside))
             earlier = counted(len(aside) - len(names), "earlier image")
             parts = [listed(names)] * bool(names) + [earlier] * (len(aside) > len(names))
             yield (
@@ -89,12 +89,10 @@ def stray_notes(method: Method, read: Callable[[set[bytes]], Iterable[Decoded]])
             )
 
 
-def lookalike_notes(
-    outcome: Outcome, read: Callable[[set[bytes]], Iterable[Decoded]]
-) -> Iterator[str]:
+def lookalike_notes(outcome: Outcome, names_of: Names) -> Iterator[str]:
     for (label, other), count in Counter(outcome.lookalikes.values()).most_common(SHOWN):
         digests = {digest for digest, pair in outcome.lookalikes.items() if pair == (label, other)}
-        names = listed((image.name for image in read(digests)), 3)
+        names = listed(names_of(digests), 3)
         yield (
             f"The model took {counted(count, 'image')} labelled '{label}' for '{other}'"
             f"{f': {names}' * bool(names)}. If it was right, learn them again under that label."

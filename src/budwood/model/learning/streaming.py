@@ -131,7 +131,9 @@ class Stream:
             limits.CLASSES.check(len(self.sizes), f"The data up to {usable[-1].name}")
             method, progress = transaction.method, self.repository.progress
             self.outcome.include(method.learn_chunk(usable, self.settings, progress))
-            self.notes += stray_notes(method, lambda some: (i for i in usable if i.digest in some))
+            self.notes += stray_notes(
+                method, lambda own: (i.name for i in usable if i.digest in own)
+            )
 
     def _report(self, transaction: Transaction) -> Update:
         notes = [*self.notes, *self.image_notes, *class_notes(self.sizes)]
