@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+from tempfile import mkdtemp
 
 import torch
 from measure import peak_megabytes, race, rates, run
@@ -39,6 +42,23 @@ def updates(folder):
 
     rivals = {held: updating(held) for held in (200, 2_000, 10_000)}
     return {held: round(taken, 2) for held, taken in race(rivals).items()}
+
+
+def lesson(folder):
+    """Seconds for the whole `learn` command on a new class of nine photographs."""
+    *old, new = load("coffee", "train").per_class(9).in_groups(1)
+    Model(folder / "model").learn(*sum(old, Set([], [])).per_class(3))
+    path = as_parquet(new, folder / "new.parquet")
+
+    def python(*arguments):
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+    def learn():
+        copy = shutil.copytree(folder / "model", mkdtemp(dir=folder), dirs_exist_ok=True)
+        python("-m", "budwood", "learn", copy, path)
+
+    taken = race({"import torch": partial(python, "-c", "import torch"), "learn": learn})
+    return {name: round(each, 2) for name, each in taken.items()}
 
 
 def images(folder):
@@ -142,4 +162,4 @@ def _compiled(model, data):
 
 
 if __name__ == "__main__":
-    run([updates, images, classes, experts], __doc__)
+    run([updates, lesson, images, classes, experts], __doc__)

@@ -4,9 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pictures import snapshot
+from PIL import Image
 
 from budwood import Model
 
@@ -57,6 +59,17 @@ def test_a_stopped_run_goes_on_with_the_missing_parts(budwood, model, photos, pa
     assert Path(FIRST).stat().st_ino == written.st_ino
     budwood("predict", model, inputs, "--parquet", "at-once")
     assert pq.read_table("answers") == pq.read_table("at-once")
+
+
+def test_a_table_that_lists_its_files_in_another_order_is_other_input(budwood, model, photos):
+    paths = ["dark.bmp", "light.bmp"]  # of one size and time
+    for path, shade in zip(paths, (0, 255), strict=True):
+        Image.new("L", (8, 8), shade).save(path)
+        os.utime(path, (0, 0))
+    for order, code in ((paths, 0), (paths[::-1], 1)):
+        pq.write_table(pa.table({"image": order}), "list.parquet")
+        run = budwood("predict", model, "list.parquet", "--parquet", "answers", code=code)
+    assert "other inputs" in run.err
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from budwood import BackboneError, Model
 from budwood.backbones import load_backbone
 from budwood.data import open_labelled
 from budwood.experts.network import Network
+from budwood.experts.views import VIEWS
+from budwood.experts.views.view import Frozen
 
 DINO = "facebook/dinov2-small"
 
@@ -138,6 +140,14 @@ def test_what_is_held_up_is_told_apart_whatever_lies_around_it():
         return far / near
 
     assert lead("centre") > 1 > lead("cnn")
+
+
+@pytest.mark.parametrize("view", [name for name, each in VIEWS.items() if each.needs_companion])
+def test_a_view_is_read_where_the_companion_is(view):
+    """Beside MPS the companion stays on the CPU. Here `meta` stands in for one of the two."""
+    maps = [torch.empty(1, 8, 49, device="meta")] * 5
+    pixels = torch.zeros(1, 3, 56, 56, dtype=torch.uint8)
+    assert VIEWS[view].read(Frozen(None, pixels, torch.empty(0), maps)).is_meta
 
 
 def test_a_lesson_on_the_default_networks_waits_for_neither_timm_nor_scipy(tmp_path):

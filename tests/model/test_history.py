@@ -90,6 +90,22 @@ def test_a_task_that_joins_another_equals_having_taught_both(model, new_model, t
     assert model.learn(*theirs).already_learned == 40
 
 
+def test_tasks_with_other_views_join_on_those_that_both_have(
+    model, new_model, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("budwood.experts.views.WITHOUT_COMPANION", ("final", "layout"))
+    friend, both = new_model("resnet"), new_model("resnet")
+    friend.learn(*digits("34", 10), adapter="head")
+    friend.pack(tmp_path / "task", task="expert-1", with_sums=True)
+    both.learn(*joined(digits("012", 20), digits("34", 10)), adapter="head")
+
+    model.add(tmp_path / "task", into="digits")
+
+    assert "give up the views 'colour'" in caplog.text
+    np.testing.assert_allclose(scores(model, PROBES), scores(both, PROBES), atol=5e-3)
+    assert model.learn(*digits("5", 5), task="digits").images == 5
+
+
 @pytest.mark.parametrize(
     ("lesson", "options", "with_sums", "message"),
     [

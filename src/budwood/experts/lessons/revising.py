@@ -138,10 +138,10 @@ def joined(expert: Expert, other: Expert) -> Expert:
     own = expert.statistics().less_rows(expert.guessed_images().keys() & theirs.keys())
     statistics = other.statistics().less_rows(guesses.keys() & {*ours, *own.rows.digests})
     refusal = f"The task cannot join '{expert.name}'"
-    if (expert.network.key, expert.network.views) != (other.network.key, other.network.views):
+    if expert.network.key != other.network.key:
         raise ModelError(
-            f"{refusal}, as their features differ: one has an adapter or views that the other "
-            "lacks. Tasks that are to be joined are taught with --adapter head."
+            f"{refusal}, as their features differ: one has an adapter that the other lacks. "
+            "Tasks that are to be joined are taught with --adapter head."
         )
     if expert.normal is not None or other.normal is not None:
         raise ModelError(f"{refusal}, as good parts are learned from their pictures alone.")
@@ -157,12 +157,20 @@ def joined(expert: Expert, other: Expert) -> Expert:
         raise ModelError(f"{refusal}: both know some images, which are folded into its sums.")
     if not (statistics := statistics.without(repeated)).counts:
         return expert
+    views = [view for view in expert.views if view in other.views]
+    if lost := [view for view in expert.views if view not in views]:
+        logging.getLogger("budwood").warning(
+            f"The task was made by an earlier release, so '{expert.name}' has had to give up the "
+            f"views {listed(lost)}, and may be less accurate. To keep them, `undo`, and have the "
+            "task made again with --refit."
+        )
     both = replace(
         expert,
+        views=views,
         pictures={**other.pictures, **expert.pictures},
         marks=in_memory(Marks.joined([e.marks() for e in (expert, other) if e.marks])),
     )
-    return refitted(both, own + statistics, theirs | ours)[0]
+    return refitted(both, own.in_views(views) + statistics.in_views(views), theirs | ours)[0]
 
 
 def withdrawn(expert: Expert, images: Dataset) -> Expert | None:

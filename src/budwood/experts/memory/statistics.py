@@ -76,6 +76,15 @@ class Statistics:
         has_folded = sum(counts.values()) > len(rows)
         return type(self)(counts, rows, folded if has_folded else {})
 
+    def in_views(self, views: Collection[str]) -> Self:
+        kept = {*views, ROUTING}
+        features, changes = (
+            {view: each for view, each in block.items() if view in kept}
+            for block in (self.rows.features, self.rows.changes)
+        )
+        rows = replace(self.rows, features=features, changes=changes)
+        return type(self)(self.counts, rows, {v: s for v, s in self.folded.items() if v in kept})
+
     def without(self, images: Rows) -> Self:
         """Less these learned images, given under their learned labels. A class may go."""
         _, summed = images.split(set(self.rows.digests))

@@ -20,8 +20,9 @@ def read(frozen: Frozen) -> Tensor:
     shape = signed_root(unit(last @ _window(last)))
     levels = colour.balanced(frozen).flatten(2)
     colours = colour.histogram(levels, _window(levels))
-    # The factor gives the three parts about the same spread between images.
-    return torch.cat([2 * unit(_patterns(early)), shape, unit(colours)], dim=1)
+    # The factor gives the three parts about the same spread between images. Beside MPS, the
+    # companion's maps lie on the CPU.
+    return torch.cat([2 * unit(_patterns(early)), shape, unit(colours).to(shape.device)], dim=1)
 
 
 def _patterns(x: Tensor) -> Tensor:

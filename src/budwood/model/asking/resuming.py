@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from budwood.data import Columns, Decoded, Positions, Preprocessing, Source, decode, stamp_of
+from budwood.data import (
+    Columns,
+    Decoded,
+    Located,
+    Positions,
+    Preprocessing,
+    Source,
+    decode,
+    stamp_of,
+)
 from budwood.data.memory import is_path
 from budwood.errors import BudwoodError, DataError
 from budwood.model.asking import sharded
@@ -55,11 +64,13 @@ class Job:
 
     def _origin(self, stamp: str) -> Origin:
         options = replace(self.predictor.options, batch_size=None)
+        is_in_bytes = options.fast and not isinstance(self.predictor, Predictor)
         return {
             "another model or revision": self.predictor.manifest.checksum,
             "other options": repr(
                 (options, *map(str, astuple(self.columns)), self.preprocessing.bgr)
             ),
+            "another kind of --fast (a cluster's differs)": str(is_in_bytes),
             "other inputs, or files that have changed since": f"{self.source.count} {stamp}",
         }
 
@@ -93,12 +104,12 @@ class Job:
             yield table, stamps.popleft() if stamps else by_content
 
     def _stamps(self, numbers: Sequence[int]) -> Iterator[str]:
-        """By the files' names, sizes and times. Images that are no files have to be read again."""
+        """By the files' paths, sizes and times. Images that are no files have to be read again."""
         if (located := self.source.located) is None:
             sightings = map(_sighting, self._decoded(numbers))
             return (_hashed(islice(sightings, len(self._positions(n)))) for n in numbers)
         shards = (located.at(self._positions(number)) for number in numbers)
-        return (_hashed([stamp_of(s.files()), *map(s.name, range(len(s)))]) for s in shards)
+        return map(_stamp, shards)
 
     def _decoded(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         if numbers:
@@ -131,6 +142,11 @@ def _held(parts: Parts, progress: Progress) -> Iterator[None]:
             lock.release()
     except OSError as error:
         raise BudwoodError(f"Cannot write to {parts.folder}: {cause(error)}.") from error
+
+
+def _stamp(images: Located) -> str:
+    files = images.files()
+    return _hashed([stamp_of(files), *files, *map(images.name, range(len(images)))])
 
 
 def _sighting(image: Decoded) -> str:
