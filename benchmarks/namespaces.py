@@ -52,6 +52,7 @@ class Nodes:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # or any other work on this machine starves the workers
         }
 
     def python(self, *arguments, node=0, env=(), **options):

@@ -16,6 +16,7 @@ def address():
 
     # Ray stays on the loopback address when it is told that clusters are not supported here.
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    settings["RAY_worker_niceness"] = "0"  # or tests that run beside these starve the workers
     with (
         tempfile.TemporaryDirectory(prefix="ray") as folder,  # short enough for a socket
         patch.dict(os.environ, settings, RAY_TMPDIR=folder),
