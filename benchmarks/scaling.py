@@ -72,7 +72,8 @@ def images(folder):
             "stream": budwood("stream", folder / f"stream{count}", path, *options),
             "predict": budwood("predict", _compiled(folder / "learn2000", data), path),
         }
-    return results
+    few, many = results.values()
+    return results | {"growth": {name: round(many[name] / few[name], 2) for name in few}}
 
 
 def classes(folder):

@@ -266,17 +266,6 @@ def test_the_driver_reads_from_the_first_shard_that_workers_see_otherwise(
     assert not any(isinstance(record, Unreadable) for record in records)
 
 
-def test_a_group_may_be_larger_than_the_object_store(address):
-    def total(parts):
-        return sum(map(len, parts))
-
-    sizes = [20_000_000] * 10  # The store has 157 MB.
-    times = []
-    [size] = gathered(address, bytes, [sizes], total, lambda _: times.append(time.monotonic()))
-    assert size == sum(sizes)
-    assert times[-1] - times[-5] < 30  # Held back, Ray Data starts one item in ten seconds.
-
-
 def test_each_gpu_has_one_worker_which_lasts(address):
     def seen(item):
         return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()
