@@ -125,4 +125,7 @@ def fragile(sums: Sums, images: HeldOutImages, view: str) -> list[Reading]:
         (1 / (length * squares.sqrt()), none, products / (length * held_squares.sqrt())),
         (1 / unit, -squares / (2 * unit), (products - held_squares / 2) / unit),
     )
-    return [Reading(view, centre, weights, *own, held[images.asked]) for *own, held in forms]
+    return [
+        Reading(view, centre, weights, scales, bias, held[images.asked])
+        for scales, bias, held in forms
+    ]

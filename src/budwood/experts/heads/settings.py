@@ -74,7 +74,7 @@ def set_apart(rows: Rows, classes: Sequence[str]) -> Tensor:
     radius = (variances / scale.square()).sum().sqrt()
     points = (means - means.mean(dim=0)) / scale
     *_, sides, whole = linkage(torch.cdist(points, points), torch.inf, len(classes))
-    if whole.widest <= max(radius, policy.SETTINGS_GAP * sides.widest):
+    if whole.widest <= max(float(radius), policy.SETTINGS_GAP * sides.widest):
         return apart
     side = sides.owners == 1
     return (side if 2 * side.sum() <= len(side) else ~side).float()
