@@ -1,5 +1,7 @@
 """Gathers the commands, and turns a refusal into a message and an exit code."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -53,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # torch's threads spin while they wait for each other, which on a busy machine takes ten times
     # as long as sleeping. OpenMP reads this when torch is imported.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    atexit.register(gc.freeze)  # Searching torch's objects for garbage would delay the exit.
     log, notes = logging.getLogger("budwood"), Notes()
     log.setLevel(logging.INFO)
     log.addHandler(notes)
