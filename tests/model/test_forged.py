@@ -186,4 +186,5 @@ def test_a_leftover_link_is_not_written_through(experts, tmp_path):
 def test_checked_files_still_travel_to_a_worker(kind, request):
     portable = sharding.portable(*repository_of(Model(request.getfixturevalue(kind))).read())
     assert not any(expert.learning for expert in portable.contents.experts)
-    assert sharding.restored(pickle.loads(pickle.dumps(portable))).contents().experts
+    method, _ = sharding.restored(pickle.loads(pickle.dumps(portable)))
+    assert method.contents().experts

@@ -171,10 +171,19 @@ def test_two_named_defects_are_told_apart(model):
 
 def test_it_goes_on_learning_in_bounded_memory(model, monkeypatch):
     monkeypatch.setattr(policy, "BANK", 700)
+
+    def size_with_full_banks():
+        """A stray that is set aside leaves room in them, and which is one depends on the CPU."""
+        (expert,) = repository_of(model).read().method.ensemble.experts.values()
+        banks = expert.inspector.good, expert.inspector.regions
+        assert all(len(bank) <= 700 for bank in banks)
+        room = sum((700 - len(bank)) * bank.shape[1] for bank in banks)
+        return model.info().experts[0].inference_bytes + room
+
     model.stream(*parts(30, 40))
-    size = model.info().experts[0].inference_bytes
+    size = size_with_full_banks()
     model.learn(*parts(30, 70))
-    assert model.info().experts[0].inference_bytes < size + 500  # a knot for each image
+    assert size_with_full_banks() < size + 500  # a knot for each image
     before = anomalies(model, HOLES).mean()
     model.learn(parts(10, 200, "hole")[0], ["good"] * 10)
     assert anomalies(model, HOLES).mean() < 0.8 * before

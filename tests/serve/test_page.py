@@ -296,7 +296,7 @@ def test_start_again_says_what_it_needs_and_asks_before_it_drops_most(visit, fol
     fill_tray(page, "brick", unseen["brick"][:2])
     page.get_by_text("Options").click()
     page.get_by_label("Start again").check()
-    page.get_by_label("Expert").press("Enter")  # No field starts a lesson.
+    page.get_by_role("combobox", name="Expert", exact=True).press("Enter")  # starts no lesson
     expect(page.locator("#lesson-options")).to_contain_text("pictures of every one of its classes")
     expect(page.locator("#job")).to_be_hidden()
     press(page, "Teach 2 pictures")
@@ -322,7 +322,7 @@ def test_a_correction_waits_for_a_lesson_and_both_are_undone(visit, folder, unse
     fill_tray(page, MARKUP, unseen["gravel"][:7])
     page.locator(".thumbnails button").last.click()
     page.get_by_text("Options").click()
-    page.get_by_label("Expert").fill("textures")
+    page.get_by_role("combobox", name="Expert", exact=True).fill("textures")
     press(page, "Teach 6 pictures")
     expect(page.locator("#job")).to_contain_text("6 of 6")
     page.reload()
@@ -385,7 +385,7 @@ def test_an_experts_name_is_for_one_lesson_and_a_class_needs_a_name(visit, folde
     page = visit(teach=True)
     fill_tray(page, "   ", unseen["gravel"][:3])
     page.get_by_text("Options").click()
-    page.get_by_label("Expert").fill("stones")
+    page.get_by_role("combobox", name="Expert", exact=True).fill("stones")
     press(page, "Teach 3 pictures")
     name = page.locator(".tray").get_by_label("Class")
     assert "Spaces alone" in name.evaluate("field => field.validationMessage")
@@ -630,7 +630,7 @@ def test_a_wrong_label_is_marked_and_moved_and_classes_are_mended(visit, folder,
     press(page.locator(".marked"), "Move to “0”")
     expect(page.locator(".tray").last.get_by_label("Class")).to_have_value("0")
     page.get_by_text("Options").click()
-    page.get_by_label("Expert").fill("digits")
+    page.get_by_role("combobox", name="Expert", exact=True).fill("digits")
     press(page, "Teach 4 pictures")
     expect(page.locator("#revisions li").first).to_contain_text("learned 4 images")
 

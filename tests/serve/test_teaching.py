@@ -16,7 +16,7 @@ from budwood.serve import Settings
 from budwood.serve.authorisation import QUESTIONS
 from budwood.serve.jobs import Jobs, Kind
 
-PRIVATE = ("/info", "/job", "/export")
+PRIVATE = ("/info", "/job", "/export", "/pack")
 FORWARDED = (
     "Forwarded Via X-Forwarded-For X-Forwarded-Host X-Forwarded-Proto X-Real-IP CF-Connecting-IP"
 )
@@ -253,7 +253,8 @@ def statuses(client, headers):
     assert all(paths[path][method]["security"] for method, path in guarded)
     bad = {"params": {"task": " "}, "data": {"bad": "field"}, "headers": headers}
     found = {client.post(path, **bad).status_code for _, path in jobs}
-    others = {client.request(*route, headers=headers).status_code for route in guarded - jobs}
+    asking = {"params": {"task": "digits"}, "headers": headers}
+    others = {client.request(*route, **asking).status_code for route in guarded - jobs}
     assert others == ({200, 204, 404} if found == {422} else found)
     return found
 
