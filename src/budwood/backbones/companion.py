@@ -22,7 +22,8 @@ _loaded: WeakKeyDictionary[Backbone, "Companion"] = WeakKeyDictionary()
 class Companion(nn.Module):
     def __init__(self, files: Files) -> None:
         super().__init__()
-        mean, std = (read_json(files.require(CONFIG))["pretrained_cfg"][k] for k in ("mean", "std"))
+        settings = read_json(files.require(CONFIG))["pretrained_cfg"]
+        mean, std = settings["mean"], settings["std"]
         stored = read_tensors(files.require(WEIGHTS))
         tensors = {key: x.float() for key, x in stored.items() if not key.startswith("classifier.")}
         self.fingerprint = fingerprint_of(tensors, ["timm", *mean, *std])

@@ -3,6 +3,8 @@
 The other views weigh a shelf or a slide as much as the thing on it, and so learn the scene.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,13 +35,14 @@ def _patterns(x: Tensor) -> Tensor:
     channels = x.shape[1]
     directions = random_signs(channels * DIRECTIONS, x.device).view(channels, -1) / channels**0.5
     mixtures = F.layer_norm(x.mT, [channels]) @ directions
-    excesses = (_window(x) @ (side - 1).relu() for side in (mixtures, -mixtures))
+    window = _window(x)
+    excesses = (window @ (side - 1).relu() for side in (mixtures, -mixtures))
     return (torch.cat([*excesses], dim=1) + 1e-4).sqrt()
 
 
 def _window(x: Tensor) -> Tensor:
     """A weight for each position of square maps shaped (images, channels, positions)."""
-    side = round(x.shape[2] ** 0.5)
+    side = math.isqrt(x.shape[2])
     offsets = (torch.arange(side, device=x.device) + 0.5) / side - 0.5
     along = (-(offsets / REACH).square() / 2).softmax(dim=0)
     return (along[:, None] * along).flatten()
